@@ -1,0 +1,1 @@
+"""Finds, minimizes and reports bugs in quantized inference runtimes."""

@@ -1,0 +1,1 @@
+"""Targets, and the supervised workers that run them."""

@@ -1,0 +1,102 @@
+"""What a target's TOML file may say. The key `adapter` chooses the class."""
+
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from difftest.npu.hardware import Hardware
+
+FileFormat = Literal["onnx", "tflite"]
+
+
+class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, tag_field="adapter"):
+    """`declines` holds the runtime's ways of saying "not implemented". Any other error on a valid case is a finding.
+
+    Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs.
+    """
+
+    packages: ClassVar[tuple[str, ...]] = ()
+    declines: ClassVar[tuple[str, ...]] = ()
+    errors_name_their_cause: ClassVar[bool] = False
+
+    arithmetic: str | None = None
+    timeout: Annotated[float, Meta(gt=0, le=86400)] = 10.0
+    memory_mb: Annotated[int, Meta(ge=64)] = 2048
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def adapter(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    def default_arithmetic(self) -> str:
+        return "widest"
+
+
+class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
+    packages = ("onnxruntime",)
+    declines = (
+        r"NOT_IMPLEMENTED",
+        r"Dilation not supported for AutoPadType",  # a stated limit of every Conv kernel, raised when it runs
+    )
+    errors_name_their_cause = True
+
+    format: Literal["onnx"] = "onnx"
+    optimize: bool = True
+    session: dict[str, str] = field(default_factory=dict)
+
+    def default_arithmetic(self) -> str:
+        return "onnxruntime" if self.optimize else "float32"
+
+
+class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
+    packages = ("ai-edge-litert",)
+    declines = (r"not (currently |yet )?supported",)
+
+    format: Literal["tflite"] = "tflite"
+    kernels: Literal["reference", "builtin", "xnnpack"] = "xnnpack"
+
+    def default_arithmetic(self) -> str:
+        return "xnnpack" if self.kernels == "xnnpack" else "litert"
+
+
+class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
+    packages = ("openvino",)
+    declines = (r"No conversion rule found", r"No translator found")
+    errors_name_their_cause = True
+
+    format: FileFormat = "onnx"
+    config: dict[str, str] = field(default_factory=dict)
+    timeout: Annotated[float, Meta(gt=0, le=86400)] = 20.0
+
+    def default_arithmetic(self) -> str:
+        return "openvino"
+
+
+class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
+    packages = ("apache-tvm", "tflite")
+    declines = (r"^OpNotImplemented", r"^NotImplementedError")
+    errors_name_their_cause = True
+
+    format: FileFormat = "onnx"
+    timeout: Annotated[float, Meta(gt=0, le=86400)] = 60.0
+
+    def default_arithmetic(self) -> str:
+        return "float32"
+
+
+class NPU(Definition, tag="npu", kw_only=True, frozen=True):
+    declines = (r"^Unsupported",)
+
+    format: Literal["graph"] = "graph"
+    hardware: Hardware = field(default_factory=Hardware)
+    faults: tuple[str, ...] = ()
+
+
+class Command(Definition, tag="command", kw_only=True, frozen=True):
+    format: FileFormat
+    command: Annotated[tuple[str, ...], Meta(min_length=1)]
+    timeout: Annotated[float, Meta(gt=0, le=86400)] = 60.0
+
+
+AnyDefinition = OnnxRuntime | LiteRT | OpenVINO | TVM | NPU | Command

@@ -1,0 +1,10 @@
+"""One standalone file per runtime. A worker loads it by path, and a reproducer embeds it.
+
+A vendor's runner imports only the standard library, NumPy and its runtime, and defines:
+
+    version() -> str
+    load(model: bytes, options: dict, outputs: list[str]) -> run
+    run(inputs: dict[str, ndarray]) -> list[ndarray]    inputs in the model's order, results in that of `outputs`
+
+An exception from `load` is a compile error and one from `run` a run error, unless it has a `status` of its own.
+"""

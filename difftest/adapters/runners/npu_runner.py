@@ -1,0 +1,21 @@
+"""Runs a graph in difftest's stored form on its reference NPU emulator."""
+
+from __future__ import annotations
+
+from importlib import metadata
+from typing import Any
+
+import msgspec
+
+from difftest.graph import stored
+from difftest.npu.compiler import compile_graph
+from difftest.npu.hardware import Hardware
+
+
+def version() -> str:
+    return metadata.version("quant-difftest")
+
+
+def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
+    program = compile_graph(stored.decode(model), msgspec.convert(options["hardware"], Hardware), options["faults"])
+    return lambda inputs: list(map(program.run(inputs).get, outputs))

@@ -1,0 +1,34 @@
+"""Runs an ONNX or .tflite model on OpenVINO's CPU plugin."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from typing import Any
+
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["CI"] = "true"  # the only switch for telemetry that older releases know
+
+import openvino
+
+CORE = openvino.Core()
+# Without the accuracy hint the plugin computes in bf16 where the CPU can, and requantizes inputs on the fly.
+CONFIG = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": "1", "ENABLE_CPU_PINNING": "NO"}
+
+
+def version() -> str:
+    return openvino.get_version().split("-")[0]
+
+
+def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
+    with tempfile.NamedTemporaryFile(suffix="." + options["format"]) as file:
+        file.write(model)
+        file.flush()
+        compiled = CORE.compile_model(CORE.read_model(file.name), "CPU", {**CONFIG, **options["config"]})
+    request = compiled.create_infer_request()
+
+    def run(inputs: dict[str, Any]) -> list[Any]:
+        results = request.infer(inputs)
+        return [results[name] for name in outputs]
+
+    return run

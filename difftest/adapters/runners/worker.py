@@ -1,0 +1,90 @@
+"""The worker process, `python worker.py RUNNER_FILE`, and the messages that it exchanges with its supervisor.
+
+Like the runners it must work under any Python with NumPy. A message is a JSON header followed by raw arrays.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import resource
+import runpy
+import signal
+import struct
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+_LENGTHS = struct.Struct("<QQ")
+
+
+def pack(header: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> bytes:
+    text = json.dumps([header, [(array.dtype.str, array.shape) for array in arrays]]).encode()
+    data = b"".join([array.tobytes() for array in arrays])
+    return _LENGTHS.pack(len(text), len(data)) + text + data
+
+
+def unpack(read: Callable[[int], bytes]) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """`read(n)` returns exactly n bytes, or raises."""
+    text_length, data_length = _LENGTHS.unpack(read(_LENGTHS.size))
+    body = read(text_length + data_length)
+    header, layouts = json.loads(body[:text_length])
+    arrays, offset = [], text_length
+    for dtype, shape in layouts:
+        arrays.append(np.ndarray(shape, dtype, body, offset))
+        offset += arrays[-1].nbytes
+    return header, arrays
+
+
+def _answer(load: Any, request: dict[str, Any], arrays: list[np.ndarray], send: Callable[..., None]) -> None:
+    model, *inputs = arrays
+    stage = "compile"
+    try:
+        run = load(model.tobytes(), request["options"], request["outputs"])
+        stage = "run"
+        send({"status": "compiled"})
+        results = []
+        for sample in range(len(inputs[0])):
+            feeds = {name: np.array(values[sample]) for name, values in zip(request["inputs"], inputs)}
+            results.append([np.array(result) for result in run(feeds)])
+    except Exception as error:
+        traceback.print_exc()
+        status = getattr(error, "status", stage + "-error")
+        send({"status": status, "stage": getattr(error, "stage", stage), "message": f"{type(error).__name__}: {error}"})
+    else:
+        send({"status": "ran"}, [result for sample in results for result in sample])
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: a hung worker must not outlive its supervisor
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Runtimes print, so the pipes move to private descriptors and standard output joins the log.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+
+    def read(length: int) -> bytes:
+        data = requests.read(length)
+        if len(data) < length:
+            os._exit(0)
+        return data
+
+    def send(header: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> None:
+        replies.write(pack(header, arrays))
+        replies.flush()
+
+    runner = runpy.run_path(sys.argv[1])
+    send({"version": runner["version"]()})
+    while True:
+        request, arrays = unpack(read)
+        os.ftruncate(2, 0)
+        _answer(runner["load"], request, arrays, send)
+
+
+if __name__ == "__main__":
+    main()

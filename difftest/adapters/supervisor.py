@@ -1,0 +1,195 @@
+"""Keeps one target's worker alive, within its limits of time and memory."""
+
+import contextlib
+import os
+import re
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from difftest.adapters.definitions import NPU
+from difftest.adapters.runners import worker
+from difftest.adapters.targets import Target
+from difftest.graph import Array, Case
+from difftest.results.errors import Stopped, TargetUnavailable
+from difftest.results.outcome import Kind, Outcome
+
+ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    # Jobs already fill the cores.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TVM_NUM_THREADS": "1",
+}
+OUT_OF_MEMORY = "exceeded the memory limit"
+_START_SECONDS = 120.0
+_POLL_MILLISECONDS = 50
+_LOG_BYTES = 8192
+
+
+class _Lost(Exception):
+    def __init__(self, kind: Kind, message: str) -> None:
+        self.kind, self.message = kind, message
+
+
+class Supervisor:
+    """Starts the worker when it is first needed, and again after it died. `stopping` is asked while it waits."""
+
+    def __init__(self, target: Target, stopping: Callable[[], bool] = lambda: False) -> None:
+        self.target, self._stopping = target, stopping
+        self.version, self.seconds_to_start = "", 0.0
+        self._options = target.options
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def run(self, model: bytes, case: Case, timeout: float | None = None) -> Outcome:
+        graph, stage = case.graph, "compile"
+        request = {"options": self._options, "inputs": graph.inputs, "outputs": graph.outputs}
+        arrays = [np.frombuffer(model, np.uint8), *(case.inputs[name] for name in graph.inputs)]
+        self.start()
+        self._allow(timeout or self.target.definition.timeout)
+        try:
+            self._send(worker.pack(request, arrays))
+            reply, results = worker.unpack(self._read)
+            if reply["status"] == "compiled":
+                stage = "run"
+                reply, results = worker.unpack(self._read)
+        except _Lost as lost:
+            outcome = Outcome(lost.kind, message=lost.message, stage=stage, log=self._log_tail())
+            self.close()
+            return outcome
+        return _collected(case, results) if reply["status"] == "ran" else self._refusal(reply)
+
+    def _refusal(self, reply: dict[str, Any]) -> Outcome:
+        status, message, definition = reply["status"], reply["message"], self.target.definition
+        if any(re.search(pattern, message) for pattern in definition.declines):
+            status = "unsupported"
+        elif isinstance(definition, NPU):
+            raise RuntimeError(f"difftest's own emulator failed:\n{self._log_tail()}")
+        if status in ("unsupported", "down"):
+            return Outcome(status, message=message)
+        return Outcome(Kind(status), message=message, stage=reply["stage"], log=self._log_tail())
+
+    def start(self) -> None:
+        """Unless the worker is running."""
+        if self._process is not None:
+            return
+        began = time.monotonic()
+        self._scratch = tempfile.TemporaryDirectory(prefix="difftest-", ignore_cleanup_errors=True)
+        self._log = Path(self._scratch.name, "log")
+        with self._log.open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, worker.__file__, self.target.runner],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd=self._scratch.name,
+                env={**os.environ, **ENVIRONMENT, "TMPDIR": self._scratch.name, **self.target.definition.env},
+                start_new_session=True,
+            )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._replies = self._process.stdin.fileno(), self._process.stdout.fileno()
+        os.set_blocking(self._requests, False)
+        self._poll, self._received = select.poll(), bytearray()
+        self._poll.register(self._replies, select.POLLIN)
+        self._allow(_START_SECONDS)
+        try:
+            self.version = worker.unpack(self._read)[0]["version"]
+        except _Lost as lost:
+            cause = self._log_tail().strip().rpartition("\n")[2] or lost.message
+            self.close()
+            raise TargetUnavailable(f"could not start: {cause}") from None
+        self.seconds_to_start = time.monotonic() - began
+
+    def _allow(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+
+    def _send(self, message: bytes) -> None:
+        left = memoryview(message)
+        while left:
+            try:
+                left = left[os.write(self._requests, left) :]
+            except BlockingIOError:
+                writable = select.poll()
+                writable.register(self._requests, select.POLLOUT)
+                self._wait(writable)
+            except BrokenPipeError:
+                raise self._death() from None
+
+    def _read(self, length: int) -> bytes:
+        while len(self._received) < length:
+            self._wait(self._poll)
+            chunk = os.read(self._replies, 1 << 16)
+            if not chunk:
+                raise self._death()
+            self._received += chunk
+        data = bytes(self._received[:length])
+        del self._received[:length]
+        return data
+
+    def _wait(self, poll: "select.poll") -> None:
+        while not poll.poll(_POLL_MILLISECONDS):
+            if self._stopping():
+                self.close()
+                raise Stopped
+            if self._resident_mb() > self.target.definition.memory_mb:
+                raise _Lost(Kind.CRASH, OUT_OF_MEMORY)
+            if time.monotonic() > self._deadline:
+                raise _Lost(Kind.TIMEOUT, "gave no answer in time")
+
+    def _resident_mb(self) -> float:
+        """Resident, not virtual: compilers reserve far more address space than they use."""
+        assert self._process
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)
+            for member in (process, *process.children(recursive=True)):
+                total += member.memory_info().rss
+        return total / 2**20
+
+    def _death(self) -> _Lost:
+        assert self._process
+        code = self._process.wait()
+        return _Lost(Kind.CRASH, f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}")
+
+    def _log_tail(self) -> str:
+        with self._log.open("rb") as log:
+            log.seek(max(0, self._log.stat().st_size - _LOG_BYTES))
+            return log.read().decode(errors="replace")
+
+    def close(self) -> None:
+        """Kill the worker and all that it started."""
+        if self._process is None:
+            return
+        with self._process, contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process = None
+        self._scratch.cleanup()
+
+
+def _collected(case: Case, results: list[Array]) -> Outcome:
+    """An output of the wrong shape or type is a wrong result with no values to judge."""
+    names = case.graph.outputs
+    if len(results) != len(names) * case.samples:
+        return Outcome(Kind.MISMATCH, message=f"gave {len(results) // case.samples} outputs, not {len(names)}")
+    outputs = {}
+    for position, name in enumerate(names):
+        tensor, samples = case.graph.tensors[name], results[position :: len(names)]
+        for result in samples:
+            if result.dtype != tensor.dtype:
+                return Outcome(Kind.MISMATCH, message=f"output {name!r} has type {result.dtype}, not {tensor.dtype}")
+            if result.shape != tensor.shape:
+                message = f"output {name!r} has shape {list(result.shape)}, not {list(tensor.shape)}"
+                return Outcome(Kind.MISMATCH, message=message)
+        outputs[name] = np.array(samples)
+    return Outcome("ran", outputs)

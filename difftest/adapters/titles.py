@@ -1,0 +1,40 @@
+"""Turns an error into a title that stays the same from case to case."""
+
+import re
+
+from difftest.results.outcome import Kind, Outcome
+
+BLANK = "…"
+_LENGTH = 300
+
+_VARYING = [
+    r"(?<=In Node, ).*(?= , Error)",  # ONNX Runtime prints the whole node
+    r"(?<=Node \()[^)]*",
+    r"(?<!\w)'[^']*'|\"[^\"]*\"",
+    r"\[[^\[\]]*\d[^\[\]]*\]|\([-\d, ]+\)|\{[-\d, ]*\}|\[\]",  # shapes
+    r"(?:/[\w.+-]+){2,}",
+    r"(?<![\w.])-?\d[\w.+-]*",
+    r"\b(?!\w*2D\b)\w*\d\w*",  # tensor names and types, but not CONV_2D
+]
+_ANY_VARYING = re.compile("|".join(_VARYING))
+_MEMORY_CORRUPTION = re.compile(r"SIGSEGV|SIGBUS|malloc\(\)|free\(\)|munmap_chunk|double free|corrupted")
+_ASSERTION = re.compile(r"^.*(?:Assertion|Check failed|what\(\):|ERROR:).*$", re.MULTILINE)
+
+
+def scrub(text: str) -> str:
+    scrubbed = _ANY_VARYING.sub(BLANK, " ".join(text.split()))
+    return re.sub(rf"{BLANK}(?:[ ,x]*{BLANK})+", BLANK, scrubbed)[:_LENGTH]
+
+
+def title_of(outcome: Outcome) -> str:
+    """Corrupted memory dies in many ways, by chance. Any other crash is known by its signal and last complaint."""
+    if outcome.status != Kind.CRASH:
+        return scrub(outcome.message)
+    if _MEMORY_CORRUPTION.search(outcome.message + outcome.log):
+        return "memory corruption"
+    return scrub(": ".join([outcome.message, *_ASSERTION.findall(outcome.log)[-1:]]))
+
+
+def pattern_of(title: str) -> str:
+    """A regular expression for the messages that have this title."""
+    return ".*".join(map(re.escape, title.split(BLANK)))

@@ -1,0 +1,1 @@
+"""Jobs, scheduling and triage: the only layer that has anything run."""

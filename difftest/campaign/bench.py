@@ -1,0 +1,129 @@
+"""Runs one case on one target, and judges it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from difftest import formats
+from difftest.adapters.supervisor import Supervisor
+from difftest.adapters.titles import title_of
+from difftest.campaign.selection import Selected
+from difftest.graph import Case
+from difftest.oracle.arithmetic import Arithmetic
+from difftest.oracle.verdict import Judge
+from difftest.results.errors import TargetUnavailable, Unsupported
+from difftest.results.outcome import Kind, Outcome, Verdict
+
+_DOWN_LIMIT = 5
+"""A device that is down so many times in a row is given up."""
+
+
+class Subject:
+    """A case, with the work on it that targets can share."""
+
+    def __init__(self, case: Case, models: dict[str, bytes] | None = None) -> None:
+        self.case, self._models = case, dict(models or {})
+        self._judges: dict[Arithmetic, Judge] = {}
+
+    def model(self, format: str) -> bytes:
+        if format not in self._models:
+            self._models[format] = formats.encode(self.case.graph, format)
+        return self._models[format]
+
+    def judge(self, arithmetic: Arithmetic) -> Judge:
+        if arithmetic not in self._judges:
+            self._judges[arithmetic] = Judge(self.case, arithmetic)
+        return self._judges[arithmetic]
+
+    @cached_property
+    def exposed(self) -> "Subject":
+        return Subject(Case(self.case.graph.exposed(), self.case.inputs))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """There is a verdict when the target ran. A `layered` one rests on the target's own intermediate values."""
+
+    subject: Subject
+    outcome: Outcome
+    verdict: Verdict | None = None
+    layered: bool = False
+
+    @property
+    def case(self) -> Case:
+        return self.subject.case
+
+    @property
+    def kind(self) -> Kind | None:
+        """The kind of failure, if it is one."""
+        if self.verdict:
+            return Kind.MISMATCH if self.verdict.violations else None
+        return self.outcome.status if isinstance(self.outcome.status, Kind) else None
+
+    @cached_property
+    def title(self) -> str:
+        return title_of(self.outcome)
+
+    @property
+    def excess(self) -> float:
+        return max((violation.excess for violation in self.verdict.violations), default=0) if self.verdict else 0
+
+
+@dataclass(frozen=True)
+class Examination:
+    """`alarm` is the failed trial. `layers` is the layer check, if there was one."""
+
+    status: str
+    reason: str = ""
+    alarm: Trial | None = None
+    layers: Trial | None = None
+
+
+class Bench:
+    def __init__(self, selected: Selected, stopping: Callable[[], bool] = lambda: False) -> None:
+        self.target, self.arithmetic = selected.target, selected.arithmetic()
+        self.supervisor = Supervisor(self.target, stopping)
+        self.seconds_per_run = 0.0
+        self._down = 0
+
+    def attempt(self, subject: Subject, layered: bool = False, timeout: float | None = None) -> Trial:
+        try:
+            model = subject.model(self.target.format)
+        except Unsupported as reason:
+            return Trial(subject, Outcome("unsupported", message=str(reason)))
+        self.supervisor.start()
+        began = time.monotonic()
+        outcome = self.supervisor.run(model, subject.case, timeout)
+        self._down = self._down + 1 if outcome.status == "down" else 0
+        if self._down >= _DOWN_LIMIT:
+            raise TargetUnavailable(f"stays down: {outcome.message}")
+        if outcome.status != "ran":
+            return Trial(subject, outcome)
+        self.seconds_per_run += (time.monotonic() - began - self.seconds_per_run) / 4
+        judge = subject.judge(self.arithmetic)
+        return Trial(subject, outcome, (judge.layers if layered else judge.whole)(outcome.outputs), layered)
+
+    def examine(self, subject: Subject, by_layers: bool) -> Examination:
+        """Judge the untouched model, then its layers: on request, after an alarm, and when its bounds are loose."""
+        whole = self.attempt(subject)
+        if whole.verdict is None:
+            return _without_verdict(whole)
+        if whole.verdict.tight and not (whole.kind or by_layers):
+            return Examination("passed")
+        graph, outputs = subject.case.graph, whole.outcome.outputs
+        if len(graph.outputs) == len(graph.producers):
+            layers = Trial(subject, whole.outcome, subject.judge(self.arithmetic).layers(outputs), layered=True)
+        else:
+            layers = self.attempt(subject.exposed, layered=True)
+        if whole.kind or layers.kind:
+            return Examination("failed", alarm=whole if whole.kind else layers, layers=layers)
+        return Examination("passed" if whole.verdict.tight or (layers.verdict and layers.verdict.tight) else "undecided")
+
+
+def _without_verdict(trial: Trial) -> Examination:
+    if trial.kind:
+        return Examination("failed", alarm=trial)
+    if trial.outcome.status == "down":
+        return Examination("undecided", trial.outcome.message)
+    return Examination("unsupported", trial.title)

@@ -1,0 +1,111 @@
+"""Turns a failed trial into a finding and its evidence."""
+
+import platform
+import re
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from difftest.campaign.bench import Bench, Trial
+from difftest.corpus.findings import MODEL_FILES
+from difftest.graph import Case, Values
+from difftest.ops import conv, evaluate
+from difftest.reports.folder import Evidence
+from difftest.results.errors import Unsupported
+from difftest.results.finding import Finding
+from difftest.results.outcome import Bounds, Kind
+
+_SATURATION_NOTE = (
+    "This CPU runs without VNNI. x86 kernels then add pairs of 8-bit products in 16 bits, which saturates. That is a "
+    "known cause of wrong convolutions and matrix products, and it makes results depend on the host's CPU."
+)
+
+
+def gather(bench: Bench, trial: Trial) -> Evidence:
+    """Samples after the failing one are left out."""
+    case, graph = trial.case, trial.case.graph
+    last = trial.verdict.violations[0].sample if trial.verdict else case.samples - 1
+    expected = {name: values for name, values in evaluate(case).items() if name in graph.outputs}
+    bounds = trial.subject.judge(bench.arithmetic).envelope()
+
+    def failing(values: Values) -> Values:
+        return {name: array[last, ...] for name, array in values.items()}
+
+    return Evidence(
+        bench.target,
+        Case(graph, {name: values[: last + 1] for name, values in case.inputs.items()}),
+        _model(bench, trial),
+        trial.outcome,
+        failing(expected),
+        {n: Bounds(*(np.broadcast_to(end, expected[n].shape)[last, ...] for end in (b.lo, b.hi))) for n, b in bounds.items()},
+        failing(trial.outcome.outputs),
+    )
+
+
+def _model(bench: Bench, trial: Trial) -> dict[str, bytes]:
+    """The file that the target got. An emulator reads case.json, so it gets whichever format can say the same."""
+    own = bench.target.format
+    if own == "onnx":  # an invalid export is our mistake, and must not become a finding
+        import_module("difftest.formats.onnx.export").check(trial.subject.model(own))
+    for format in [own] if own in MODEL_FILES else ["tflite", "onnx"]:
+        with suppress(Unsupported):
+            return {format: trial.subject.model(format)}
+    return {}
+
+
+def describe(bench: Bench, trial: Trial, evidence: Evidence, id: str, origin: str, reduced: bool) -> Finding:
+    graph = trial.case.graph
+    node = graph.nodes[0] if len(graph.nodes) == 1 else None
+    if trial.verdict:
+        node = graph.producers[trial.verdict.violations[0].tensor]
+    assert trial.kind
+    return Finding(
+        id=id,
+        target=bench.target.name,
+        kind=trial.kind,
+        ops=graph.ops,
+        max_error=_max_error(evidence),
+        hits=0,
+        reduced=reduced,
+        node=node.name if node else None,
+        message=trial.outcome.message or "wrong result",
+        title=trial.title,
+        stage=trial.outcome.stage,
+        version=bench.supervisor.version,
+        platform=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {_cpu()[0]}",
+        origin=origin,
+        notes=[_SATURATION_NOTE] if _may_saturate(bench, trial) else [],
+    )
+
+
+def _max_error(evidence: Evidence) -> int | float | None:
+    """Among the wrong elements: in steps, or as a float for a float tensor. None where one is not finite."""
+    errors: list[int | float] = []
+    for name, actual in evidence.actual.items():
+        wrong = ~((actual >= evidence.bounds[name].lo) & (actual <= evidence.bounds[name].hi))
+        if wrong.any():
+            error = float(np.abs(actual[wrong].astype(np.float64) - evidence.expected[name][wrong]).max())
+            errors.append(error if actual.dtype.kind == "f" else int(error))
+    return max(errors) if errors and np.isfinite(errors).all() else None
+
+
+@cache
+def _cpu() -> tuple[str, str]:
+    """The CPU's name and its flags, where the system tells them."""
+    info = Path("/proc/cpuinfo")
+    fields = dict(re.findall(r"^(model name|flags)\s*: (.*)$", info.read_text() if info.exists() else "", re.MULTILINE))
+    return fields.get("model name", platform.processor()), fields.get("flags", "")
+
+
+def _may_saturate(bench: Bench, trial: Trial) -> bool:
+    definition, flags = bench.target.definition, _cpu()[1]
+    capped = definition.env.get("ONEDNN_MAX_CPU_ISA") in ("SSE41", "AVX", "AVX2", "AVX512_CORE")
+    return (
+        trial.kind == Kind.MISMATCH
+        and definition.adapter in ("onnxruntime", "openvino")
+        and (capped or ("sse2" in flags and "vnni" not in flags))
+        and any(op in conv.OPERATORS for op in trial.case.graph.ops)
+    )

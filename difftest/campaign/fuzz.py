@@ -1,0 +1,105 @@
+"""The parent of a fuzzing run. It only starts jobs, deduplicates and adds up."""
+
+import multiprocessing
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from difftest.campaign.ledger import Ledger
+from difftest.campaign.plan import Plan
+from difftest.corpus.findings import FindingStore, add_hits
+from difftest.results.tally import Summary, Tally
+
+_UPDATE_SECONDS = 0.25
+
+
+def fuzz(plan: Plan, on_progress: Callable[[Tally, float], None]) -> Summary:
+    """SIGINT and SIGTERM end the run early, with all that it has found."""
+    FindingStore(plan.out).prepare()
+    run = _Run(plan)
+    previous = {number: signal.signal(number, run.interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        run.start()
+        tally = run.collect(on_progress)
+        for finding in tally.findings:
+            add_hits(Path(finding.path), finding.hits)
+    finally:
+        run.stop()
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    return Summary(tally, time.monotonic() - plan.started, plan.required, plan.seed, run.interrupted)
+
+
+def _job_main(plan: Plan, index: int, parent: Connection) -> None:
+    os.setsid()  # Ctrl-C is for the parent, which tells its jobs when to stop
+    os.dup2(2, 1)
+    from difftest.campaign.job import Job  # only jobs pay for importing Hypothesis
+
+    with suppress(BrokenPipeError, EOFError):
+        Job(plan, index, parent).run()
+
+
+class _Run:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._ledger = plan, Ledger()
+        self._jobs: dict[Connection, BaseProcess] = {}
+        self._tallies: dict[Connection, Tally] = {}
+        self._own = Tally.empty(())
+        self._stopping = self.interrupted = False
+
+    def start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        for index in range(min(self._plan.jobs, self._plan.cases or self._plan.jobs)):
+            ours, theirs = context.Pipe()
+            job = context.Process(target=_job_main, args=(self._plan, index, theirs))
+            job.start()
+            theirs.close()
+            self._jobs[ours] = job
+
+    def interrupt(self, *_: object) -> None:
+        self.interrupted = True
+
+    def stop(self) -> None:
+        if not self._stopping:
+            self._stopping = True
+            for job in self._jobs.values():
+                job.terminate()
+
+    def collect(self, on_progress: Callable[[Tally, float], None]) -> Tally:
+        updated = 0.0
+        while self._jobs:
+            for connection in wait(list(self._jobs), _UPDATE_SECONDS):
+                assert isinstance(connection, Connection)
+                self._receive(connection)
+            if self.interrupted:
+                self.stop()
+            if time.monotonic() > updated + _UPDATE_SECONDS:
+                updated, total = time.monotonic(), self._total()
+                on_progress(total, updated - self._plan.started)
+                if any(total.targets[name].error for name in self._plan.required):
+                    self.stop()
+        return self._total()
+
+    def _receive(self, connection: Connection) -> None:
+        try:
+            message = connection.recv()
+            if isinstance(message, Tally):
+                self._tallies[connection] = message
+            else:
+                connection.send(self._ledger.claim(*message))
+        except (EOFError, OSError):
+            job = self._jobs.pop(connection)
+            job.join()
+            if job.exitcode and not (self._stopping or self.interrupted):
+                self._own.harness_errors[f"a job ended with status {job.exitcode}"] += 1
+
+    def _total(self) -> Tally:
+        total = Tally.empty(choice.target.name for choice in self._plan.targets)
+        for tally in (self._own, *self._tallies.values()):
+            total.add(tally)
+        return total

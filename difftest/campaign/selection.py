@@ -1,0 +1,54 @@
+"""Which targets a command uses, and the arithmetic by which each is judged."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from difftest.adapters.definitions import NPU
+from difftest.adapters.targets import Target, known_targets
+from difftest.npu.hardware import Hardware
+from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic, of_hardware
+from difftest.results.errors import TargetUnavailable, UsageError, unknown
+
+
+@dataclass(frozen=True)
+class Selected:
+    """`declared` is the name of a built-in arithmetic, or a hardware profile."""
+
+    target: Target
+    declared: str | Hardware
+
+    def arithmetic(self) -> Arithmetic:
+        return ARITHMETICS[self.declared] if isinstance(self.declared, str) else of_hardware(self.declared)
+
+
+def available(workspace: Path) -> dict[str, Selected]:
+    known = known_targets(workspace)
+    return {name: Selected(target, _declared(target, known, ())) for name, target in known.items()}
+
+
+def select(workspace: Path, names: Sequence[str]) -> list[Selected]:
+    """Without names, every built-in target that is installed. A workspace's own may be hardware, so they must be named."""
+    known = available(workspace)
+    if not names:
+        return [choice for choice in known.values() if not choice.target.source and not choice.target.missing()]
+    for name in names:
+        if name not in known:
+            raise UsageError(unknown("target", name, known))
+    for name in names:
+        if missing := known[name].target.missing():
+            raise TargetUnavailable(f"the target {name} cannot start: {missing}")
+    return [known[name] for name in dict.fromkeys(names)]
+
+
+def _declared(target: Target, known: Mapping[str, Target], asked: tuple[str, ...]) -> str | Hardware:
+    definition, name = target.definition, target.definition.arithmetic
+    if name is None:
+        return definition.hardware if isinstance(definition, NPU) else definition.default_arithmetic()
+    if name in (*asked, target.name):
+        raise UsageError(f"{target.source}: the arithmetic {name!r} refers back to this target")
+    if name in known:
+        return _declared(known[name], known, (*asked, target.name))
+    if name not in ARITHMETICS:
+        raise UsageError(f"{target.source}: {unknown('arithmetic', name, {**known, **ARITHMETICS})}")
+    return name

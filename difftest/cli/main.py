@@ -1,0 +1,136 @@
+"""The commands. Each imports what it needs when it runs, so that --help is quick."""
+
+import json
+import os
+import secrets
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from difftest.cli import values
+from difftest.results.errors import TargetUnavailable, UsageError, unknown
+
+if TYPE_CHECKING:
+    from difftest.results.tally import Summary
+
+_STARTED = time.monotonic()
+
+app = typer.Typer(
+    help="Finds, minimizes and reports bugs in quantized inference runtimes.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Findings go in DIR/findings.")]
+
+
+@app.command()
+def fuzz(
+    targets: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Default: every built-in target that is installed.")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option("--time", metavar="60s", help="Bounds the whole command. Default: 60s.")
+    ] = None,
+    cases: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Offer the same N cases to every target, instead of --time.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="S", help="Default: a new one, which the summary gives.")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, max=1024, metavar="J", help="Default: one per core.")] = None,
+    size: Annotated[str, typer.Option(metavar="N|N-M", help="Nodes per graph.")] = "1-8",
+    ops: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these operators, such as conv_2d.")] = None,
+    no_reduce: Annotated[bool, typer.Option("--no-reduce", help="File failing cases as they were drawn.")] = False,
+    out: Out = Path("reports"),
+    as_json: Json = False,
+) -> None:
+    """Run random quantized graphs on the targets, and file what goes wrong."""
+    from rich.console import Console
+
+    from difftest.campaign.fuzz import fuzz
+    from difftest.campaign.plan import Plan, default_jobs
+    from difftest.campaign.selection import select
+    from difftest.ops import OPERATORS
+    from difftest.reports.terminal import Progress
+
+    if duration is not None and cases is not None:
+        raise UsageError("give --time or --cases, not both")
+    operators = tuple(name.lower() for name in values.names("--ops", ops))
+    for name in operators:
+        if name not in OPERATORS:
+            raise UsageError(unknown("operator", name, OPERATORS))
+    named, nodes = values.names("--targets", targets), values.size_range(size)
+    seconds = None if cases else values.duration("60s" if duration is None else duration)
+    selected = select(Path.cwd(), named)
+    seed = secrets.randbelow(2**31) if seed is None else seed
+    plan = Plan(
+        selected, named, seed, cases, seconds, _STARTED, jobs or default_jobs(selected), nodes, operators, not no_reduce, out
+    )
+    with Progress(Console(stderr=True), f"{cases:,} cases" if cases else f"for {seconds:g} s", seed) as progress:
+        summary = fuzz(plan, progress.update)
+    _finish(summary, as_json)
+
+
+@app.command()
+def check(
+    folder: Annotated[Path, typer.Argument(help="A finding's folder.")],
+    targets: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Default: the finding's target.")] = None,
+    out: Out = Path("reports"),
+    as_json: Json = False,
+) -> None:
+    """Run a finding's case again, and judge it."""
+    from difftest.campaign.check import check
+
+    _finish(check(folder, values.names("--targets", targets), Path.cwd(), out), as_json)
+
+
+@app.command()
+def targets(as_json: Json = False) -> None:
+    """List the targets, and say how to install those that are missing."""
+    from rich.console import Console
+
+    from difftest.campaign.selection import available
+    from difftest.reports import machine, terminal
+
+    known = [choice.target for choice in available(Path.cwd()).values()]
+    if as_json:
+        print(json.dumps(machine.targets_object(known), indent=2))
+    else:
+        terminal.print_targets(Console(), known)
+
+
+def _finish(summary: "Summary", as_json: bool) -> NoReturn:
+    from rich.console import Console
+
+    from difftest.reports import machine, terminal
+
+    terminal.print_summary(Console(stderr=as_json), summary)
+    if as_json:
+        print(json.dumps(machine.summary_object(summary), indent=2))
+    raise typer.Exit(summary.exit_code)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    print(f"difftest: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print(json.dumps({"error": message}))
+    sys.exit(code)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # jobs fill the cores, and the matrices are small
+    try:
+        app(prog_name="difftest")
+    except UsageError as error:
+        _fail(str(error), 2)
+    except TargetUnavailable as error:
+        _fail(str(error), 3)
+    except Exception as error:  # Python's own status for this would be 1, which means findings
+        traceback.print_exc()
+        _fail(f"failed in its own code: {error!r}", 3)

@@ -1,0 +1,33 @@
+"""Parses the values of options."""
+
+import re
+from collections.abc import Sequence
+
+from difftest.results.errors import UsageError
+
+MAX_NODES = 100
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def duration(text: str) -> float:
+    part = r"(\d+(?:\.\d+)?) *(min|[smh]|$) *"
+    spelled = text.strip().lower()
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, spelled))
+    if not re.fullmatch(f"(?:{part})+", spelled) or seconds <= 0:
+        raise UsageError(f"--time takes a duration such as 90s, 5m or 1h30m, not {text!r}")
+    return seconds
+
+
+def size_range(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r" *(\d+) *(?:- *(\d+) *)?", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= MAX_NODES:
+        raise UsageError(f"--size takes a number of nodes from 1 to {MAX_NODES}, or a range such as 2-6, not {text!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def names(option: str, values: Sequence[str] | None) -> tuple[str, ...]:
+    """From an option that takes commas, and may be repeated."""
+    found = tuple(dict.fromkeys(name for value in values or () for name in value.replace(",", " ").split()))
+    if values and not found:
+        raise UsageError(f"{option} is empty. Give names with commas between them, or leave it out")
+    return found

@@ -1,0 +1,24 @@
+"""A graph as an ONNX model in QDQ form."""
+
+from collections.abc import Callable
+
+import onnx
+
+from difftest.formats.layout import with_layout
+from difftest.formats.onnx import movement, pointwise, spatial
+from difftest.formats.onnx.writer import Writer
+from difftest.graph import Graph, Node
+
+WRITERS: dict[str, Callable[[Writer, Node], None]] = {**spatial.WRITERS, **pointwise.WRITERS, **movement.WRITERS}
+
+
+def encode(graph: Graph) -> bytes:
+    writer = Writer(with_layout(graph, channels_first=True))
+    for node in writer.graph.nodes:
+        WRITERS[node.op](writer, node)
+    return writer.model.SerializeToString()
+
+
+def check(model: bytes) -> None:
+    """Raises if ONNX's own checker and shape inference reject the model."""
+    onnx.checker.check_model(model, full_check=True)

@@ -1,0 +1,106 @@
+"""Builds a TFLite flatbuffer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from difftest.formats.layout import Names
+from difftest.graph import Graph, Node, Tensor
+
+
+class Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.names = Names(graph)
+        self._body = schema.SubGraphT(name="main", tensors=[], operators=[])
+        self._model = schema.ModelT(version=3, description="difftest", subgraphs=[self._body])
+        self._model.buffers, self._model.operatorCodes = [schema.BufferT()], []
+        self._tensors: dict[str, int] = {}
+        self._codes: dict[tuple[str, int], int] = {}
+
+    def _index(self, tensor: Tensor | None) -> int:
+        if tensor is None:
+            return -1
+        if tensor.name not in self._tensors:
+            self._tensors[tensor.name] = len(self._tensors)
+            entry = schema.TensorT(
+                name=tensor.name,
+                shape=np.array(tensor.shape, np.int32),
+                type=getattr(schema.TensorType, tensor.dtype.upper()),
+                hasRank=True,
+            )
+            if tensor.quantization:
+                entry.quantization = schema.QuantizationParametersT(
+                    scale=np.array(tensor.quantization.scale, np.float32),
+                    zeroPoint=np.array(tensor.quantization.zero_point, np.int64),
+                    quantizedDimension=tensor.quantization.axis or 0,
+                )
+            if tensor.data is not None:
+                entry.buffer = len(self._model.buffers)
+                self._model.buffers.append(_AlignedBuffer(tensor.data.tobytes()))
+            self._body.tensors.append(entry)
+        return self._tensors[tensor.name]
+
+    def integers(self, stem: str, values: Any) -> Tensor:
+        data = np.array(values, np.int32)
+        return Tensor(self.names.fresh(stem), "int32", data.shape, None, data)
+
+    def emit(
+        self, op: str, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], options: Any, version: int
+    ) -> None:
+        if (op, version) not in self._codes:
+            self._codes[op, version] = len(self._codes)
+            code = getattr(schema.BuiltinOperator, op.upper())
+            self._model.operatorCodes.append(
+                schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=version)
+            )
+        operator = schema.OperatorT(
+            opcodeIndex=self._codes[op, version],
+            inputs=np.array([self._index(tensor) for tensor in inputs], np.int32),
+            outputs=np.array([self._index(tensor) for tensor in outputs], np.int32),
+        )
+        if options is not None:
+            operator.builtinOptions = options
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
+        self._body.operators.append(operator)
+
+    def finish(self, node: Node, options: Any = None, *operands: Tensor) -> None:
+        """Add `node` under its own name, with `operands` after its inputs."""
+        inputs = self.graph.inputs_of(node)
+        self.emit(node.op, [*inputs, *operands], self.graph.outputs_of(node), options, version_for(node.op, inputs[0]))
+
+    def serialize(self) -> bytes:
+        self._body.inputs = [self._index(self.graph.tensors[name]) for name in self.graph.inputs]
+        self._body.outputs = [self._index(self.graph.tensors[name]) for name in self.graph.outputs]
+        builder = flatbuffers.Builder(4096)
+        builder.Finish(self._model.Pack(builder), b"TFL3")
+        return bytes(builder.Output())
+
+
+class _AlignedBuffer:
+    """The schema demands 16-byte alignment of a buffer's data, which its generated Python does not give."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def Pack(self, builder: Any) -> int:
+        builder.Prep(16, len(self._data))
+        data = builder.CreateByteVector(self._data)
+        schema.BufferStart(builder)
+        schema.BufferAddData(builder, data)
+        return schema.BufferEnd(builder)
+
+
+_FIRST_WITH_INT8 = {"conv_2d": 3, "depthwise_conv_2d": 3, "fully_connected": 4, "prelu": 1, "reshape": 1, "quantize": 1}
+
+
+def version_for(op: str, x: Tensor) -> int:
+    """The operator's first version that has the input's type."""
+    return _FIRST_WITH_INT8.get(op, 2) if x.dtype == "int8" else 1
+
+
+def fused_activation(node: Node) -> int:
+    return getattr(schema.ActivationFunctionType, node.attrs["activation"].upper())

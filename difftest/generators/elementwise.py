@@ -1,0 +1,61 @@
+"""Draws operators on two tensors. The second is an earlier tensor, a new input or a constant."""
+
+from math import prod
+
+import numpy as np
+
+from difftest.generators import numbers
+from difftest.generators.builder import MAX_ELEMENTS, Builder, Strategy
+from difftest.graph import Shape, Tensor
+from difftest.ops import OPERATORS
+from difftest.ops.operator import Invalid
+
+
+def _smaller_shape(builder: Builder, shape: Shape) -> Shape:
+    """A shape that broadcasts to `shape`."""
+    kept = shape[builder.choose.integer(0, len(shape)) if builder.choose.chance(0.4) else 0 :]
+    ones = builder.choose.integer(0, (1 << len(kept)) - 1)
+    return tuple(1 if ones >> axis & 1 else length for axis, length in enumerate(kept))
+
+
+def _broadcasts(a: Tensor, b: Tensor) -> bool:
+    try:
+        return a.dtype == b.dtype and prod(OPERATORS["add"].shapes({}, a.shape, b.shape)[0]) <= MAX_ELEMENTS
+    except Invalid:
+        return False
+
+
+def _partner(builder: Builder, x: Tensor) -> Tensor:
+    choose = builder.choose
+    earlier = [tensor for tensor in builder.variables if tensor is not x and _broadcasts(x, tensor)]
+    if earlier and choose.chance(0.65):
+        return choose.pick(earlier)
+    if choose.chance(0.06):
+        return x
+    if choose.chance(0.4):
+        return builder.operand(x.shape, x.dtype)
+    shape = _smaller_shape(builder, x.shape)
+    if prod(x.shape) <= 128 and choose.chance(0.3):
+        shape = tuple(choose.integer(1, 3) if n == 1 else m for m, n in zip(shape[::-1], x.shape[::-1]))[::-1]
+    return builder.operand(shape, x.dtype)
+
+
+def _arithmetic(builder: Builder, op: str, x: Tensor) -> None:
+    operands = [x, _partner(builder, x)]
+    builder.add(op, operands[::-1] if builder.choose.chance(0.35) else operands, activation=builder.activation())
+
+
+def _prelu(builder: Builder, op: str, x: Tensor) -> None:
+    per_channel = (x.shape[1], 1, 1) if builder.channels_first and len(x.shape) == 4 else x.shape[-1:]
+    shape = _smaller_shape(builder, x.shape) if builder.choose.chance(0.5) else per_channel
+    real = np.asarray(builder.rng.uniform(builder.choose.pick((0, -0.5)), builder.choose.pick((0.5, 1.5)), shape))
+    like = Tensor("", x.dtype, shape, None if x.is_float else numbers.calibrated(builder.rng, real, x.dtype))
+    builder.add(op, [x, builder.constant("c", np.asarray(like.store(real)), like.quantization)])
+
+
+STRATEGIES = {
+    "add": Strategy(_arithmetic, weight=3),
+    "sub": Strategy(_arithmetic),
+    "mul": Strategy(_arithmetic, weight=2),
+    "prelu": Strategy(_prelu),
+}

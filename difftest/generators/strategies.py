@@ -1,0 +1,68 @@
+"""Whole cases: which operator reads which tensor."""
+
+from collections.abc import Sequence
+
+from hypothesis import strategies as st
+
+from difftest.formats.spelling import GRAPH_FLAGS, OPSETS
+from difftest.generators import activation, conv, elementwise, movement, pool
+from difftest.generators.builder import Builder, Strategy
+from difftest.generators.choices import Choices
+from difftest.graph import Case, Spelling, Tensor
+
+STRATEGIES: dict[str, Strategy] = {
+    **conv.STRATEGIES,
+    **pool.STRATEGIES,
+    **elementwise.STRATEGIES,
+    **activation.STRATEGIES,
+    **movement.STRATEGIES,
+}
+
+
+def cases(
+    size: tuple[int, int] = (1, 8), ops: Sequence[str] | None = None, portable: float = 0.8
+) -> st.SearchStrategy[Case]:
+    """Valid cases with `size[0]` to `size[1]` nodes, all among `ops`.
+
+    `portable` is the share that obeys TFLite's quantization rules. Only ONNX is sure to express the others.
+    """
+    weighted = [op for op in sorted(set(ops or STRATEGIES)) for _ in range(STRATEGIES[op].weight)]
+
+    @st.composite
+    def case(draw: st.DrawFn) -> Case:
+        choose = Choices(draw)
+        builder = Builder(choose, portable=not choose.chance(1 - portable))
+        for _ in range(choose.integer(*size)):
+            op, x = _continue(builder, weighted) or _begin(builder, choose.pick(weighted))
+            STRATEGIES[op].grow(builder, op, x)
+        return builder.case(Spelling(choose.pick(OPSETS), _flags(choose)))
+
+    return case()
+
+
+def _flags(choose: Choices) -> frozenset[str]:
+    return choose.flags(list(GRAPH_FLAGS)) & choose.flags(list(GRAPH_FLAGS))
+
+
+def _continue(builder: Builder, weighted: list[str]) -> tuple[str, Tensor] | None:
+    """An operator on the newest tensor, or on an earlier one to make a branch."""
+    if not builder.nodes:
+        return None
+    choose = builder.choose
+    x = choose.pick(builder.variables) if choose.chance(0.22) else builder.variables[-1]
+    if not x.shape:  # a scalar is only ever a second operand
+        x = builder.variables[-1]
+    if x.is_float and "quantize" in weighted and choose.chance(0.6):
+        return "quantize", x
+    admitted = {op for op in set(weighted) if STRATEGIES[op].accepts(x)}
+    return (choose.pick([op for op in weighted if op in admitted]), x) if admitted else None
+
+
+def _begin(builder: Builder, op: str) -> tuple[str, Tensor]:
+    """A new input that suits `op`."""
+    shape = builder.any_shape()
+    dtype = "float32" if op == "quantize" and builder.choose.chance(0.6) else builder.dtype
+    while not STRATEGIES[op].accepts(Tensor("", dtype, shape)):
+        image = builder.image_shape()
+        shape = (*image[:3], max(2, image[3]))
+    return op, builder.input(shape, dtype)

@@ -1,0 +1,29 @@
+"""Draws a sliding window that fits its input."""
+
+from typing import Any
+
+from difftest.generators.builder import Builder
+from difftest.graph import Shape, Tensor
+from difftest.ops.window import nhwc
+
+
+def draw_window(builder: Builder, x: Tensor, dilated: bool, explicit_padding: bool) -> tuple[dict[str, Any], Shape]:
+    """The attributes that convolutions and pools share, and the kernel."""
+    choose = builder.choose
+    attrs: dict[str, Any] = {"channels_first": builder.channels_first != choose.chance(0.04)}
+    padding = choose.pick(("valid", "same", "same", "explicit") if explicit_padding else ("valid", "same"))
+
+    def pair(alternatives: Shape) -> Shape:
+        first = choose.pick(alternatives)
+        return (first, choose.pick(alternatives) if choose.chance(0.4) else first)
+
+    kernel, attrs["stride"] = pair((1, 1, 2, 2, 3, 3, 3, 5)), pair((1, 1, 1, 1, 1, 2, 2, 3))
+    dilation = pair((1, 2, 2, 3)) if dilated and choose.chance(0.25) else (1, 1)
+    if padding != "same":
+        image = nhwc(attrs, x.shape)[1:3]
+        kernel = tuple(min(k, (length - 1) // d + 1) for k, d, length in zip(kernel, dilation, image))
+    attrs["padding"] = tuple(choose.integer(0, k - 1) for k in kernel * 2) if padding == "explicit" else padding
+    attrs["activation"] = builder.activation()
+    if dilated:
+        attrs["dilation"] = dilation
+    return attrs, kernel

@@ -1,0 +1,113 @@
+"""Nodes, graphs and cases."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from difftest.graph.tensor import Array, Tensor
+
+Values = Mapping[str, Array]
+"""Stored values by tensor name. Each array has a leading axis with one entry per set of inputs, a *sample*."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """Means `store(f(real inputs))`. `spelling` holds flags that change how a format writes it, never its meaning."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    spelling: frozenset[str] = frozenset()
+
+    @property
+    def name(self) -> str:
+        return self.outputs[0]
+
+    def with_attrs(self, **attrs: Any) -> "Node":
+        return replace(self, attrs={**self.attrs, **attrs})
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How the whole graph is written in a format. The default is the plainest."""
+
+    opset: int = 21
+    flags: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """`nodes` are in execution order."""
+
+    tensors: Mapping[str, Tensor]
+    nodes: tuple[Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    spelling: Spelling = Spelling()
+
+    @property
+    def ops(self) -> list[str]:
+        return [node.op for node in self.nodes]
+
+    @cached_property
+    def producers(self) -> Mapping[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs}
+
+    @cached_property
+    def consumers(self) -> Mapping[str, list[Node]]:
+        readers: dict[str, list[Node]] = {name: [] for name in self.tensors}
+        for node in self.nodes:
+            for name in dict.fromkeys(node.inputs):
+                readers[name].append(node)
+        return readers
+
+    def inputs_of(self, node: Node) -> list[Tensor]:
+        return [self.tensors[name] for name in node.inputs]
+
+    def outputs_of(self, node: Node) -> list[Tensor]:
+        return [self.tensors[name] for name in node.outputs]
+
+    def with_tensors(self, *tensors: Tensor) -> "Graph":
+        return replace(self, tensors={**self.tensors, **{tensor.name: tensor for tensor in tensors}})
+
+    def with_node(self, old: Node, new: Node) -> "Graph":
+        return replace(self, nodes=tuple(new if node is old else node for node in self.nodes))
+
+    def exposed(self) -> "Graph":
+        """The same graph with every computed tensor as an output."""
+        return replace(self, outputs=tuple(self.producers))
+
+    def window(self, nodes: Iterable[Node]) -> "Graph":
+        """Only `nodes`. What they read from the rest becomes an input, and what none of them reads an output."""
+        kept = tuple(nodes)
+        read = dict.fromkeys(name for node in kept for name in node.inputs)
+        written = dict.fromkeys(name for node in kept for name in node.outputs)
+        return Graph(
+            {name: self.tensors[name] for name in (*read, *written)},
+            kept,
+            tuple(name for name in read if name not in written and self.tensors[name].data is None),
+            tuple(name for name in written if name not in read or name in self.outputs),
+            self.spelling,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A graph and the samples to run it on, in order."""
+
+    graph: Graph
+    inputs: Values
+
+    @property
+    def samples(self) -> int:
+        return len(next(iter(self.inputs.values())))
+
+    @staticmethod
+    def fed(graph: Graph, values: Values) -> "Case":
+        """`graph` with its inputs taken from `values`, which may hold other tensors too."""
+        return Case(graph, {name: values[name] for name in graph.inputs})
+
+    def sample(self, index: int) -> "Case":
+        return Case(self.graph, {name: values[index : index + 1] for name, values in self.inputs.items()})

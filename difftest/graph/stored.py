@@ -1,0 +1,105 @@
+"""The stored form of graphs and cases: versioned JSON, described in docs/formats.md."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from difftest.graph.case import Case, Graph, Node, Spelling
+from difftest.graph.tensor import Array, Quantization, Shape, Tensor
+
+VERSION = 1
+
+
+class _Tensor(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    name: str
+    dtype: str
+    shape: Shape
+    quantization: Quantization | None = None
+    data: list[int | float] | None = None
+
+
+class _Case(msgspec.Struct, forbid_unknown_fields=True):
+    version: int
+    spelling: Spelling
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: list[Node]
+    tensors: list[_Tensor]
+    samples: list[dict[str, list[int | float]]]
+
+
+class _Header(msgspec.Struct):
+    version: int
+
+
+def encode(graph: Graph, samples: Sequence[dict[str, list[int | float]]] = ()) -> bytes:
+    tensors = [
+        _Tensor(t.name, t.dtype, t.shape, t.quantization, None if t.data is None else t.data.ravel().tolist())
+        for t in graph.tensors.values()
+    ]
+    stored = _Case(VERSION, graph.spelling, graph.inputs, graph.outputs, list(graph.nodes), tensors, list(samples))
+    return msgspec.json.encode(stored, order="deterministic")
+
+
+def dumps(case: Case) -> bytes:
+    """One line for each node, tensor and sample, so that it reads and diffs well."""
+    samples = [{name: values[i].ravel().tolist() for name, values in case.inputs.items()} for i in range(case.samples)]
+    fields = []
+    for key, raw in msgspec.json.decode(encode(case.graph, samples), type=dict[str, msgspec.Raw]).items():
+        if key in ("nodes", "tensors", "samples"):
+            rows = msgspec.json.decode(raw, type=list[msgspec.Raw])
+            text = b"[\n" + b",\n".join(b"    " + msgspec.json.format(row, indent=0) for row in rows) + b"\n  ]"
+        else:
+            text = msgspec.json.format(raw, indent=0)
+        fields.append(b'  "%s": %s' % (key.encode(), text))
+    return b"{\n" + b",\n".join(fields) + b"\n}\n"
+
+
+def decode(text: bytes | str) -> Graph:
+    return _graph(_parse(text))
+
+
+def loads(text: bytes | str) -> Case:
+    """Raises ValueError with the cause. The graph may still be invalid: see `ops.validate`."""
+    stored = _parse(text)
+    graph = _graph(stored)
+    if not stored.samples or any(sample.keys() != set(graph.inputs) for sample in stored.samples):
+        raise ValueError(f"needs at least one sample, each with exactly the inputs {list(graph.inputs)}")
+    if undeclared := set(graph.inputs) - graph.tensors.keys():
+        raise ValueError(f"the input {min(undeclared)!r} is not declared")
+    return Case(
+        graph, {name: np.stack([_array(s[name], graph.tensors[name]) for s in stored.samples]) for name in graph.inputs}
+    )
+
+
+def _parse(text: bytes | str) -> _Case:
+    version = msgspec.json.decode(text, type=_Header).version
+    if version != VERSION:
+        raise ValueError(f"has format version {version}, and this difftest reads version {VERSION}: upgrade difftest")
+    return msgspec.json.decode(text, type=_Case)
+
+
+def _graph(stored: _Case) -> Graph:
+    tensors = {
+        t.name: Tensor(t.name, t.dtype, t.shape, t.quantization, None if t.data is None else _array(t.data, t))
+        for t in stored.tensors
+    }
+    nodes = tuple(node.with_attrs(**{k: _frozen(v) for k, v in node.attrs.items()}) for node in stored.nodes)
+    return Graph(tensors, nodes, stored.inputs, stored.outputs, stored.spelling)
+
+
+def _array(values: list[int | float], tensor: Tensor | _Tensor) -> Array:
+    try:
+        array = np.array(values, tensor.dtype)
+        if array.dtype.kind != "f" and array.tolist() != values:
+            raise ValueError("they are not whole numbers")
+        return array.reshape(tensor.shape)
+    except (OverflowError, TypeError, ValueError) as error:
+        wanted = f"{tensor.dtype}{list(tensor.shape)}"
+        raise ValueError(f"the values of {tensor.name!r} do not fit {wanted}: {error}") from None
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,0 +1,79 @@
+"""The rules that hold for every graph, whatever its operators."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from difftest.graph.case import Graph
+from difftest.graph.tensor import DTYPES, INTEGER_RANGE, Tensor
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    tensor: str | None = None
+    node: str | None = None
+    op: str | None = None
+
+    def __str__(self) -> str:
+        places = [f"node {self.node!r} ({self.op})"] if self.node else []
+        places += [f"tensor {self.tensor!r}"] if self.tensor else []
+        return f"{', '.join(places) or 'graph'}: {self.message}"
+
+
+def wiring_problems(graph: Graph) -> Iterator[Problem]:
+    """Every tensor is declared, written once, and written before it is read."""
+    if not (graph.inputs and graph.outputs and graph.nodes):
+        yield Problem("needs at least one input, one node and one output")
+    known = {name for name, tensor in graph.tensors.items() if tensor.data is not None}
+
+    def write(names: tuple[str, ...]) -> Iterator[Problem]:
+        for name in names:
+            if name not in graph.tensors:
+                yield Problem("is not declared", name)
+            elif name in known:
+                yield Problem("is written twice", name)
+            known.add(name)
+
+    yield from write(graph.inputs)
+    for node in graph.nodes:
+        if not node.outputs:
+            yield Problem(f"has a {node.op} with no output")
+            continue
+        for name in node.inputs:
+            if name not in known:
+                yield Problem("is read before anything writes it", name, node.name, node.op)
+        yield from write(node.outputs)
+    for name in graph.outputs:
+        if name not in graph.producers:
+            yield Problem("is an output, but no node writes it", name)
+
+
+def tensor_faults(tensor: Tensor) -> Iterator[str]:
+    if tensor.dtype not in DTYPES:
+        yield f"has the unknown type {tensor.dtype!r}"
+        return
+    if any(length < 1 for length in tensor.shape):
+        yield f"has the empty shape {list(tensor.shape)}"
+    if tensor.data is not None and (tensor.data.shape != tensor.shape or tensor.data.dtype != tensor.dtype):
+        yield "holds data of another shape or type than it declares"
+    quantization = tensor.quantization
+    if quantization is None:
+        return
+    if tensor.is_float:
+        yield "is float, but has a scale"
+        return
+    axis = quantization.axis
+    if not quantization.scale:
+        yield "has no scale"
+    elif axis is not None and not 0 <= axis < len(tensor.shape):
+        yield f"is quantized along axis {axis}, but has rank {len(tensor.shape)}"
+    else:
+        count = 1 if axis is None else tensor.shape[axis]
+        if len(quantization.scale) != count or len(quantization.zero_point) != count:
+            yield f"has {len(quantization.scale)} scales and {len(quantization.zero_point)} zero points, not {count}"
+    if not all(0 < scale < math.inf for scale in quantization.scale):
+        yield "has a scale that is not positive and finite"
+    lowest, highest = INTEGER_RANGE[tensor.dtype]
+    if not all(lowest <= zero_point <= highest for zero_point in quantization.zero_point):
+        yield f"has a zero point outside {tensor.dtype}"

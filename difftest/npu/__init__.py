@@ -1,0 +1,1 @@
+"""The reference NPU: graphs lowered to a few primitive integer steps."""

@@ -1,0 +1,77 @@
+"""Operators that move values without computing any."""
+
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from difftest.graph import Array, Shape
+from difftest.ops.operator import MANY, ONE, Attrs, Natural, Operator, Option, Positive, require
+
+
+def resized(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _concatenation_shapes(attrs: Attrs, *parts: Shape) -> list[Shape]:
+    axis = attrs["axis"]
+    require(all(axis < len(part) for part in parts), "the axis is out of range")
+    require(len({resized(part, axis, 0) for part in parts}) == 1, "the inputs differ off the axis")
+    return [resized(parts[0], axis, sum(part[axis] for part in parts))]
+
+
+def _concatenation(attrs: Attrs, *parts: Array) -> list[Array]:
+    samples = max(map(len, parts))
+    return [np.concatenate([p if len(p) == samples else p.repeat(samples, 0) for p in parts], attrs["axis"] + 1)]
+
+
+def _split_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
+    axis, sizes = attrs["axis"], attrs["sizes"]
+    require(axis < len(x) and sum(sizes) == x[axis], "the sizes do not add up to the axis")
+    return [resized(x, axis, size) for size in sizes]
+
+
+def _split(attrs: Attrs, x: Array) -> list[Array]:
+    before = (slice(None),) * (attrs["axis"] + 1)
+    return [x[(*before, slice(end - size, end))] for size, end in zip(attrs["sizes"], accumulate(attrs["sizes"]))]
+
+
+def _reshape_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
+    require(prod(attrs["shape"]) == prod(x), "the new shape has another number of elements")
+    return [attrs["shape"]]
+
+
+def _transpose_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
+    require(sorted(attrs["permutation"]) == list(range(len(x))), "the permutation does not fit the rank")
+    return [tuple(x[axis] for axis in attrs["permutation"])]
+
+
+def _pad_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
+    require(len(attrs["pads"]) == len(x), "needs one pair of pads per axis")
+    return [tuple(before + length + after for length, (before, after) in zip(x, attrs["pads"]))]
+
+
+def _pad(attrs: Attrs, x: Array) -> list[Array]:
+    """Pads with real zero."""
+    y = np.zeros((len(x), *_pad_shapes(attrs, x.shape[1:])[0]))
+    y[(slice(None), *(slice(before, before + n) for n, (before, _) in zip(x.shape[1:], attrs["pads"])))] = x
+    return [y]
+
+
+OPERATORS = {
+    "concatenation": Operator(MANY, _concatenation_shapes, _concatenation, {"axis": Option(Natural)}),
+    "split": Operator(ONE, _split_shapes, _split, {"axis": Option(Natural), "sizes": Option(tuple[Positive, ...])}),
+    "reshape": Operator(
+        ONE,
+        _reshape_shapes,
+        lambda attrs, x: [x.reshape((len(x), *attrs["shape"]))],
+        {"shape": Option(tuple[Positive, ...])},
+    ),
+    "transpose": Operator(
+        ONE,
+        _transpose_shapes,
+        lambda attrs, x: [x.transpose(0, *(axis + 1 for axis in attrs["permutation"]))],
+        {"permutation": Option(tuple[Natural, ...])},
+    ),
+    "pad": Operator(ONE, _pad_shapes, _pad, {"pads": Option(tuple[tuple[Natural, Natural], ...])}),
+}

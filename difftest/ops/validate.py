@@ -1,0 +1,54 @@
+"""Everything that is wrong with a graph, in one pass."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from difftest.graph import Graph, Node
+from difftest.graph.validity import Problem, tensor_faults, wiring_problems
+from difftest.ops.operator import Invalid
+from difftest.ops.table import OPERATORS
+
+
+def validate(graph: Graph) -> list[Problem]:
+    problems = list(wiring_problems(graph))
+    if not problems:
+        problems += [Problem(fault, None, n.name, n.op) for n in graph.nodes for fault in _node_faults(graph, n)]
+    return problems + [Problem(fault, t.name) for t in graph.tensors.values() for fault in tensor_faults(t)]
+
+
+def _node_faults(graph: Graph, node: Node) -> Iterator[str]:
+    operator = OPERATORS.get(node.op)
+    if operator is None:
+        yield "is not a known operator"
+    elif len(node.inputs) not in operator.arity:
+        yield f"cannot take {len(node.inputs)} inputs"
+    elif node.attrs.keys() != operator.options.keys():
+        yield f"needs exactly the attributes {sorted(operator.options)}"
+    elif faults := list(_attribute_faults(node)):
+        yield from faults
+    else:
+        yield from _shape_faults(graph, node)
+        if node.op == "quantize" and graph.tensors[node.name].quantization is None:
+            yield "needs a quantized output"
+        if node.op == "dequantize" and not (graph.inputs_of(node)[0].quantization and graph.tensors[node.name].is_float):
+            yield "needs a quantized input and a float output"
+
+
+def _attribute_faults(node: Node) -> Iterator[str]:
+    for name, option in OPERATORS[node.op].options.items():
+        try:
+            msgspec.convert(node.attrs[name], option.type)
+        except msgspec.ValidationError as error:
+            yield f"attribute {name}: {error}"
+
+
+def _shape_faults(graph: Graph, node: Node) -> Iterator[str]:
+    try:
+        shapes = OPERATORS[node.op].shapes(node.attrs, *(tensor.shape for tensor in graph.inputs_of(node)))
+    except (Invalid, ZeroDivisionError) as error:
+        yield str(error)
+        return
+    declared = [tensor.shape for tensor in graph.outputs_of(node)]
+    if list(shapes) != declared:
+        yield f"gives the shapes {[list(s) for s in shapes]}, not {[list(s) for s in declared]}"

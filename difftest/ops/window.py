@@ -1,0 +1,74 @@
+"""The geometry of a sliding window, shared by convolutions and pools."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from difftest.graph import Array, Shape
+from difftest.ops.operator import ACTIVATION, Attrs, Natural, Option, Positive, require
+
+OPTIONS = {
+    "stride": Option(tuple[Positive, Positive], (1, 1)),
+    "padding": Option(Literal["valid", "same"] | tuple[Natural, Natural, Natural, Natural], "valid"),
+    "channels_first": Option(bool, False),
+    **ACTIVATION,
+}
+TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each pair is (height, width). `before` and `after` are the padding; `output` is the number of positions."""
+
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    before: Shape
+    after: Shape
+    output: Shape
+
+    @staticmethod
+    def over(attrs: Attrs, image: Shape, kernel: Shape) -> "Window":
+        """Explicit padding is (top, left, bottom, right). "same" puts an odd element of padding at the end."""
+        stride, dilation, padding = attrs["stride"], attrs.get("dilation", (1, 1)), attrs["padding"]
+        reach = [(k - 1) * d + 1 for k, d in zip(kernel, dilation)]
+        if padding == "same":
+            rows, columns = (max(0, (n - 1) // s * s + r - n) for n, s, r in zip(image, stride, reach))
+            padding = (rows // 2, columns // 2, rows - rows // 2, columns - columns // 2)
+        elif padding == "valid":
+            padding = (0, 0, 0, 0)
+        output = tuple((image[i] + padding[i] + padding[i + 2] - reach[i]) // stride[i] + 1 for i in (0, 1))
+        require(min(output) >= 1, "the kernel is larger than the padded input")
+        return Window(kernel, stride, dilation, padding[:2], padding[2:], output)
+
+    def patches(self, x: Array, fill: float) -> Array:
+        """(sample, N, H, W, C) as a view (sample, N, out H, out W, kernel H, kernel W, C)."""
+        samples, batch, height, width, channels = x.shape
+        (top, left), (bottom, right) = self.before, self.after
+        if top or left or bottom or right:
+            padded = np.full((samples, batch, top + height + bottom, left + width + right, channels), fill)
+            padded[:, :, top : top + height, left : left + width] = x
+            x = padded
+        x = np.ascontiguousarray(x)
+        s, n, h, w, c = x.strides
+        strides = (s, n, h * self.stride[0], w * self.stride[1], h * self.dilation[0], w * self.dilation[1], c)
+        return np.ndarray((samples, batch, *self.output, *self.kernel, channels), x.dtype, x, 0, strides)
+
+
+def nhwc(attrs: Attrs, shape: Shape) -> Shape:
+    require(len(shape) == 4, f"needs rank 4, not {list(shape)}")
+    return tuple(shape[axis] for axis in TO_LAST) if attrs["channels_first"] else shape
+
+
+def laid_out(attrs: Attrs, shape: Shape) -> Shape:
+    """A channels-last shape in the node's own order."""
+    return tuple(shape[axis] for axis in TO_FIRST) if attrs["channels_first"] else shape
+
+
+def channels_last(attrs: Attrs, x: Array) -> Array:
+    return x.transpose(0, 1, 3, 4, 2) if attrs["channels_first"] else x
+
+
+def channels_back(attrs: Attrs, y: Array) -> Array:
+    return y.transpose(0, 1, 4, 2, 3) if attrs["channels_first"] else y

@@ -1,0 +1,1 @@
+"""Tells wrong results from legal rounding."""

@@ -1,0 +1,87 @@
+"""Judges a target's outputs against their bounds."""
+
+from collections.abc import Iterator
+from functools import cached_property, reduce
+from itertools import combinations
+
+import numpy as np
+
+from difftest.graph import Array, Case, Tensor, Values
+from difftest.oracle.arithmetic import Arithmetic
+from difftest.oracle.bounds import propagate
+from difftest.results.outcome import Bounds, Verdict, Violation
+
+TIGHT_SHARE = 0.9
+_ENUMERATED_SHORTCUTS = 6
+"""So many are tried taken and not taken, in every combination. Further ones widen their edge to cover both."""
+
+
+class Judge:
+    """For one case under one arithmetic. Targets with the same arithmetic share it."""
+
+    def __init__(self, case: Case, arithmetic: Arithmetic) -> None:
+        self._case, self._arithmetic = case, arithmetic
+
+    @cached_property
+    def _plain(self) -> dict[str, Bounds]:
+        return propagate(self._case, self._arithmetic)
+
+    def whole(self, outputs: Values) -> Verdict:
+        """By bounds that depend on nothing but the case."""
+        return self._judge(outputs, self._plain, None)
+
+    def layers(self, outputs: Values) -> Verdict:
+        """Each node on the target's own values of its inputs, as far as those are among `outputs`."""
+        with np.errstate(invalid="ignore"):  # a wrong float may be infinite
+            return self._judge(outputs, propagate(self._case, self._arithmetic, outputs), outputs)
+
+    def envelope(self) -> dict[str, Bounds]:
+        """The outputs' bounds over every choice of shortcuts. Whatever `whole` accepts lies within them."""
+        choices = [self._plain, *self._with_shortcuts(None)]
+        return {name: reduce(_union, (bounds[name] for bounds in choices)) for name in self._case.graph.outputs}
+
+    def _judge(self, outputs: Values, plain: dict[str, Bounds], recorded: Values | None) -> Verdict:
+        """Legal under some choice of shortcuts, or else judged by the envelope of all choices."""
+        verdict = self._compare(outputs, plain)
+        envelope = verdict.bounds
+        for bounds in self._with_shortcuts(recorded) if verdict.violations else ():
+            verdict = self._compare(outputs, bounds)
+            if not verdict.violations:
+                return verdict
+            envelope = {name: _union(old, bounds[name]) for name, old in envelope.items()}
+        return verdict if envelope is verdict.bounds else self._compare(outputs, envelope)
+
+    def _with_shortcuts(self, recorded: Values | None) -> Iterator[dict[str, Bounds]]:
+        shortcuts = self._arithmetic.shortcuts(self._case.graph)
+        tried, rest = shortcuts[:_ENUMERATED_SHORTCUTS], shortcuts[_ENUMERATED_SHORTCUTS:]
+        for count in range(0 if rest else 1, len(tried) + 1):
+            for taken in combinations(tried, count):
+                yield propagate(self._case, self._arithmetic, recorded, taken, rest)
+
+    def _compare(self, outputs: Values, bounds: dict[str, Bounds]) -> Verdict:
+        judged = {name: legal for name, legal in bounds.items() if name in outputs}
+        violations = [found for name, legal in judged.items() if (found := _violation(name, outputs[name], legal))]
+        tight = all(is_tight(self._case.graph.tensors[name], legal) for name, legal in judged.items())
+        return Verdict(judged, violations, tight)
+
+
+def _union(a: Bounds, b: Bounds) -> Bounds:
+    return Bounds(np.minimum(a.lo, b.lo), np.maximum(a.hi, b.hi))
+
+
+def _violation(name: str, actual: Array, legal: Bounds) -> Violation | None:
+    inside = (actual >= legal.lo) & (actual <= legal.hi)
+    if inside.all():
+        return None
+    excess = np.nan_to_num(np.maximum(legal.lo - actual, actual - legal.hi), nan=np.inf, posinf=np.inf)
+    sample, *index = map(int, np.unravel_index(excess.argmax(), excess.shape))
+    return Violation(name, sample, tuple(index), float(excess.max()), int((~inside[sample]).sum()))
+
+
+def is_tight(tensor: Tensor, legal: Bounds) -> bool:
+    """Nine elements in ten have at most two legal values.
+
+    The same resolution is asked of a float: one 8-bit step of a symmetric range that holds the tensor, and 1e-4 at least.
+    """
+    step = max(max(-legal.lo.min(), legal.hi.max()) / 127, 1e-4) if tensor.is_float else 1
+    return bool(np.count_nonzero(legal.hi - legal.lo <= step) >= TIGHT_SHARE * legal.lo.size)

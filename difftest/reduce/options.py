@@ -1,0 +1,71 @@
+"""Passes that bring attributes, operands and spelling to their plainest."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from difftest.graph import Case, Node, Spelling
+from difftest.ops import OPERATORS
+from difftest.reduce.reducer import Reducer
+from difftest.reduce.refit import refitted
+
+_PLAINER_ACTIVATIONS = {"relu6": ["relu"], "relu_n1_to_1": ["relu", "relu6"]}
+
+
+def _each_node(reducer: Reducer, variants: Callable[[Node], Iterator[Node]]) -> None:
+    def candidates(position: int) -> Iterator[Case | None]:
+        case = reducer.best
+        for variant in variants(case.graph.nodes[position]):
+            nodes = (*case.graph.nodes[:position], variant, *case.graph.nodes[position + 1 :])
+            yield refitted(Case.fed(case.graph.window(nodes), case.inputs))
+
+    for position in range(len(reducer.best.graph.nodes)):
+        while reducer.first(candidates(position)):
+            pass
+
+
+def _smaller(value: Any, least: int) -> Iterator[Any]:
+    """A nested tuple of numbers with one of them lowered."""
+    if isinstance(value, tuple):
+        for i, part in enumerate(value):
+            yield from ((*value[:i], lower, *value[i + 1 :]) for lower in _smaller(part, least))
+    elif isinstance(value, int):
+        yield from dict.fromkeys(lower for lower in (least, value // 2, value - 1) if least <= lower < value)
+
+
+def _plainer_options(node: Node) -> Iterator[Node]:
+    for name, default in OPERATORS[node.op].defaults.items():
+        if node.attrs[name] != default and name != "channels_first":
+            yield node.with_attrs(**{name: default})
+    for activation in _PLAINER_ACTIVATIONS.get(node.attrs.get("activation", ""), ()):
+        yield node.with_attrs(activation=activation)
+    for name, least in (("stride", 1), ("dilation", 1), ("kernel", 1), ("padding", 0), ("pads", 0)):
+        yield from (node.with_attrs(**{name: value}) for value in _smaller(node.attrs.get(name), least))
+
+
+def reset_options(reducer: Reducer) -> None:
+    _each_node(reducer, _plainer_options)
+
+
+def _fewer_operands(node: Node) -> Iterator[Node]:
+    count, arity = len(node.inputs), OPERATORS[node.op].arity
+    if count > max(arity.start, 2):
+        for gone in range(count) if node.op == "concatenation" else [count - 1]:
+            yield replace(node, inputs=node.inputs[:gone] + node.inputs[gone + 1 :])
+
+
+def drop_operands(reducer: Reducer) -> None:
+    """A bias, or a part of a concatenation."""
+    _each_node(reducer, _fewer_operands)
+
+
+def plain_spelling(reducer: Reducer) -> None:
+    def respelled(spelling: Spelling) -> Case:
+        return Case(replace(reducer.best.graph, spelling=spelling), reducer.best.inputs)
+
+    reducer.attempt(respelled(Spelling()))
+    for flag in sorted(reducer.best.graph.spelling.flags):
+        spelling = reducer.best.graph.spelling
+        reducer.attempt(respelled(replace(spelling, flags=spelling.flags - {flag})))
+    reducer.attempt(respelled(replace(reducer.best.graph.spelling, opset=Spelling().opset)))
+    _each_node(reducer, lambda node: (replace(node, spelling=node.spelling - {f}) for f in sorted(node.spelling)))

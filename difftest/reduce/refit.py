@@ -1,0 +1,52 @@
+"""Derives the computed tensors' shapes again after an edit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from math import gcd, prod
+
+from difftest.graph import Case, Graph, Node, Shape
+from difftest.ops import OPERATORS
+from difftest.ops.operator import Invalid, require
+
+
+def _reshape(node: Node, x: Shape) -> Node:
+    """Keeps the rank, and as much of each later dimension as still divides the size."""
+    left, shape = prod(x), list[int]()
+    for length in node.attrs["shape"][:0:-1]:
+        shape.insert(0, gcd(left, length))
+        left //= shape[0]
+    return node.with_attrs(shape=(left, *shape)) if node.attrs["shape"] else node
+
+
+def _split(node: Node, x: Shape) -> Node:
+    axis, sizes = node.attrs["axis"], node.attrs["sizes"]
+    require(axis < len(x) and x[axis] >= len(sizes), "too short to split")
+    size, extra = divmod(x[axis], len(sizes))
+    return node if sum(sizes) == x[axis] else node.with_attrs(sizes=(size + extra,) + (size,) * (len(sizes) - 1))
+
+
+_SHAPE_ATTRIBUTES: dict[str, Callable[[Node, Shape], Node]] = {"reshape": _reshape, "split": _split}
+
+
+def inferred(graph: Graph, changed: Mapping[str, Shape]) -> tuple[list[Node], dict[str, Shape]] | None:
+    """The nodes and all shapes, if the graph still fits together with the `changed` shapes of inputs and constants."""
+    shapes = {**{name: tensor.shape for name, tensor in graph.tensors.items()}, **changed}
+    nodes = []
+    try:
+        for node in graph.nodes:
+            if node.op in _SHAPE_ATTRIBUTES:
+                node = _SHAPE_ATTRIBUTES[node.op](node, shapes[node.inputs[0]])
+            shapes.update(zip(node.outputs, OPERATORS[node.op].shapes(node.attrs, *(shapes[n] for n in node.inputs))))
+            nodes.append(node)
+    except Invalid:
+        return None
+    return nodes, shapes
+
+
+def refitted(case: Case) -> Case | None:
+    fit = inferred(case.graph, {})
+    if fit is None:
+        return None
+    nodes, shapes = fit
+    tensors = {name: t if t.shape == shapes[name] else replace(t, shape=shapes[name]) for name, t in case.graph.tensors.items()}
+    return Case(replace(case.graph, tensors=tensors, nodes=tuple(nodes)), case.inputs)

@@ -1,0 +1,61 @@
+"""Graphs and failures in words."""
+
+import re
+
+import numpy as np
+
+from difftest.graph import Array, Case, Node, Tensor
+from difftest.ops import OPERATORS
+from difftest.results.finding import Finding
+
+_SHOWN = 24
+
+
+def _numbers(values: Array) -> str:
+    shown = ", ".join(str(value) for value in values.ravel()[:_SHOWN])
+    return f"[{shown}, ...]" if values.size > _SHOWN else f"[{shown}]"
+
+
+def _tensor(tensor: Tensor) -> str:
+    text, quantization = f"{tensor.dtype}{list(tensor.shape)}", tensor.quantization
+    if quantization is None:
+        return text
+    scales, zero_points = np.array(quantization.scale, np.float32), np.array(quantization.zero_point)
+    if quantization.axis is None:
+        return f"{text} scale={scales[0]!s} zero_point={zero_points[0]}"
+    return f"{text} axis={quantization.axis} scale={_numbers(scales)} zero_point={_numbers(zero_points)}"
+
+
+def _call(node: Node) -> str:
+    defaults = OPERATORS[node.op].defaults
+    options = [f"{name}={value}" for name, value in node.attrs.items() if value != defaults.get(name)]
+    return f"{', '.join(node.outputs)} = {node.op}({', '.join([*node.inputs, *options])})"
+
+
+def listing(case: Case) -> str:
+    """The graph as text, with the last sample's values. Attributes that have their default are left out."""
+    graph, lines = case.graph, []
+    for name, tensor in graph.tensors.items():
+        if name not in graph.producers:
+            role, values = ("input", case.inputs[name][-1]) if tensor.data is None else ("constant", tensor.data)
+            lines += [f"{role} {name}: {_tensor(tensor)}", f"    {_numbers(values)}"]
+    for node in graph.nodes:
+        lines.append(_call(node))
+        for tensor in graph.outputs_of(node):
+            lines.append(f"    {'output ' if tensor.name in graph.outputs else ''}{tensor.name}: {_tensor(tensor)}")
+    return "\n".join(lines)
+
+
+def symptom(finding: Finding) -> str:
+    """One line."""
+    if finding.max_error is None:
+        return " ".join(finding.message.split())
+    if isinstance(finding.max_error, float):
+        return f"off by up to {finding.max_error:.3g}"
+    return f"off by up to {finding.max_error} step{'s' * (finding.max_error != 1)}"
+
+
+def fenced(text: str) -> str:
+    """A Markdown code block that nothing in `text` can end."""
+    fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence}text\n{text.strip()}\n{fence}"

@@ -1,0 +1,122 @@
+"""The files of a finding's folder, apart from case.json and finding.json."""
+
+import io
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from difftest.adapters.supervisor import ENVIRONMENT, OUT_OF_MEMORY
+from difftest.adapters.targets import Target
+from difftest.adapters.titles import pattern_of
+from difftest.corpus.findings import MODEL_FILES
+from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS
+from difftest.graph import Array, Case, Values
+from difftest.reports.describe import fenced, listing, symptom
+from difftest.results.finding import Finding
+from difftest.results.outcome import Bounds, Outcome
+
+_WRONG_ELEMENTS_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The failure shows on the last sample of `case`, to which `expected`, `bounds` and `actual` belong."""
+
+    target: Target
+    case: Case
+    models: dict[str, bytes]
+    outcome: Outcome
+    expected: Values
+    bounds: dict[str, Bounds]
+    actual: Values
+
+
+def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
+    case = evidence.case
+    files = {MODEL_FILES[format]: model for format, model in evidence.models.items()}
+    input_files = [*(f"inputs_before_{i + 1}.npz" for i in range(case.samples - 1)), "inputs.npz"]
+    for sample, name in enumerate(input_files):
+        files[name] = _npz({key: case.inputs[key][sample] for key in case.graph.inputs})
+    files["expected.npz"] = _npz(evidence.expected)
+    files["bounds.npz"] = _npz(
+        {f"{name}.{end}": getattr(legal, end) for name, legal in evidence.bounds.items() for end in ("lo", "hi")}
+    )
+    if evidence.actual:
+        files["actual.npz"] = _npz(evidence.actual)
+    files["report.md"] = _report(finding, evidence).encode()
+    files["repro.py"] = _reproducer(finding, evidence, input_files).encode()
+    return files
+
+
+def _npz(arrays: Values) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("difftest.reports"),
+        autoescape=select_autoescape(),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(fenced=fenced, literal=repr)
+    return environment
+
+
+def _wrong_elements(evidence: Evidence) -> str:
+    lines = []
+    for name, actual in evidence.actual.items():
+        legal, expected = evidence.bounds[name], evidence.expected[name]
+        wrong: Array = np.argwhere(~((actual >= legal.lo) & (actual <= legal.hi)))
+        if len(wrong):
+            lines.append(f"{name}: {len(wrong)} of {actual.size} elements are wrong")
+        for index in map(tuple, wrong[:_WRONG_ELEMENTS_SHOWN].tolist()):
+            lo, hi = legal.lo[index], legal.hi[index]
+            span = "the only legal value" if lo == hi else f"legal: {lo:.8g} to {hi:.8g}"
+            lines.append(f"  at {list(index)}: got {actual[index]!s}, expected {expected[index]!s} ({span})")
+    return "\n".join(lines)
+
+
+def _report(finding: Finding, evidence: Evidence) -> str:
+    graph, meanings = evidence.case.graph, {**GRAPH_FLAGS, **NODE_FLAGS}
+    flags = sorted(graph.spelling.flags.union(*(node.spelling for node in graph.nodes)))
+    return (
+        _templates()
+        .get_template("report.md.j2")
+        .render(
+            finding=finding,
+            symptom=symptom(finding),
+            wrong=_wrong_elements(evidence),
+            listing=listing(evidence.case),
+            opset=graph.spelling.opset if evidence.target.format == "onnx" else None,
+            spellings=[meanings[flag] for flag in flags if flag in meanings],
+            options="\n".join(f"{key} = {value}" for key, value in evidence.target.options.items()),
+            log=evidence.outcome.log.strip()[-2000:],
+        )
+    )
+
+
+def _reproducer(finding: Finding, evidence: Evidence, input_files: list[str]) -> str:
+    target, graph = evidence.target, evidence.case.graph
+    settings: dict[str, Any] = {
+        "KIND": str(finding.kind),
+        "MESSAGE": pattern_of(finding.title),
+        "MODEL": MODEL_FILES.get(target.format, "case.json"),
+        "INPUT_FILES": input_files,
+        "OUTPUTS": list(graph.outputs),
+        "OPTIONS": target.options,
+        "ENVIRONMENT": {**ENVIRONMENT, **target.definition.env},
+        "DECLINES": list(target.definition.declines),
+        "TIMEOUT": target.definition.timeout,
+        "MEMORY_MB": target.definition.memory_mb if finding.message == OUT_OF_MEMORY else None,
+    }
+    runner = target.runner.read_text("utf-8").replace("from __future__ import annotations\n\n", "")
+    body = "\n".join(f"    {line}" if line else "" for line in runner.splitlines())
+    return _templates().get_template("repro.py.j2").render(settings=settings, runner=body, finding=finding)

@@ -1,0 +1,41 @@
+"""The object that --json prints."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from difftest.adapters.targets import Target
+from difftest.results.tally import STATUSES, Summary
+
+
+def summary_object(summary: Summary) -> dict[str, Any]:
+    tally = summary.tally
+    targets = {
+        name: {
+            "version": target.version,
+            **{status: target.counts[status] for status in (*STATUSES, "unconfirmed")},
+            "declined": dict(target.declined.most_common()),
+            "error": target.error,
+        }
+        for name, target in tally.targets.items()
+    }
+    return {
+        "cases": tally.cases,
+        "mean_ops": round(tally.nodes / max(1, tally.cases), 2),
+        "harness_errors": tally.harness_errors.total(),
+        "seed": summary.seed,
+        "seconds": round(summary.seconds, 2),
+        "interrupted": summary.interrupted,
+        "targets": targets,
+        "findings": msgspec.to_builtins(tally.findings),
+    }
+
+
+def targets_object(targets: Iterable[Target]) -> dict[str, Any]:
+    rows = {}
+    for target in targets:
+        missing = target.missing()
+        version = None if missing else target.installed_version()
+        rows[target.name] = {"format": target.format, "version": version, "missing": missing}
+    return {"targets": rows}

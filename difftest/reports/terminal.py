@@ -1,0 +1,116 @@
+"""Progress and summaries for people. All text goes through `Text`, so none of it is read as markup."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from difftest.adapters.targets import Target
+from difftest.reports.describe import symptom
+from difftest.results.finding import Finding
+from difftest.results.tally import STATUSES, Summary, Tally
+
+
+def _table(*headers: str, numbers_from: int = 99) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for position, header in enumerate(headers):
+        table.add_column(header, justify="right" if position >= numbers_from else "left", overflow="fold")
+    return table
+
+
+def _counts(tally: Tally) -> Table:
+    table = _table("target", "version", *STATUSES, "findings", numbers_from=2)
+    found = Counter(finding.target for finding in tally.findings)
+    for name, target in tally.targets.items():
+        numbers = [*(target.counts[status] for status in STATUSES), found[name]]
+        table.add_row(Text(name), Text(target.version), *(f"{number:,}" for number in numbers))
+    return table
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _headline(finding: Finding) -> Text:
+    ops = " > ".join(finding.ops) if len(finding.ops) <= 4 else f"{len(finding.ops)} nodes"
+    return Text.assemble((f"{finding.target} {finding.kind}", "bold red"), f" in {ops}")
+
+
+class Progress:
+    """A live table on a terminal. Findings are announced as they are filed, with or without one."""
+
+    def __init__(self, console: Console, goal: str, seed: int) -> None:
+        self._console, self._goal, self._announced = console, goal, set[str]()
+        self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+        console.print(Text(f"Fuzzing {goal} with seed {seed}. Ctrl-C stops and keeps what was found."), soft_wrap=True)
+
+    def __enter__(self) -> "Progress":
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._live.stop()
+
+    def update(self, tally: Tally, seconds: float) -> None:
+        for finding in tally.findings:
+            if finding.path not in self._announced:
+                self._announced.add(finding.path)
+                self._console.print(Text.assemble(f"{seconds:4.0f} s  ", _headline(finding)), soft_wrap=True)
+        if self._console.is_terminal:
+            status = Text(f"\n{seconds:.0f} s, {_count(tally.cases, 'case')}, {tally.cases / seconds:,.0f} a second")
+            self._live.update(Group(status, _counts(tally)), refresh=True)
+
+
+def _warnings(summary: Summary) -> Iterator[str]:
+    for name, target in summary.tally.targets.items():
+        if target.error:
+            yield f"{name} {target.error}"
+        elif not target.judged:
+            cause = "it had no time to finish a case" if not target.counts.total() else "no check was tight enough"
+            if target.declined:
+                cause = target.declined.most_common(1)[0][0]
+            yield f"{name} judged nothing: {cause}"
+        if unconfirmed := target.counts["unconfirmed"]:
+            yield f"{name} raised {_count(unconfirmed, 'alarm')} that a rerun did not confirm, counted as undecided"
+    for trace, number in summary.tally.harness_errors.most_common(3):
+        yield f"difftest itself failed on {_count(number, 'case')}. This is no finding; please report it:\n{trace}"
+
+
+def _summary_parts(summary: Summary) -> Iterator[RenderableType]:
+    tally = summary.tally
+    for finding in tally.findings:
+        hits = f"  ({_count(finding.hits, 'hit')}{'' if finding.reduced else ', not reduced'})"
+        yield Text.assemble(_headline(finding), hits)
+        yield Text("  " + textwrap.shorten(symptom(finding), 220, placeholder=" ..."))
+        yield Text(f"  {finding.path}", "dim")
+    if tally.findings:
+        yield Text()
+    yield _counts(tally)
+    yield Text()
+    for warning in _warnings(summary):
+        yield Text(warning, "yellow")
+    closing = f"{_count(len(tally.findings), 'finding')} from {_count(tally.cases, 'case')} in {summary.seconds:.1f} s"
+    if not any(target.judged for target in tally.targets.values()):
+        closing = "Nothing could be judged"
+    closing += ", interrupted" * summary.interrupted + ("." if summary.seed is None else f". Seed {summary.seed}.")
+    yield Text(closing, "bold")
+
+
+def print_summary(console: Console, summary: Summary) -> None:
+    for part in _summary_parts(summary):
+        console.print(part, soft_wrap=isinstance(part, Text))
+
+
+def print_targets(console: Console, targets: Iterable[Target]) -> None:
+    table = _table("target", "format", "version", "status")
+    for target in targets:
+        missing = target.missing()
+        ready = f"ready, when named ({target.source})" if target.source else "ready"
+        status = Text(f"missing: {missing}", "yellow") if missing else Text(ready)
+        table.add_row(Text(target.name), target.format, Text("" if missing else target.installed_version()), status)
+    console.print(table)

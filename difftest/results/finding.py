@@ -1,0 +1,50 @@
+"""A failure worth reporting, and what makes two failures the same."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+import msgspec
+
+from difftest.results.outcome import Kind
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`title` is the scrubbed error text. `ops` is empty where that text alone names the cause."""
+
+    target: str
+    kind: Kind
+    title: str
+    ops: tuple[str, ...]
+
+    @property
+    def id(self) -> str:
+        digest = hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:8]
+        return "-".join((re.sub(r"[^\w.+-]", "_", self.target), self.kind, *self.ops[:3], digest))
+
+    def explains(self, other: "Signature") -> bool:
+        """Whether `other`, from a case that was not reduced, may be a repeat of this one."""
+        same = (self.target, self.kind, self.title) == (other.target, other.kind, other.title)
+        return same and set(self.ops) <= set(other.ops)
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """`node` is the one whose output is wrong. `origin` says where the case came from."""
+
+    id: str
+    target: str
+    kind: Kind
+    ops: list[str]
+    max_error: int | float | None
+    hits: int = 1
+    reduced: bool
+    path: str = ""
+    node: str | None
+    message: str
+    title: str
+    stage: str
+    version: str
+    platform: str
+    origin: str
+    notes: list[str]

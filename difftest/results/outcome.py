@@ -1,0 +1,54 @@
+"""What a target did with a case, and what the oracle made of it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal
+
+from difftest.graph import Array, Values
+
+
+class Kind(StrEnum):
+    MISMATCH = "mismatch"
+    COMPILE_ERROR = "compile-error"
+    RUN_ERROR = "run-error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`outputs` when the status is "ran". "down" is a device that could not be reached, and is never a finding."""
+
+    status: Kind | Literal["ran", "unsupported", "down"]
+    outputs: Values = field(default_factory=dict)
+    message: str = ""
+    stage: str = "run"
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The smallest and largest legal stored value of each element."""
+
+    lo: Array
+    hi: Array
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A wrong tensor, with its worst element. `excess` is how far that lies outside its bounds."""
+
+    tensor: str
+    sample: int
+    index: tuple[int, ...]
+    excess: float
+    count: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`violations` are in execution order. Without any, only a `tight` verdict is a pass."""
+
+    bounds: dict[str, Bounds]
+    violations: list[Violation]
+    tight: bool
