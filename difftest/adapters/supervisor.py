@@ -160,7 +160,9 @@ class Supervisor:
     def _death(self) -> _Lost:
         assert self._process
         code = self._process.wait()
-        return _Lost(Kind.CRASH, f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}")
+        return _Lost(
+            Kind.CRASH, f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        )
 
     def _log_tail(self) -> str:
         with self._log.open("rb") as log:

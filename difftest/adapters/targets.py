@@ -72,7 +72,9 @@ def known_targets(workspace: Path) -> dict[str, Target]:
                 raise ValueError("rename this file: a target's name is new, and made of letters, digits and . _ + -")
             if path.stat().st_size > MAX_DEFINITION_BYTES:
                 raise ValueError("is larger than 1 MiB")
-            targets[path.stem] = Target(path.stem, define(tomllib.loads(path.read_text("utf-8-sig"))), workspace, source)
+            targets[path.stem] = Target(
+                path.stem, define(tomllib.loads(path.read_text("utf-8-sig"))), workspace, source
+            )
         except (OSError, ValueError) as error:
             raise UsageError(f"{source}: {error}") from None
     return targets

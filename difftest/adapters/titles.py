@@ -9,7 +9,9 @@ _LENGTH = 300
 
 _VARYING = [
     r"(?<=In Node, ).*(?= , Error)",  # ONNX Runtime prints the whole node
-    r"(?<=Node \()[^)]*",
+    r"(?<=[Nn]ode \()[^)]*|(?<=output arg \()[^)]*",
+    r"(?<=While validating node ).*(?= with friendly_name)",  # and so does OpenVINO
+    r"\b[lg]v\b",  # TVM's first variable has no number
     r"(?<!\w)'[^']*'|\"[^\"]*\"",
     r"\[[^\[\]]*\d[^\[\]]*\]|\([-\d, ]+\)|\{[-\d, ]*\}|\[\]",  # shapes
     r"(?:/[\w.+-]+){2,}",

@@ -118,7 +118,9 @@ class Bench:
             layers = self.attempt(subject.exposed, layered=True)
         if whole.kind or layers.kind:
             return Examination("failed", alarm=whole if whole.kind else layers, layers=layers)
-        return Examination("passed" if whole.verdict.tight or (layers.verdict and layers.verdict.tight) else "undecided")
+        return Examination(
+            "passed" if whole.verdict.tight or (layers.verdict and layers.verdict.tight) else "undecided"
+        )
 
 
 def _without_verdict(trial: Trial) -> Examination:

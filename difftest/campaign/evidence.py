@@ -40,7 +40,10 @@ def gather(bench: Bench, trial: Trial) -> Evidence:
         _model(bench, trial),
         trial.outcome,
         failing(expected),
-        {n: Bounds(*(np.broadcast_to(end, expected[n].shape)[last, ...] for end in (b.lo, b.hi))) for n, b in bounds.items()},
+        {
+            n: Bounds(*(np.broadcast_to(end, expected[n].shape)[last, ...] for end in (b.lo, b.hi)))
+            for n, b in bounds.items()
+        },
         failing(trial.outcome.outputs),
     )
 

@@ -74,7 +74,9 @@ class Search:
         reducer.run(NODE_PASSES)
         if self._bench.target.format in _CHANNELS_FIRST:
             graph = with_layout(reducer.best.graph, _CHANNELS_FIRST[self._bench.target.format])
-            if graph is not reducer.best.graph and reducer.attempt(Case.fed(graph.window(graph.nodes), reducer.best.inputs)):
+            if graph is not reducer.best.graph and reducer.attempt(
+                Case.fed(graph.window(graph.nodes), reducer.best.inputs)
+            ):
                 reducer.run(NODE_PASSES)
 
     def reduce_details(self, seconds: float) -> None:

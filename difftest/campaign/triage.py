@@ -102,7 +102,9 @@ class Triage:
                 stored = findings.load(folder)
             except UsageError:
                 continue  # left as it is, for its owner to look at
-            usable = stored.finding.version == bench.supervisor.version and (stored.finding.reduced or self.allowance is None)
+            usable = stored.finding.version == bench.supervisor.version and (
+                stored.finding.reduced or self.allowance is None
+            )
             if usable and search.confirm(Subject(stored.case, stored.models)):
                 return stored.finding
         return None

@@ -70,7 +70,17 @@ def fuzz(
     selected = select(Path.cwd(), named)
     seed = secrets.randbelow(2**31) if seed is None else seed
     plan = Plan(
-        selected, named, seed, cases, seconds, _STARTED, jobs or default_jobs(selected), nodes, operators, not no_reduce, out
+        selected,
+        named,
+        seed,
+        cases,
+        seconds,
+        _STARTED,
+        jobs or default_jobs(selected),
+        nodes,
+        operators,
+        not no_reduce,
+        out,
     )
     with Progress(Console(stderr=True), f"{cases:,} cases" if cases else f"for {seconds:g} s", seed) as progress:
         summary = fuzz(plan, progress.update)

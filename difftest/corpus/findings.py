@@ -116,7 +116,9 @@ def load(folder: Path) -> StoredFinding:
 
 
 def _digest(contents: Mapping[str, bytes]) -> str:
-    return hashlib.sha256(b"".join(contents.get(name, b"") for name in ("case.json", *MODEL_FILES.values()))).hexdigest()
+    return hashlib.sha256(
+        b"".join(contents.get(name, b"") for name in ("case.json", *MODEL_FILES.values()))
+    ).hexdigest()
 
 
 def _encoded(record: _Record) -> bytes:

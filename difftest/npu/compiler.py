@@ -30,7 +30,9 @@ def compile_graph(graph: Graph, hardware: Hardware, faults: Sequence[str] = ()) 
         _lower(lowering, node)
     instructions = lowering.instructions
     for fault in (FAULTS[name] for name in faults):
-        instructions = [replace(i, step=fault.rewrite(i.step)) if type(i.step) is fault.step else i for i in instructions]
+        instructions = [
+            replace(i, step=fault.rewrite(i.step)) if type(i.step) is fault.step else i for i in instructions
+        ]
     return Program(graph, lowering.constants, tuple(instructions))
 
 

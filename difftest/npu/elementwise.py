@@ -9,7 +9,9 @@ ADD_HEADROOM = 20
 
 def _add_or_sub(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
     common, bits = 2 * max(a.scale, b.scale), lowering.constant(ADD_HEADROOM)
-    terms = [lowering.rescale(lowering.apply("shift_left", lowering.centred(x), bits), x.scale / common) for x in (a, b)]
+    terms = [
+        lowering.rescale(lowering.apply("shift_left", lowering.centred(x), bits), x.scale / common) for x in (a, b)
+    ]
     lowering.store(lowering.rescale(lowering.apply(lowering.node.op, *terms), common / 2**ADD_HEADROOM / y.scale), y)
 
 
@@ -20,7 +22,9 @@ def _mul(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
 
 def _prelu(lowering: Lowering, y: Tensor, x: Tensor, slope: Tensor) -> None:
     centred = lowering.centred(x)
-    negative = lowering.rescale(lowering.apply("mul", centred, lowering.centred(slope)), x.scale * slope.scale / y.scale)
+    negative = lowering.rescale(
+        lowering.apply("mul", centred, lowering.centred(slope)), x.scale * slope.scale / y.scale
+    )
     lowering.store(lowering.apply("select_by_sign", centred, negative, lowering.converted(x, y)), y)
 
 

@@ -31,7 +31,9 @@ def _node_faults(graph: Graph, node: Node) -> Iterator[str]:
         yield from _shape_faults(graph, node)
         if node.op == "quantize" and graph.tensors[node.name].quantization is None:
             yield "needs a quantized output"
-        if node.op == "dequantize" and not (graph.inputs_of(node)[0].quantization and graph.tensors[node.name].is_float):
+        if node.op == "dequantize" and not (
+            graph.inputs_of(node)[0].quantization and graph.tensors[node.name].is_float
+        ):
             yield "needs a quantized input and a float output"
 
 

@@ -1,7 +1,7 @@
 """The arithmetic that each kind of target declares. Nothing else widens a bound."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ class Arithmetic:
     """Float32, or any of the families in `kernels`: a runtime chooses per node."""
 
     kernels: tuple[Kernels, ...] = ()
-    optimizers: tuple[Callable[[Graph], Iterable[Shortcut]], ...] = field(default=())
+    optimizers: tuple[Callable[[Graph], Iterable[Shortcut]], ...] = ()
 
     def slack(self, site: Site) -> Any:
         widest = 0.0
@@ -46,14 +46,16 @@ _XNNPACK: Kernels = {
     "quantize": (slack.eight_bit_multiplier,),
     **dict.fromkeys(("add", "sub"), (slack.twenty_bit_multipliers,)),
 }
+_ONNXRUNTIME = (shortcuts.merged_pairs, shortcuts.quantized_weights)
+_OPENVINO = (shortcuts.fused_post_ops, shortcuts.near_identities)
 
 ARITHMETICS = {
     "float32": Arithmetic(),
-    "onnxruntime": Arithmetic(optimizers=(shortcuts.merged_pairs,)),
+    "onnxruntime": Arithmetic(optimizers=_ONNXRUNTIME),
     "litert": Arithmetic((_LITERT,)),
     "xnnpack": Arithmetic((_LITERT, _XNNPACK)),
-    "openvino": Arithmetic(optimizers=(shortcuts.fused_post_ops,)),
-    "widest": Arithmetic((_LITERT, _XNNPACK), (shortcuts.merged_pairs, shortcuts.fused_post_ops)),
+    "openvino": Arithmetic(optimizers=_OPENVINO),
+    "widest": Arithmetic((_LITERT, _XNNPACK), (*_ONNXRUNTIME, *_OPENVINO)),
 }
 
 

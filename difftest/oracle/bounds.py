@@ -25,27 +25,25 @@ def propagate(
 ) -> dict[str, Bounds]:
     """The bounds of every computed tensor.
 
-    A node reads a `recorded` tensor in place of its bounds. It reads the unrounded value over a shortcut that is
-    `taken`, and anything between the two over one that is `possible`.
+    A node reads a `recorded` tensor in place of its bounds. Over a shortcut that is `taken` it reads what that
+    gives, and over one that is `possible` anything from there to the plain value.
     """
     graph = case.graph
     known = {**case.inputs, **(recorded or {})}
     rounded = {name: _exactly(graph.tensors[name].real(stored)) for name, stored in known.items()}
     unrounded: dict[str, Interval] = {}
-    shortcuts = {(shortcut.tensor, shortcut.reader): shortcut for shortcut in (*possible, *taken)}
+    shortcuts: dict[tuple[str, str], list[Shortcut]] = {}
+    for shortcut in (*possible, *taken):
+        shortcuts.setdefault((shortcut.tensor, shortcut.reader), []).append(shortcut)
     bounds = {}
 
     def read(tensor: Tensor, node: Node) -> Interval:
-        if tensor.data is not None:
-            return _exactly(tensor.real_data)
-        shortcut = shortcuts.get((tensor.name, node.name))
-        if shortcut is None:
-            return rounded[tensor.name]
-        lo, hi = unrounded[tensor.name]
-        lo, hi = ((steps - tensor.zero_point) * tensor.scale for steps in (lo - shortcut.blur, hi + shortcut.blur))
-        if shortcut in taken:
-            return lo, hi
-        return np.minimum(lo, rounded[tensor.name][0]), np.maximum(hi, rounded[tensor.name][1])
+        value = rounded[tensor.name] if tensor.data is None else _exactly(tensor.real_data)
+        for shortcut in sorted(shortcuts.get((tensor.name, node.name), ()), key=lambda s: not s.unrounded):
+            lo, hi = unrounded.get(tensor.name, value) if shortcut.unrounded else value
+            lo, hi = lo - shortcut.blur, hi + shortcut.blur
+            value = (lo, hi) if shortcut in taken else (np.minimum(lo, value[0]), np.maximum(hi, value[1]))
+        return value
 
     for node in graph.nodes:
         operands = [read(tensor, node) for tensor in graph.inputs_of(node)]
@@ -55,7 +53,7 @@ def propagate(
             else:
                 lo, hi = tensor.steps(lo) - BASE, tensor.steps(hi) + BASE
                 if shortcuts:
-                    unrounded[tensor.name] = tensor.clamp(lo), tensor.clamp(hi)
+                    unrounded[tensor.name] = tensor.real(tensor.clamp(lo)), tensor.real(tensor.clamp(hi))
                 lo, hi = tensor.clamp(np.ceil(lo - 0.5)), tensor.clamp(np.floor(hi + 0.5))
             bounds[tensor.name] = Bounds(lo, hi)
             if tensor.name not in rounded and graph.consumers[tensor.name]:

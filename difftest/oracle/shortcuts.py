@@ -1,49 +1,111 @@
-"""Edges on which an optimizer may legally skip a rounding."""
+"""Edges on which an optimizer may legally change what a node reads."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from difftest.graph import Graph, Node
+import numpy as np
+
+from difftest.graph import INTEGER_RANGE, Array, Graph, Node, Tensor
+from difftest.ops import conv, movement, pool
 
 
 @dataclass(frozen=True)
 class Shortcut:
-    """The node `reader` may see `tensor` clamped but not rounded, and then moved by up to `blur` of its steps."""
+    """The node `reader` may see `tensor` clamped but `unrounded`, and moved by up to `blur`, a real amount."""
 
     tensor: str
     reader: str
     blur: float = 0.0
+    unrounded: bool = True
 
 
-def _edges(graph: Graph) -> Iterator[tuple[Node, str, Node]]:
+_CONVERSIONS = ("quantize", "dequantize")
+
+
+def _edges(graph: Graph) -> Iterator[tuple[Node, Tensor, Node]]:
     """(writer, tensor, reader), for the tensors that are rounded at all."""
     for name, writer in graph.producers.items():
         if graph.tensors[name].quantization:
             for reader in graph.consumers[name]:
-                yield writer, name, reader
+                yield writer, graph.tensors[name], reader
 
 
-def _requantizes(graph: Graph, node: Node) -> bool:
-    """A quantize, or a dequantize that feeds one."""
-    readers = graph.consumers[node.name] if node.op == "dequantize" else [node]
-    return any(reader.op == "quantize" for reader in readers)
+def _later_forms(graph: Graph, reader: Node, through: Collection[str]) -> Iterator[Tensor]:
+    """The quantized tensors that the reader's input becomes, by operators that leave its values as they are."""
+    if reader.op in through:
+        yield from (tensor for tensor in graph.outputs_of(reader) if tensor.quantization)
+        for following in graph.consumers[reader.name]:
+            yield from _later_forms(graph, following, through)
+
+
+def _earlier_forms(graph: Graph, name: str, through: Collection[str]) -> Iterator[Tensor]:
+    while (writer := graph.producers.get(name)) and writer.op in through:
+        name = writer.inputs[0]
+        if graph.tensors[name].quantization:
+            yield graph.tensors[name]
 
 
 def merged_pairs(graph: Graph) -> Iterator[Shortcut]:
-    """ONNX Runtime turns Q, DQ, Q, DQ into one pair, over the range that the two share.
+    """ONNX Runtime's DoubleQDQPairsRemover turns Q, DQ, Q, DQ into one pair, over the range that the two share.
 
-    Neither rounding then happens. One rounding to the merged grid, which is at least as fine, takes their place.
+    Neither rounding then happens. One rounding to the merged grid, which is at least as fine, takes their place. Pairs
+    also meet when the transposes between them cancel or move on.
     """
-    for writer, name, reader in _edges(graph):
-        if writer.op == "quantize":
-            yield Shortcut(name, reader.name, 0.5)
-        elif _requantizes(graph, reader):
-            yield Shortcut(name, reader.name)
+    through = (*_CONVERSIONS, "transpose")
+    for _, tensor, reader in _edges(graph):
+        earlier = (form for form in _earlier_forms(graph, tensor.name, through) if form.name in graph.producers)
+        if not all(map(tensor.same_encoding, earlier)):
+            yield Shortcut(tensor.name, reader.name, float(np.max(tensor.scale)) / 2)
+        elif not all(map(tensor.same_encoding, _later_forms(graph, reader, through))):
+            yield Shortcut(tensor.name, reader.name)
+
+
+def quantized_weights(graph: Graph) -> Iterator[Shortcut]:
+    """ONNX Runtime's WeightBiasQuantization rounds float weights to 255 steps when their input was dequantized.
+
+    It rounds a float bias to the accumulator's scale. A dequantize also counts from behind data movement.
+    """
+    for node in graph.nodes:
+        if node.op in conv.OPERATORS and graph.tensors[node.inputs[0]].is_float:
+            _, weights, *bias = graph.inputs_of(node)
+            source = next(
+                _earlier_forms(graph, node.inputs[0], ("dequantize", "max_pool_2d", *movement.OPERATORS)), None
+            )
+            if source and weights.is_float and weights.data is not None:
+                step = (max(float(weights.data.max()), 0) - min(float(weights.data.min()), 0)) / 254
+                yield Shortcut(weights.name, node.name, step / 2)
+                yield from (Shortcut(b.name, node.name, step * float(np.max(source.scale)) / 2) for b in bias)
 
 
 def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
-    """OpenVINO fuses what follows a convolution into it, and drops the rounding in between."""
-    for writer, name, reader in _edges(graph):
-        after_conv = writer.op in ("conv_2d", "depthwise_conv_2d") and reader.op in ("add", "depthwise_conv_2d")
-        if after_conv or _requantizes(graph, reader):
-            yield Shortcut(name, reader.name)
+    """OpenVINO fuses an add or a depthwise convolution into the sum of products before it, with no rounding between.
+
+    It also drops the rounding before a requantize.
+    """
+    for writer, tensor, reader in _edges(graph):
+        fused = writer.op in conv.OPERATORS and reader.op in ("add", "depthwise_conv_2d")
+        if fused or any(_later_forms(graph, reader, _CONVERSIONS)):
+            yield Shortcut(tensor.name, reader.name)
+
+
+def near_identities(graph: Graph) -> Iterator[Shortcut]:
+    """OpenVINO's EliminateFakeQuantize drops a change of parameters that moves both ends of the range by a step or less.
+
+    Stored values then pass as they are, which is the same as reading them off by that much.
+    """
+    through = (*_CONVERSIONS, "relu", "relu6", *pool.OPERATORS, *movement.OPERATORS)
+    for tensor in graph.tensors.values():
+        for reader in graph.consumers[tensor.name] if tensor.quantization else ():
+            for form in _later_forms(graph, reader, through):
+                drift = float(np.max(np.abs(_ends(form) - _ends(tensor))))
+                if 0 < drift <= np.max(tensor.scale):
+                    yield Shortcut(tensor.name, reader.name, drift, unrounded=False)
+                    break
+
+
+def _ends(tensor: Tensor) -> Array:
+    """The real range of its type."""
+    lowest, highest = INTEGER_RANGE[tensor.dtype]
+    return np.array(
+        [np.min((lowest - tensor.zero_point) * tensor.scale), np.max((highest - tensor.zero_point) * tensor.scale)]
+    )

@@ -93,12 +93,12 @@ def float32(site: Site) -> Any:
 def double_rounding(site: Site) -> Any:
     """With M = m 2^-shift and m in [0.5, 1), x m is rounded before the shift rounds again: 2^-(shift + 1).
 
-    M of 0.5 or more needs no shift. M is lowered a little first, since a kernel may compute it in float32.
+    M of 0.5 or more needs no shift. A kernel may compute M in float32, so next to a power of two the larger slack holds.
     """
     slack = 0.0
     for multiplier in site.multipliers:
-        exponent = np.frexp(multiplier * (1 - 4 * U))[1]
-        slack = np.maximum(slack, np.where(exponent < 0, np.ldexp(0.5, exponent), 0.0))
+        exponent = np.minimum(np.frexp(multiplier * (1 + 4 * U))[1], -1)
+        slack = np.maximum(slack, np.ldexp(0.5, exponent) * (multiplier * (1 - 4 * U) < 0.5))
     return slack
 
 

@@ -3,7 +3,13 @@
 from difftest.reduce import nodes, options, parameters, shapes, values
 from difftest.reduce.reducer import Pass, Reducer
 
-NODE_PASSES: tuple[Pass, ...] = (nodes.isolate_node, nodes.drop_nodes, nodes.bypass_nodes, nodes.drop_outputs)
+NODE_PASSES: tuple[Pass, ...] = (
+    nodes.isolate_node,
+    nodes.drop_nodes,
+    nodes.bypass_nodes,
+    nodes.drop_outputs,
+    nodes.swap_nodes,
+)
 DETAIL_PASSES: tuple[Pass, ...] = (
     values.keep_one_sample,
     shapes.crop_axes,

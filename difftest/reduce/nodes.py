@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from difftest.graph import Case, Node
-from difftest.ops import evaluate
+from difftest.ops import OPERATORS, elementwise, evaluate
 from difftest.reduce.reducer import Reducer
 from difftest.reduce.refit import refitted
 
@@ -45,7 +45,9 @@ def bypass_nodes(reducer: Reducer) -> None:
         node = graph.producers[name]
         if len(node.outputs) > 1 or not graph.consumers[name]:
             continue
-        sources = [t.name for t in graph.inputs_of(node) if t.data is None and t.dtype == graph.tensors[name].dtype]
+        any_type = all(reader.op == "quantize" for reader in graph.consumers[name])
+        dtype = graph.tensors[name].dtype
+        sources = [t.name for t in graph.inputs_of(node) if t.data is None and (any_type or t.dtype == dtype)]
         reducer.first(_rewired(reducer.best, node, source) for source in sources)
 
 
@@ -65,3 +67,27 @@ def drop_outputs(reducer: Reducer) -> None:
         graph = reducer.best.graph
         outputs = tuple(name for name in graph.outputs if name not in names)
         reducer.attempt(replace(reducer.best, graph=replace(graph, outputs=outputs)))
+
+
+_STAND_INS = (("quantize", 1), ("relu", 1), ("add", 2))
+"""Operators and their numbers of inputs, plainest first."""
+
+
+def swap_nodes(reducer: Reducer) -> None:
+    """Where a failure needs a neighbour but not that one, use a plain one, so that its repeats look alike."""
+    count = len(reducer.best.graph.nodes)
+    for position in range(count) if 1 < count <= 4 else ():
+        reducer.first(_swapped(reducer.best, position))
+
+
+def _swapped(case: Case, position: int) -> Iterator[Case | None]:
+    graph, node = case.graph, case.graph.nodes[position]
+    computed_first = sorted(graph.inputs_of(node), key=lambda t: (t.name not in graph.producers, t.data is not None))
+    x, y = computed_first[0], graph.tensors[node.name]
+    for op, arity in _STAND_INS:
+        if op == node.op or len(node.outputs) > 1 or x.dtype != y.dtype:
+            return
+        inputs = node.inputs if node.op in elementwise.OPERATORS and arity == 2 else (x.name,) * arity
+        nodes = list(graph.nodes)
+        nodes[position] = Node(op, inputs, node.outputs, OPERATORS[op].defaults)
+        yield refitted(Case.fed(graph.window(nodes), case.inputs))

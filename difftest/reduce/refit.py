@@ -48,5 +48,7 @@ def refitted(case: Case) -> Case | None:
     if fit is None:
         return None
     nodes, shapes = fit
-    tensors = {name: t if t.shape == shapes[name] else replace(t, shape=shapes[name]) for name, t in case.graph.tensors.items()}
+    tensors = {
+        name: t if t.shape == shapes[name] else replace(t, shape=shapes[name]) for name, t in case.graph.tensors.items()
+    }
     return Case(replace(case.graph, tensors=tensors, nodes=tuple(nodes)), case.inputs)

@@ -23,4 +23,6 @@ class Stopped(Exception):
 def unknown(what: str, name: str, known: Collection[str]) -> str:
     """The message for a mistyped name."""
     close = get_close_matches(name.lower(), known, n=1)
-    return f"unknown {what} {name!r}. " + (f"Did you mean {close[0]!r}? " if close else "") + f"Known: {', '.join(known)}"
+    return (
+        f"unknown {what} {name!r}. " + (f"Did you mean {close[0]!r}? " if close else "") + f"Known: {', '.join(known)}"
+    )

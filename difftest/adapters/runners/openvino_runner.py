@@ -28,7 +28,7 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     request = compiled.create_infer_request()
 
     def run(inputs: dict[str, Any]) -> list[Any]:
-        results = request.infer(inputs)
-        return [results[name] for name in outputs]
+        request.infer(inputs)
+        return [tensor.data.copy() for tensor in request.output_tensors]  # by position: equal outputs share one name
 
     return run

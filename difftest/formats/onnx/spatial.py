@@ -4,16 +4,21 @@ from typing import Any
 
 from difftest.formats.onnx.writer import Writer, unless_default
 from difftest.graph import Node, Shape
+from difftest.ops import pool
 from difftest.ops.window import Window
 
 
 def _window(writer: Writer, node: Node, kernel: Shape) -> dict[str, Any]:
-    over = Window.over(node.attrs, writer.graph.tensors[node.inputs[0]].shape[2:], kernel)
+    image = writer.graph.tensors[node.inputs[0]].shape[2:]
+    over = Window.over(node.attrs, image, kernel)
     attrs = {"kernel_shape": kernel, "strides": unless_default(node, over.stride, (1, 1))}
     if node.op != "average_pool_2d" or writer.opset >= 19:
         attrs["dilations"] = unless_default(node, over.dilation, (1, 1))
     named = {"valid": "VALID", "same": "SAME_UPPER"}.get(node.attrs["padding"])
-    if named and "auto_pad" in node.spelling:
+    # For a pool whose last window ends short of the edge, ONNX's formula for SAME_UPPER gives negative padding, which
+    # it does not define. That is not our meaning, in which padding stops at zero.
+    short = any((count - 1) * s + k < length for count, s, k, length in zip(over.output, over.stride, kernel, image))
+    if named and "auto_pad" in node.spelling and not (short and named == "SAME_UPPER" and node.op in pool.OPERATORS):
         return {**attrs, "auto_pad": named}
     return {**attrs, "pads": unless_default(node, over.before + over.after, (0, 0, 0, 0))}
 

@@ -39,7 +39,9 @@ def _zero_bias(writer: Writer, node: Node, x: Tensor, weights: Tensor) -> Tensor
     if weights.quantization is None:
         return Tensor(name, "float32", shape, None, np.zeros(shape, np.float32))
     axis = None if weights.quantization.axis is None else 0
-    return Tensor(name, "int32", shape, Quantization.symmetric(bias_scales(x, weights), axis), np.zeros(shape, np.int32))
+    return Tensor(
+        name, "int32", shape, Quantization.symmetric(bias_scales(x, weights), axis), np.zeros(shape, np.int32)
+    )
 
 
 def _conv(writer: Writer, node: Node) -> None:
