@@ -100,7 +100,8 @@ class Bench:
             raise TargetUnavailable(f"stays down: {outcome.message}")
         if outcome.status != "ran":
             return Trial(subject, outcome)
-        self.seconds_per_run += (time.monotonic() - began - self.seconds_per_run) / 4
+        seconds = time.monotonic() - began
+        self.seconds_per_run = 0.75 * (self.seconds_per_run or seconds) + 0.25 * seconds
         judge = subject.judge(self.arithmetic)
         return Trial(subject, outcome, (judge.layers if layered else judge.whole)(outcome.outputs), layered)
 

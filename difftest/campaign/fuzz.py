@@ -24,7 +24,9 @@ def fuzz(plan: Plan, on_progress: Callable[[Tally, float], None]) -> Summary:
     run = _Run(plan)
     previous = {number: signal.signal(number, run.interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # jobs inherit this: the parent tells them when to stop
         run.start()
+        signal.signal(signal.SIGINT, run.interrupt)
         tally = run.collect(on_progress)
         for finding in tally.findings:
             add_hits(Path(finding.path), finding.hits)
@@ -36,8 +38,7 @@ def fuzz(plan: Plan, on_progress: Callable[[Tally, float], None]) -> Summary:
 
 
 def _job_main(plan: Plan, index: int, parent: Connection) -> None:
-    os.setsid()  # Ctrl-C is for the parent, which tells its jobs when to stop
-    os.dup2(2, 1)
+    os.dup2(2, 1)  # standard output belongs to the summary
     from difftest.campaign.job import Job  # only jobs pay for importing Hypothesis
 
     with suppress(BrokenPipeError, EOFError):

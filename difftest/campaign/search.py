@@ -8,11 +8,12 @@ from difftest.campaign.bench import Bench, Subject, Trial
 from difftest.formats.layout import with_layout
 from difftest.graph import Case
 from difftest.reduce import DETAIL_PASSES, NODE_PASSES, Reducer
+from difftest.reduce.nodes import plainest_cases
 from difftest.results.errors import Stopped
 from difftest.results.outcome import Kind
 
 _CLEAR_ERROR = 4
-"""An error is kept at least this many steps outside its bounds, if it began so: it must not fade into a doubtful one."""
+"""An error that began so many steps outside its bounds stays so: it must not fade into a doubtful one."""
 
 _CHANNELS_FIRST = {"onnx": True, "tflite": False}
 
@@ -29,7 +30,8 @@ class Search:
 
     def __init__(self, bench: Bench, alarm: Trial, stopping: Callable[[], bool]) -> None:
         self._bench, self._alarm, self._stopping = bench, alarm, stopping
-        self._until = float("inf")
+        self._until, self._keep_size = float("inf"), False
+        self._patience: float | None = None
         self.best = None if alarm.layered else alarm
 
     def _is_same(self, trial: Trial) -> bool:
@@ -40,11 +42,8 @@ class Search:
             raise Stopped
         if time.monotonic() > self._until:
             raise _AllowanceSpent
-        # Waiting out every hang in full would take minutes. `confirm` does it once.
-        hangs = self._alarm.kind == Kind.TIMEOUT
-        patience = min(self._bench.target.definition.timeout, max(0.5, 20 * self._bench.seconds_per_run))
-        trial = self._bench.attempt(Subject(case), timeout=patience if hangs else None)
-        floor = min(self.best.excess, _CLEAR_ERROR) if self.best and self._until < float("inf") else 0
+        trial = self._bench.attempt(Subject(case), timeout=self._patience)
+        floor = min(self.best.excess, _CLEAR_ERROR) if self.best and self._keep_size else 0
         if not self._is_same(trial) or trial.excess < floor:
             return False
         self.best = trial
@@ -78,10 +77,21 @@ class Search:
                 Case.fed(graph.window(graph.nodes), reducer.best.inputs)
             ):
                 reducer.run(NODE_PASSES)
+        self._generalize()
+
+    def _generalize(self) -> None:
+        """An error that two unrelated operators also meet does not depend on the operator: make it one finding."""
+        found = self.best
+        assert found
+        if found.verdict is None and len(found.case.graph.nodes) == 1 and not all(map(self._holds, plainest_cases())):
+            self.best = found
 
     def reduce_details(self, seconds: float) -> None:
         assert self.best
-        self._until = time.monotonic() + seconds
+        self._until, self._keep_size = time.monotonic() + seconds, True
+        if self._alarm.kind == Kind.TIMEOUT and self._bench.seconds_per_run:
+            # Waiting out every hang in full would take minutes. `confirm` does it once, at the end.
+            self._patience = min(self._bench.target.definition.timeout, 0.5 + 5 * self._bench.seconds_per_run)
         with suppress(_AllowanceSpent):
             Reducer(self.best.case, self._holds).run((*DETAIL_PASSES, *NODE_PASSES))
 

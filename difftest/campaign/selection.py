@@ -28,7 +28,7 @@ def available(workspace: Path) -> dict[str, Selected]:
 
 
 def select(workspace: Path, names: Sequence[str]) -> list[Selected]:
-    """Without names, every built-in target that is installed. A workspace's own may be hardware, so they must be named."""
+    """Without names, every installed built-in target. A workspace's own may be hardware, so they must be named."""
     known = available(workspace)
     if not names:
         return [choice for choice in known.values() if not choice.target.source and not choice.target.missing()]

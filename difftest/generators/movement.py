@@ -43,7 +43,7 @@ def _split(builder: Builder, op: str, x: Tensor) -> None:
 
 
 def _reshape(builder: Builder, op: str, x: Tensor) -> None:
-    left, shape = prod(x.shape), []
+    left, shape = prod(x.shape), list[int]()
     for _ in range(builder.choose.pick((4, 4, 4, 2, 2, 3, 1, 5)) - 1):
         shape.append(builder.choose.pick([d for d in range(1, 9 if shape else 3) if left % d == 0]))
         left //= shape[-1]

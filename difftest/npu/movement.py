@@ -1,5 +1,6 @@
 """Kernels that copy, and rescale where the output's parameters differ."""
 
+from collections.abc import Callable
 from operator import itemgetter
 
 import numpy as np
@@ -38,4 +39,10 @@ def _pad(lowering: Lowering, y: Tensor, x: Tensor) -> None:
     lowering.store(lowering.emit(Offset(-y.zero_point), padded), y)
 
 
-KERNELS = {"concatenation": _concatenation, "split": _split, "reshape": _reshape, "transpose": _transpose, "pad": _pad}
+KERNELS: dict[str, Callable[..., None]] = {
+    "concatenation": _concatenation,
+    "split": _split,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "pad": _pad,
+}

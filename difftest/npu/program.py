@@ -33,7 +33,8 @@ class Program:
     instructions: tuple[Instruction, ...]
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        memory = {**self.constants, **{name: widen(values) for name, values in inputs.items()}}
+        memory = dict(self.constants)
+        memory.update((name, widen(values)) for name, values in inputs.items())
         for instruction in self.instructions:
             memory[instruction.result] = instruction.step.run(*(memory[r] for r in instruction.operands))
         return {name: memory[name].astype(self.graph.tensors[name].dtype) for name in self.graph.outputs}

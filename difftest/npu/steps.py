@@ -115,7 +115,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "rounding_shift": fixed_point.rounding_shift,
     "rounding_divide": lambda x, by: np.sign(x) * ((np.abs(x) + by // 2) // by),
     "count_leading_zeros": lambda x: 32 - np.frexp(x)[1].astype(np.int64),
-    "select_by_sign": lambda x, negative, other: np.where(x < 0, negative, other),
+    "select_by_sign": lambda x, negative, other: np.choose(x < 0, (other, negative)),
 }
 
 

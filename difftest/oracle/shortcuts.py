@@ -89,7 +89,7 @@ def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
 
 
 def near_identities(graph: Graph) -> Iterator[Shortcut]:
-    """OpenVINO's EliminateFakeQuantize drops a change of parameters that moves both ends of the range by a step or less.
+    """OpenVINO's EliminateFakeQuantize drops a requantize that moves each end of the range by a step or less.
 
     Stored values then pass as they are, which is the same as reading them off by that much.
     """

@@ -31,7 +31,7 @@ class Site:
     def peak(self, position: int) -> float:
         """The largest magnitude that arithmetic on an input meets.
 
-        For 8 bits that is the type's whole span, since kernels may multiply stored values and subtract zero points later.
+        For 8 bits that is the type's whole span: kernels may multiply stored values and subtract zero points later.
         """
         tensor, (lo, hi) = self.inputs[position], self.operands[position]
         if tensor.quantization and tensor.dtype in ("int8", "uint8"):
@@ -93,7 +93,7 @@ def float32(site: Site) -> Any:
 def double_rounding(site: Site) -> Any:
     """With M = m 2^-shift and m in [0.5, 1), x m is rounded before the shift rounds again: 2^-(shift + 1).
 
-    M of 0.5 or more needs no shift. A kernel may compute M in float32, so next to a power of two the larger slack holds.
+    M of 0.5 or more needs no shift. Kernels may compute M in float32, so at a power of two the larger slack holds.
     """
     slack = 0.0
     for multiplier in site.multipliers:

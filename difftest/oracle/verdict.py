@@ -81,7 +81,7 @@ def _violation(name: str, actual: Array, legal: Bounds) -> Violation | None:
 def is_tight(tensor: Tensor, legal: Bounds) -> bool:
     """Nine elements in ten have at most two legal values.
 
-    The same resolution is asked of a float: one 8-bit step of a symmetric range that holds the tensor, and 1e-4 at least.
+    A float may vary by as much: one 8-bit step of a symmetric range that holds the tensor, or 1e-4 if that is more.
     """
     step = max(max(-legal.lo.min(), legal.hi.max()) / 127, 1e-4) if tensor.is_float else 1
     return bool(np.count_nonzero(legal.hi - legal.lo <= step) >= TIGHT_SHARE * legal.lo.size)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from difftest.graph import Case, Node
+import numpy as np
+
+from difftest.graph import Case, Graph, Node, Quantization, Tensor
 from difftest.ops import OPERATORS, elementwise, evaluate
 from difftest.reduce.reducer import Reducer
 from difftest.reduce.refit import refitted
@@ -91,3 +93,11 @@ def _swapped(case: Case, position: int) -> Iterator[Case | None]:
         nodes = list(graph.nodes)
         nodes[position] = Node(op, inputs, node.outputs, OPERATORS[op].defaults)
         yield refitted(Case.fed(graph.window(nodes), case.inputs))
+
+
+def plainest_cases() -> Iterator[Case]:
+    """An add and a relu, each on one int8 element."""
+    tensors = {name: Tensor(name, "int8", (1,), Quantization.per_tensor(0.5, 0)) for name in "xy"}
+    for op, arity in _STAND_INS[:0:-1]:
+        node = Node(op, ("x",) * arity, ("y",), OPERATORS[op].defaults)
+        yield Case(Graph(tensors, (node,), ("x",), ("y",)), {"x": np.ones((1, 1), np.int8)})

@@ -55,7 +55,7 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
                 with np.load(paths["outputs"]) as results:
                     return [results[name] for name in outputs]
             except Exception as error:
-                message = f"{words[0]} exited with 0, but its {{outputs}} is no .npz with the keys {outputs}: {error}"
-                raise CommandError("down", message) from None
+                print(error, file=sys.stderr)
+                raise CommandError("run-error", "exit status 0, but {outputs} is no .npz with every output") from None
 
     return run

@@ -102,7 +102,7 @@ class Writer:
             raise Unsupported("16-bit quantization needs opset 21")
         if tensor.dtype == "int32" and any(quantization.zero_point):
             raise Unsupported("DequantizeLinear demands a zero point of 0 for int32")
-        # By the specification a scale of shape [1] is per axis, so it is valid only where the default axis has length 1.
+        # By the specification a scale of shape [1] is per axis: valid only where the default axis has length 1.
         scalar = quantization.axis is None and not ("vector_scales" in self.flags and tensor.shape[1:2] == (1,))
 
         def parameter(role: str, values: tuple[float, ...], dtype: str) -> str:

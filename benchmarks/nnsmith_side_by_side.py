@@ -1,0 +1,55 @@
+"""Cases per CPU-second on ONNX Runtime at five operators: difftest, then NNSmith, on the same machine.
+
+    python benchmarks/nnsmith_side_by_side.py NNSMITH_PYTHON [--seconds 60]
+
+docs/benchmarks.md says how to install NNSmith. difftest's figure counts start-up and all its processes, and only cases
+that got a verdict. NNSmith's leaves out start-up, and it runs without crash isolation.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+
+def cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def output_of(command: list[str], **environment: str) -> dict:
+    with tempfile.TemporaryDirectory() as scratch:
+        environment = {**os.environ, **environment, "XDG_CACHE_HOME": scratch, "ORT_DISABLE_TELEMETRY": "1"}
+        result = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, text=True)
+    if result.returncode not in (0, 1) or "{" not in result.stdout:
+        sys.exit(result.stderr[-2000:])
+    return json.loads(result.stdout[result.stdout.rfind("\n{") + 1 :])
+
+
+def difftest_rate(seconds: int) -> float:
+    before = cpu_seconds_of_children()
+    options = f"--targets ort --size 5 --jobs 1 --no-reduce --seed 1 --time {seconds}s --json"
+    counts = output_of([sys.executable, "-m", "difftest", "fuzz", *options.split()])["targets"]["ort"]
+    return (counts["passed"] + counts["failed"]) / (cpu_seconds_of_children() - before)
+
+
+def nnsmith_rate(python: str, seconds: int) -> float:
+    options = f"fuzz.time={seconds}s fuzz.seed=1 mgen.max_nodes=5 model.type=onnx backend.type=onnxruntime fuzz.root=out"
+    launcher = Path(__file__).resolve().with_name("nnsmith_launcher.py")
+    result = output_of([os.path.abspath(python), str(launcher), *options.split()], OMP_NUM_THREADS="1")
+    if not result["cases"]:
+        sys.exit("NNSmith made no case")
+    return result["cases"] / result["cpu_seconds"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("nnsmith_python")
+    parser.add_argument("--seconds", type=int, default=60)
+    arguments = parser.parse_args()
+    ours, theirs = difftest_rate(arguments.seconds), nnsmith_rate(arguments.nnsmith_python, arguments.seconds)
+    print(f"cases per CPU-second: difftest {ours:.0f}, NNSmith {theirs:.0f}, ratio {ours / theirs:.1f}")

@@ -1,0 +1,75 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from difftest.campaign.bench import Bench
+from difftest.campaign.selection import available
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+class Workspace:
+    """A user's folder, in which the real command runs."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def define(self, name, text):
+        (self.path / "adapters").mkdir(exist_ok=True)
+        (self.path / "adapters" / f"{name}.toml").write_text(text)
+
+    def board(self, behaviour="", settings="", name="board"):
+        """A `command` target: ONNX Runtime without optimizations, after the Python in `behaviour`."""
+        script = self.path / f"{name}.py"
+        script.write_text(Path(__file__).with_name("board.py").read_text().replace("# behaviour", behaviour))
+        command = json.dumps([sys.executable, script.name, "{model}", "{inputs}", "{outputs}"])
+        self.define(name, f'adapter = "command"\nformat = "onnx"\ncommand = {command}\n{settings}')
+
+    def start(self, *words):
+        command = [sys.executable, "-m", "difftest", *map(str, words)]
+        return subprocess.Popen(command, cwd=self.path, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+    def run(self, *words):
+        with self.start(*words) as process:
+            out, err = process.communicate(timeout=300)
+        return subprocess.CompletedProcess(words, process.returncode, out, err)
+
+    def json(self, *words):
+        result = self.run(*words, "--json")
+        assert "Traceback" not in result.stderr, result.stderr
+        return result.returncode, json.loads(result.stdout)
+
+    def repro(self, finding):
+        script = self.path / finding["path"] / "repro.py"
+        return subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path)
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """bench(name) is that target, or a skip when its optional runtime is not installed."""
+    opened = []
+
+    def open_bench(name):
+        choice = available(tmp_path)[name]
+        if missing := choice.target.missing():
+            pytest.skip(missing)
+        opened.append(Bench(choice))
+        return opened[-1]
+
+    yield open_bench
+    for each in opened:
+        each.supervisor.close()

@@ -1,0 +1,45 @@
+"""Writes small cases by hand."""
+
+import numpy as np
+
+from difftest.graph import Case, Graph, Node, Quantization, Spelling, Tensor
+from difftest.ops import OPERATORS, validate
+
+
+class Sketch:
+    def __init__(self):
+        self.tensors, self.nodes, self.inputs = {}, [], {}
+
+    def _add(self, shape, scale, zero_point, dtype, data=None):
+        name = f"t{len(self.tensors)}"
+        quantization = None if scale is None else Quantization.per_tensor(scale, zero_point)
+        self.tensors[name] = Tensor(name, "float32" if scale is None else dtype, shape, quantization, data)
+        return name
+
+    def input(self, values, scale, zero_point=0, dtype="int8"):
+        name = self._add(np.shape(values), scale, zero_point, dtype)
+        self.inputs[name] = np.array([values], self.tensors[name].dtype)
+        return name
+
+    def constant(self, values, scale, zero_point=0, dtype="int8"):
+        data = np.array(values, "float32" if scale is None else dtype)
+        return self._add(data.shape, scale, zero_point, dtype, data)
+
+    def op(self, op, inputs, scale, zero_point=0, dtype="int8", **attrs):
+        attrs = {**OPERATORS[op].defaults, **attrs}
+        (shape,) = OPERATORS[op].shapes(attrs, *(self.tensors[name].shape for name in inputs))
+        name = self._add(shape, scale, zero_point, dtype)
+        self.nodes.append(Node(op, tuple(inputs), (name,), attrs))
+        return name
+
+    def case(self, spelling=None):
+        outputs = self.nodes[-1].outputs
+        graph = Graph(self.tensors, tuple(self.nodes), tuple(self.inputs), outputs, spelling or Spelling())
+        assert not validate(graph)
+        return Case(graph, self.inputs)
+
+
+def single(op, values, scale, out_scale, out_zero_point=0, **attrs):
+    sketch = Sketch()
+    sketch.op(op, [sketch.input(values, scale)], out_scale, out_zero_point, **attrs)
+    return sketch.case()

@@ -1,0 +1,70 @@
+"""The `command` adapter, and through it the supervision of workers."""
+
+import time
+
+import psutil
+import pytest
+
+FUZZ = ("fuzz", "--targets", "board", "--ops", "logistic,relu", "--size", 2, "--seed", 1, "--jobs", 1, "--cases", 4)
+MISBEHAVIOURS = {
+    "abort": ("os.abort()", "crash", "SIGABRT"),
+    "segfault": ("import ctypes; ctypes.string_at(0)", "crash", "SIGSEGV"),
+    "hang": ("import time; time.sleep(600)", "timeout", "no answer"),
+    "allocation": ("import time; held = [b'x' * (1 << 20) for _ in range(600)]; time.sleep(600)", "crash", "memory"),
+    "compile": ("print('no tile fits'); sys.exit(11)", "compile-error", "no tile fits"),
+    "run": ("sys.exit(5)", "run-error", "exit status 5"),
+    "no outputs": ("sys.exit(0)", "run-error", "no .npz"),
+}
+
+
+@pytest.mark.parametrize("name", MISBEHAVIOURS)
+def test_a_failure_is_one_reduced_finding_and_the_run_goes_on(workspace, name):
+    action, kind, message = MISBEHAVIOURS[name]
+    workspace.board(f"if b'Sigmoid' in model: {action}", f"timeout = {5 if name == 'hang' else 60}\nmemory_mb = 400")
+    code, result = workspace.json(*FUZZ)
+    (finding,), counts = result["findings"], result["targets"]["board"]
+    assert (code, finding["kind"], finding["ops"], finding["reduced"]) == (1, kind, ["logistic"], True)
+    assert message in finding["message"]
+    assert finding["hits"] == counts["failed"] > 1 and counts["passed"] == 4 - counts["failed"] > 0
+    assert workspace.repro(finding).returncode == 1
+    workspace.board()
+    assert workspace.repro(finding).returncode == 0
+    workspace.board("sys.exit(12)")
+    assert workspace.repro(finding).returncode == 2
+
+
+def test_a_failure_of_every_case_is_one_finding(workspace):
+    workspace.board("sys.exit(1)")
+    code, result = workspace.json("fuzz", "--targets", "board", "--cases", 12, "--seed", 1)
+    assert (code, [finding["hits"] for finding in result["findings"]]) == (1, [12])
+
+
+@pytest.mark.parametrize(("status", "column"), [(10, "unsupported"), (12, "undecided")])
+def test_declining_or_being_down_is_no_finding_and_no_pass(workspace, status, column):
+    workspace.board(f"sys.exit({status})")
+    code, result = workspace.json(*FUZZ)
+    assert (code, result["findings"], result["targets"]["board"]["passed"]) == (3, [], 0)
+    assert result["targets"]["board"][column] > 0
+
+
+def test_a_failure_that_does_not_repeat_is_undecided(workspace):
+    workspace.board("if not os.path.exists('once'): Path('once').touch(); os.abort()")
+    code, result = workspace.json(*FUZZ)
+    counts = result["targets"]["board"]
+    assert (code, result["findings"]) == (0, [])
+    assert (counts["passed"], counts["undecided"], counts["unconfirmed"]) == (3, 1, 1)
+
+
+def test_a_missing_program_cannot_start(workspace):
+    workspace.define("board", 'adapter = "command"\nformat = "onnx"\ncommand = ["./nothing", "{outputs}"]')
+    result = workspace.run(*FUZZ)
+    assert result.returncode == 3 and "'./nothing' is not found" in result.stderr
+
+
+def test_time_bounds_a_hang_and_leaves_no_process(workspace):
+    workspace.board("import time; Path('pid').write_text(str(os.getpid())); time.sleep(600)", "timeout = 600")
+    code, result = workspace.json("fuzz", "--targets", "board", "--time", "6s", "--jobs", 1)
+    assert (code, result["findings"]) == (3, [])
+    pid = int((workspace.path / "pid").read_text())
+    time.sleep(0.5)
+    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

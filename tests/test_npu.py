@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from difftest.campaign.bench import Subject
+from difftest.generators import CaseStream, cases
+from difftest.graph import stored
+from difftest.npu.compiler import compile_graph
+from difftest.npu.faults import FAULTS
+from difftest.npu.fixed_point import quantize_multiplier, rescale
+from difftest.npu.hardware import Hardware
+from difftest.npu.steps import Host
+from difftest.ops import OPERATORS, conv
+from difftest.oracle.arithmetic import of_hardware
+from difftest.oracle.verdict import Judge
+
+INTEGER_OPS = sorted(OPERATORS.keys() - {"quantize", "dequantize"})
+
+
+@given(st.integers(-(2**20), 2**20), st.floats(1e-6, 100))
+def test_single_rounding_is_nearest(x, multiplier):
+    result = rescale(np.array([x]), *quantize_multiplier(multiplier, 32), "single")[0]
+    assert abs(result - x * multiplier) <= 0.5 + abs(x * multiplier) * 2**-31
+
+
+@given(cases(ops=INTEGER_OPS, portable=1))
+def test_quantized_graphs_run_on_integers_alone(case):
+    program = compile_graph(case.graph, Hardware())
+    memory = {**program.constants, **{name: values[0].astype(np.int64) for name, values in case.inputs.items()}}
+    for instruction in program.instructions:
+        assert not isinstance(instruction.step, Host)
+        result = memory[instruction.result] = instruction.step.run(*(memory[r] for r in instruction.operands))
+        assert result.dtype == np.int64 and result.min() >= -(2**31) and result.max() < 2**31
+
+
+@pytest.mark.parametrize(
+    "hardware",
+    [Hardware(), Hardware("single"), Hardware("truncate", {}), Hardware(multiplier_bits=16)],
+    ids=["default", "single", "truncate", "short"],
+)
+def test_each_profile_stays_within_the_bounds_derived_from_it(hardware):
+    stream, arithmetic = CaseStream(cases(portable=1), 1), of_hardware(hardware)
+    for case in (Subject(stream.case(number).sample(0)).exposed.case for number in range(300)):
+        outputs = compile_graph(case.graph, hardware).run({name: values[0] for name, values in case.inputs.items()})
+        assert Judge(case, arithmetic).layers({name: y[None] for name, y in outputs.items()}).violations == []
+
+
+def test_it_follows_the_reference_kernels_of_litert(bench):
+    npu, reference, stream = bench("npu"), bench("litert-ref"), CaseStream(cases((1, 1), INTEGER_OPS, portable=1), 2)
+    subjects = [Subject(stream.case(number)) for number in range(400)]
+    int8 = [s for s in subjects if s.case.graph.tensors[s.case.graph.outputs[0]].dtype == "int8"]
+    results = [(npu.attempt(subject).outcome.outputs, reference.attempt(subject).outcome.outputs) for subject in int8]
+    same = [all(np.array_equal(ours[name], theirs[name]) for name in ours) for ours, theirs in results]
+    assert len(same) > 200 and sum(same) >= 0.99 * len(same)
+
+
+GUILTY = {
+    "truncate": {*conv.OPERATORS, "add", "sub", "mul", "prelu", "relu", "relu6", "quantize", "max_pool_2d"},
+    "clamp-off-by-one": set(OPERATORS) - {"dequantize"},
+    "pad-with-zero": {"conv_2d", "depthwise_conv_2d", "pad", "max_pool_2d"},
+    "channel-0-scale": set(conv.OPERATORS),
+    "accumulator-16-bit": set(conv.OPERATORS),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_found_pinned_and_reduced(workspace, fault):
+    workspace.define("chip", f'adapter = "npu"\nfaults = ["{fault}"]')
+    code, result = workspace.json("fuzz", "--targets", "chip,npu", "--cases", 25, "--size", 5, "--seed", 1, "--jobs", 1)
+    assert (code, result["targets"]["npu"]["failed"]) == (1, 0)
+    assert sum(finding["hits"] for finding in result["findings"]) == result["targets"]["chip"]["failed"] > 0
+    for finding in result["findings"]:
+        case = stored.loads((workspace.path / finding["path"] / "case.json").read_bytes())
+        (node,) = case.graph.nodes
+        assert (finding["kind"], finding["reduced"], finding["node"]) == ("mismatch", True, node.name)
+        assert node.op in GUILTY[fault]
+        assert sum(values.size for values in case.inputs.values()) <= 32
+    assert workspace.repro(result["findings"][0]).returncode == 1

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from graphs import Sketch, single
+from hypothesis import given
+from hypothesis import strategies as st
+
+from difftest.generators import cases
+from difftest.graph import Case
+from difftest.npu.hardware import Hardware
+from difftest.ops import OPERATORS, evaluate
+from difftest.oracle.arithmetic import ARITHMETICS, of_hardware
+from difftest.oracle.intervals import result_range
+from difftest.oracle.verdict import Judge
+
+
+def legal(case, arithmetic, value):
+    arithmetic = ARITHMETICS.get(arithmetic, arithmetic)
+    (name,) = case.graph.outputs
+    tensor = case.graph.tensors[name]
+    return not Judge(case, arithmetic).whole({name: np.full((1, *tensor.shape), value, tensor.dtype)}).violations
+
+
+@given(cases(), st.sampled_from(sorted(ARITHMETICS)))
+def test_exact_rounding_is_legal_everywhere(case, arithmetic):
+    values, judge = evaluate(case), Judge(Case(case.graph.exposed(), case.inputs), ARITHMETICS[arithmetic])
+    outputs = {name: values[name] for name in case.graph.producers}
+    assert judge.whole(outputs).violations == judge.layers(outputs).violations == []
+
+
+@given(cases(size=(1, 1)), st.integers(0, 100))
+def test_an_interval_holds_the_result_of_every_point_in_it(case, seed):
+    rng, (node,) = np.random.default_rng(seed), case.graph.nodes
+    middles = [t.real(case.inputs[t.name]) if t.data is None else t.real_data for t in case.graph.inputs_of(node)]
+    intervals = [(x - rng.random(x.shape), x + rng.random(x.shape)) for x in middles]
+    points = [lo + (hi - lo) * rng.choice([0, 0.3, 1], lo.shape) for lo, hi in intervals]
+    for y, (lo, hi) in zip(OPERATORS[node.op].meaning(node.attrs, *points), result_range(node, intervals)):
+        assert (lo - 1e-9 <= y).all() and (y <= hi + 1e-9).all()
+
+
+def test_only_a_tie_has_two_legal_values():
+    tie, clear = single("quantize", [5], 0.5, 1.0), single("quantize", [5], 0.52, 1.0)
+    assert [value for value in range(6) if legal(tie, "float32", value)] == [2, 3]
+    assert [value for value in range(6) if legal(clear, "float32", value)] == [3]
+
+
+def test_double_rounding_is_legal_only_where_declared():
+    case = single("relu", [113], 1 / 256, 1 / 64)  # 28.25, which two roundings take to 29
+    assert legal(case, "litert", 29)
+    assert not legal(case, "float32", 29)
+    assert not legal(case, "litert", 27)
+    assert not legal(single("relu", [47], 0.6, 1.0), "litert", 29)  # 28.2, and M above a half is rounded once
+
+
+def test_truncation_needs_a_profile_that_declares_it():
+    case = single("quantize", [49], 0.1, 1.0)
+    assert not any(legal(case, name, 4) for name in ARITHMETICS)
+    assert not legal(case, of_hardware(Hardware()), 4)
+    assert legal(case, of_hardware(Hardware(rounding="truncate")), 4)
+
+
+def test_wrapping_and_a_skipped_activation_are_wrong():
+    assert not legal(single("quantize", [100], 1.0, 0.5), "widest", 200 - 256)
+    assert not legal(single("max_pool_2d", [[[[-3]]]], 1.0, 1.0, activation="relu"), "widest", -3)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1.001])
+def test_a_wrong_float_is_wrong(value):
+    case = single("dequantize", [2], 0.5, None)
+    assert legal(case, "widest", 1.0)
+    assert not legal(case, "widest", value)
+
+
+def test_a_rounding_may_be_skipped_only_where_declared():
+    sketch = Sketch()
+    x, weights = sketch.input([[14]], 0.1), sketch.constant([[1]], 1.0)
+    sketch.op("add", [sketch.op("fully_connected", [x, weights], 1.0), sketch.constant([0], 1.0)], 0.1)
+    case = sketch.case()
+    assert [value for value in range(20) if legal(case, "float32", value)] == [10]
+    assert [value for value in range(20) if legal(case, "openvino", value)] == [10, 11, 12, 13, 14]
+
+
+def test_a_requantize_may_be_dropped_only_when_it_moves_less_than_a_step():
+    assert legal(single("quantize", [100], 0.993, 1.0), "openvino", 100)
+    assert not legal(single("quantize", [100], 0.993, 1.0), "float32", 100)
+    assert not legal(single("quantize", [100], 0.99, 1.0), "openvino", 100)
+
+
+def amplified_tie():
+    sketch = Sketch()
+    rounded = sketch.op("relu", [sketch.input([5], 0.5)], 1.0)
+    sketch.op("relu", [rounded], 0.05)
+    return sketch.case()
+
+
+def test_loose_bounds_are_not_tight_but_layers_are():
+    judge, outputs = Judge(amplified_tie(), ARITHMETICS["float32"]), {"t2": np.array([[50]], np.int8)}
+    whole, layers = judge.whole(outputs), judge.layers({"t1": np.array([[2]], np.int8), **outputs})
+    assert (whole.violations, whole.tight) == ([], False)
+    assert ([violation.tensor for violation in layers.violations], layers.tight) == (["t2"], True)

@@ -1,0 +1,70 @@
+"""The real runtimes. Nothing here depends on the CPU's instruction set, or on a bug staying unfixed."""
+
+import os
+import signal
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from graphs import Sketch
+from test_oracle import amplified_tie
+
+from difftest.adapters.targets import known_targets
+from difftest.campaign.bench import Subject
+from difftest.generators import CaseStream, cases
+from difftest.ops import evaluate
+
+
+def small_network():
+    sketch = Sketch()
+    x = sketch.input(np.arange(-16, 16).reshape(1, 4, 4, 2), 0.11, zero_point=-3)
+    weights = sketch.constant(np.arange(-12, 12).reshape(3, 2, 2, 2), 0.013)
+    bias = sketch.constant([100, -50, 7], 0.11 * 0.013, dtype="int32")
+    y = sketch.op("conv_2d", [x, weights, bias], 0.0171, 5, stride=(2, 1))
+    sketch.op("mul", [y, sketch.input([40, -25, 9], 0.021)], 0.0193, -7)
+    return sketch.case()
+
+
+@pytest.mark.parametrize("name", known_targets(Path(__file__).parent))
+def test_every_target_runs_a_small_network(bench, name):
+    target, case = bench(name), small_network()
+    assert target.examine(Subject(case), by_layers=True).status == "passed"
+    (actual,) = target.attempt(Subject(case)).outcome.outputs.values()
+    assert len(np.unique(actual)) > 8
+    assert np.abs(actual.astype(int) - evaluate(case)[case.graph.outputs[0]]).max() <= 1
+    assert target.supervisor.version == target.target.installed_version()
+
+
+@pytest.mark.parametrize(("name", "portable"), [("npu", 1), ("ort-noopt", 0.5), ("litert-ref", 1)])
+def test_plain_kernels_raise_no_alarm(bench, name, portable):
+    target, stream = bench(name), CaseStream(cases((1, 6), portable=portable), 5)
+    counts = Counter(target.examine(Subject(stream.case(n)), by_layers=True).status for n in range(400))
+    assert counts["failed"] == 0 and counts["undecided"] < 8 and counts["passed"] > 360
+
+
+def test_loose_bounds_call_for_the_layer_check(bench, monkeypatch):
+    target, exposed = bench("ort-noopt"), []
+    run = target.supervisor.run
+    monkeypatch.setattr(target.supervisor, "run", lambda *a: exposed.append(a[1].graph.outputs) or run(*a))
+    assert target.examine(Subject(amplified_tie()), by_layers=False).status == "passed"
+    assert exposed == [("t2",), ("t1", "t2")]
+
+
+@pytest.mark.parametrize("number", [signal.SIGSEGV, signal.SIGABRT])
+def test_a_worker_that_dies_is_a_crash_and_is_replaced(bench, number):
+    target, subject = bench("litert-ref"), Subject(small_network())
+    before = set(psutil.Process().children())
+    target.supervisor.start()
+    (worker,) = set(psutil.Process().children()) - before
+    os.kill(worker.pid, number)
+    outcome = target.attempt(subject).outcome
+    assert (outcome.status, outcome.message) == ("crash", f"killed by {number.name}")
+    assert target.examine(subject, by_layers=False).status == "passed"
+
+
+def test_tensors_larger_than_a_pipe_get_through(bench):
+    sketch = Sketch()
+    sketch.op("relu", [sketch.input(np.arange(1 << 20) % 200 - 100, 1.0)], 1.0)
+    assert bench("litert-builtin").examine(Subject(sketch.case()), by_layers=False).status == "passed"
