@@ -78,12 +78,12 @@ def quantized_weights(graph: Graph) -> Iterator[Shortcut]:
 
 
 def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
-    """OpenVINO fuses an add or a depthwise convolution into the sum of products before it, with no rounding between.
+    """OpenVINO fuses add, sub or a depthwise convolution into the sum of products before it, and skips that rounding.
 
     It also drops the rounding before a requantize.
     """
     for writer, tensor, reader in _edges(graph):
-        fused = writer.op in conv.OPERATORS and reader.op in ("add", "depthwise_conv_2d")
+        fused = writer.op in conv.OPERATORS and reader.op in ("add", "sub", "depthwise_conv_2d")
         if fused or any(_later_forms(graph, reader, _CONVERSIONS)):
             yield Shortcut(tensor.name, reader.name)
 
