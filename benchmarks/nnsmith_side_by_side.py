@@ -38,7 +38,9 @@ def difftest_rate(seconds: int) -> float:
 
 
 def nnsmith_rate(python: str, seconds: int) -> float:
-    options = f"fuzz.time={seconds}s fuzz.seed=1 mgen.max_nodes=5 model.type=onnx backend.type=onnxruntime fuzz.root=out"
+    options = (
+        f"fuzz.time={seconds}s fuzz.seed=1 mgen.max_nodes=5 model.type=onnx backend.type=onnxruntime fuzz.root=out"
+    )
     launcher = Path(__file__).resolve().with_name("nnsmith_launcher.py")
     result = output_of([os.path.abspath(python), str(launcher), *options.split()], OMP_NUM_THREADS="1")
     if not result["cases"]:

@@ -9,6 +9,12 @@ from difftest.npu.hardware import Hardware
 
 FileFormat = Literal["onnx", "tflite"]
 
+_TFLITE_DECLINES = (
+    r"(?i)not (currently |yet )?supported|unsupported (by op|(data )?type|op)|only supports",
+    r"type == kTfLite\w+ .*was not true",  # the list of a kernel's types
+    r"Didn't find op for builtin opcode|Encountered unresolved custom op|Failed to get registration",
+)
+
 
 class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, tag_field="adapter"):
     """`declines` holds the runtime's ways of saying "not implemented". Any other error on a valid case is a finding.
@@ -51,13 +57,13 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
 
 class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
     packages = ("ai-edge-litert",)
-    declines = (r"not (currently |yet )?supported",)
+    declines = _TFLITE_DECLINES
 
     format: Literal["tflite"] = "tflite"
     kernels: Literal["reference", "builtin", "xnnpack"] = "xnnpack"
 
     def default_arithmetic(self) -> str:
-        return "xnnpack" if self.kernels == "xnnpack" else "litert"
+        return {"reference": "litert", "builtin": "litert-optimized", "xnnpack": "xnnpack"}[self.kernels]
 
 
 class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):

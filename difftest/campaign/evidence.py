@@ -88,7 +88,7 @@ def _max_error(evidence: Evidence) -> int | float | None:
     """Among the wrong elements: in steps, or as a float for a float tensor. None where one is not finite."""
     errors: list[int | float] = []
     for name, actual in evidence.actual.items():
-        wrong = ~((actual >= evidence.bounds[name].lo) & (actual <= evidence.bounds[name].hi))
+        wrong = ~evidence.bounds[name].admit(actual)
         if wrong.any():
             error = float(np.abs(actual[wrong].astype(np.float64) - evidence.expected[name][wrong]).max())
             errors.append(error if actual.dtype.kind == "f" else int(error))

@@ -8,6 +8,7 @@ GRAPH_FLAGS = {
     "omit_zero_points": "zero points of 0 are left out where ONNX allows it",
     "output_dtype": "QuantizeLinear names its type in output_dtype, from opset 21",
     "shared_dequantize": "all readers of a tensor share one DequantizeLinear",
+    "contrib": "QuantizeLinear and DequantizeLinear are those of com.microsoft",
     "vector_scales": "per-tensor scales and zero points have shape [1] where axis 1 has length 1",
 }
 
@@ -15,17 +16,52 @@ NODE_FLAGS = {
     "defaults": "attributes and operands are written out although they have their default value",
     "auto_pad": "padding is named in auto_pad",
     "matmul": "fully_connected is MatMul and Add, not Gemm",
+    "columns": "Gemm's weights are stored transposed, without transB",
+    "qlinear": "the node is a QLinear operator",
+    "integer": "the node is ConvInteger or MatMulInteger, rescaled in float",
+    "global_pool": "the reduction is a global pool",
+    "scales": "Resize is given scales, not sizes",
     "bare": "stored values are moved with no DequantizeLinear and QuantizeLinear around them",
-    "negative_axis": "the axis counts from the end",
+    "negative_axis": "axes and starts count from the end",
     "inferred_dimension": "the last dimension of the new shape is -1",
 }
 
 
 def spelled_axis(graph: Graph, node: Node) -> int:
-    rank = len(graph.tensors[node.inputs[0]].shape)
+    rank = len(graph.tensors[node.inputs[0]].shape) + (node.op == "pack")
     return node.attrs["axis"] - rank if "negative_axis" in node.spelling else node.attrs["axis"]
 
 
 def spelled_shape(node: Node) -> Shape:
     shape = node.attrs["shape"]
     return (*shape[:-1], -1) if shape and "inferred_dimension" in node.spelling else shape
+
+
+def spelled_axes(graph: Graph, node: Node) -> Shape:
+    rank = len(graph.tensors[node.inputs[0]].shape)
+    return tuple(axis - rank * ("negative_axis" in node.spelling) for axis in node.attrs["axes"])
+
+
+def opset_of(graph: Graph) -> int:
+    """The graph's own, or the first later one that has its operators and types."""
+    needed = [graph.spelling.opset, 13]
+    for node in graph.nodes:
+        dilated = node.op == "average_pool_2d" and node.attrs["dilation"] != (1, 1)
+        needed.append(19 if dilated else {"hard_swish": 14, "gelu": 20}.get(node.op, 13))
+    wide = 13 if "contrib" in graph.spelling.flags else 21
+    first = {"int16": wide, "uint16": wide, "int4": 21, "uint4": 21, "int2": 25, "uint2": 25}
+    for tensor in graph.tensors.values():
+        if tensor.quantization:
+            needed.append(max(first.get(tensor.dtype, 13), 21 * bool(tensor.quantization.block)))
+    return max(needed)
+
+
+def spelled_spans(graph: Graph, node: Node) -> tuple[Shape, Shape, Shape]:
+    """Starts, ends and steps as in Python. A backward span that reaches index 0 ends at -length - 1."""
+    rows = []
+    for length, (first, count, *rest) in zip(graph.tensors[node.inputs[0]].shape, node.attrs["spans"]):
+        step = rest[0] if rest else 1
+        end = first + (count - 1) * step + (1 if step > 0 else -1)
+        rows.append((first - length * ("negative_axis" in node.spelling), end if end >= 0 else -length - 1, step))
+    starts, ends, steps = zip(*rows)
+    return starts, ends, steps

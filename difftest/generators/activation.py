@@ -1,13 +1,42 @@
 """Draws activations and changes of type."""
 
+from collections.abc import Callable
+from typing import Any
+
 from difftest.generators.builder import Builder, Strategy
 from difftest.graph import Tensor
+from difftest.ops.activation import FUNCTIONS
+
+
+def _clip(builder: Builder) -> dict[str, Any]:
+    limits = [(-1.0, 1.0), (0.0, 1.0), *([] if builder.portable else [(-0.25, 3.5), (0.5, 2.0), (-4.0, -0.125)])]
+    return dict(zip(("lowest", "highest"), builder.choose.pick(limits)))
+
+
+_OPTIONS: dict[str, Callable[[Builder], dict[str, Any]]] = {
+    "clip": _clip,
+    "leaky_relu": lambda builder: {
+        "alpha": builder.choose.pick((0.5, 0.125, 0.009765625, 0.30078125, 1.5, -0.25, 0.0))
+    },
+    "gelu": lambda builder: {"approximate": builder.choose.chance(0.5)},
+}
+_SPELLINGS = {"logistic": ("qlinear",), "leaky_relu": ("qlinear",), "gelu": ("defaults",)}
+
+
+def _function(builder: Builder, op: str, x: Tensor) -> None:
+    if op in ("sqrt", "rsqrt"):
+        x = builder.positive(x)
+    if op == "exp" and builder.span(x)[1] > 40:  # float32 would overflow soon after
+        x = builder.input(x.shape, x.dtype)
+    builder.add(op, [x], _SPELLINGS.get(op, ()), **(_OPTIONS[op](builder) if op in _OPTIONS else {}))
 
 
 def _softmax(builder: Builder, op: str, x: Tensor) -> None:
     last = len(x.shape) - 1
-    axis = last if builder.portable else last - builder.choose.integer(0, last)
-    builder.add(op, [x], ("defaults", "negative_axis"), axis=axis)
+    attrs: dict[str, Any] = {"axis": last if builder.portable else last - builder.choose.integer(0, last)}
+    if op == "softmax" and builder.choose.chance(0.2):
+        attrs["beta"] = builder.choose.pick((0.5, 2.0, 0.125))
+    builder.add(op, [x], ("defaults", "negative_axis", "qlinear"), **attrs)
 
 
 def _quantize(builder: Builder, op: str, x: Tensor) -> None:
@@ -17,9 +46,16 @@ def _quantize(builder: Builder, op: str, x: Tensor) -> None:
     builder.add(op, [x], dtype=dtype)
 
 
+def _cast(builder: Builder, op: str, x: Tensor) -> None:
+    builder.add(op, [builder.plain(x.shape, builder.dtype)], dtype="float32")
+
+
 STRATEGIES = {
-    **dict.fromkeys(("relu", "relu6", "logistic"), Strategy(lambda builder, op, x: builder.add(op, [x]))),
-    "softmax": Strategy(_softmax),
-    "quantize": Strategy(_quantize),
-    "dequantize": Strategy(lambda builder, op, x: builder.add(op, [x], dtype="float32"), lambda x: not x.is_float),
+    **dict.fromkeys(FUNCTIONS, Strategy(_function)),
+    **dict.fromkeys(("relu", "relu6", "logistic"), Strategy(_function, weight=2)),
+    "softmax": Strategy(_softmax, weight=3),
+    "log_softmax": Strategy(_softmax),
+    "quantize": Strategy(_quantize, weight=3),
+    "dequantize": Strategy(lambda b, op, x: b.add(op, [x], dtype="float32"), lambda x: not x.is_float, weight=3),
+    "cast": Strategy(_cast),
 }

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from difftest.formats.tflite.rules import GIVES_PROBABILITIES, KEEPS_PARAMETERS, probability_parameters
+from difftest.formats.tflite.rules import KEEPS_PARAMETERS, fixed_parameters, has_kernel
 from difftest.generators import numbers
 from difftest.generators.choices import Choices
-from difftest.graph import Array, Case, Graph, Node, Quantization, Shape, Spelling, Tensor
+from difftest.graph import INTEGER_RANGE, Array, Case, Graph, Node, Quantization, Shape, Spelling, Tensor
 from difftest.ops import OPERATORS, activate
 
 MAX_ELEMENTS = 4096
@@ -18,6 +18,8 @@ MAX_ELEMENTS = 4096
 
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 8, 9, 12, 15, 16, 16, 17, 24, 32, 33)
 """Small counts, and those around the widths of vector registers."""
+
+_OFTEN_KEEP_PARAMETERS = ("relu", "relu6", "clip", "prelu", "leaky_relu", "abs", "quantize", "add", "mean", "sum")
 
 
 class Builder:
@@ -42,14 +44,39 @@ class Builder:
 
     def _declare(self, tensor: Tensor, stored: Array) -> Tensor:
         self._tensors[tensor.name], self._real[tensor.name] = tensor, tensor.real(stored)
-        if tensor.data is None:
+        if tensor.data is None and (tensor.quantization or tensor.is_float):
             self.variables.append(tensor)
         return tensor
 
     def input(self, shape: Shape, dtype: str, quantization: Quantization | None = None) -> Tensor:
-        tensor = Tensor(self._name("x"), dtype, shape, quantization or self._parameters(dtype))
-        self._inputs[tensor.name] = numbers.samples(self.rng, tensor)
+        return self._input(Tensor(self._name("x"), dtype, shape, quantization or self._parameters(dtype)), np.asarray)
+
+    def _input(self, tensor: Tensor, adjusted: Callable[[Array], Array]) -> Tensor:
+        self._inputs[tensor.name] = adjusted(numbers.samples(self.rng, tensor))
         return self._declare(tensor, self._inputs[tensor.name])
+
+    def positive(self, x: Tensor, fresh: bool = False) -> Tensor:
+        """`x` if it stays well above zero and no `fresh` one is wanted, else a new input like it that does."""
+        if not fresh and self.span(x)[0] > (1e-2 if x.is_float else 3 * np.max(x.step)):
+            return x
+        if x.is_float:
+            return self._input(Tensor(self._name("x"), x.dtype, x.shape), lambda real: np.abs(real) + 0.01)
+        quantization = numbers.input_parameters(self.rng, x.dtype)
+        lowest = 0 if x.dtype == "int16" else INTEGER_RANGE[x.dtype][0]
+        tensor = Tensor(self._name("x"), x.dtype, x.shape, replace(quantization, zero_point=(lowest,)))
+        return self._input(tensor, lambda stored: np.maximum(stored, lowest + 1))
+
+    def plain(self, shape: Shape, dtype: str) -> Tensor:
+        """An input of integers with no scale."""
+        return self._input(Tensor(self._name("x"), dtype, shape), np.asarray)
+
+    def span(self, x: Tensor) -> tuple[float, float]:
+        return float(self._real[x.name].min()), float(self._real[x.name].max())
+
+    def condition(self, shape: Shape) -> Tensor:
+        if self.choose.chance(0.5):
+            return self.constant("c", np.asarray(self.rng.random(shape) < 0.5), None)
+        return self._input(Tensor(self._name("x"), "bool", shape), lambda _: self.rng.random(_.shape) < 0.5)
 
     def constant(self, prefix: str, data: Array, quantization: Quantization | None) -> Tensor:
         return self._declare(Tensor(self._name(prefix), str(data.dtype), data.shape, quantization, data), data[None])
@@ -61,21 +88,35 @@ class Builder:
         like = Tensor("", dtype, shape, quantization or self._parameters(dtype))
         return self.constant("c", numbers.samples(self.rng, like)[0, ...], like.quantization)
 
+    def allows(self, op: str, dtype: str) -> bool:
+        return not self.portable or has_kernel(op, dtype)
+
     def activation(self) -> str:
         return self.choose.pick(("none", "none", "none", "none", "relu", "relu", "relu6", "relu_n1_to_1"))
+
+    def layout(self) -> dict[str, Any]:
+        """Nearly always the graph's."""
+        return {"channels_first": self.channels_first != self.choose.chance(0.04)}
 
     def add(
         self, op: str, inputs: Sequence[Tensor], spellings: Sequence[str] = (), dtype: str | None = None, **attrs: Any
     ) -> None:
         """Append a node, whose outputs have the first input's type unless `dtype` says otherwise."""
         operator = OPERATORS[op]
+        attrs = {**operator.defaults, **attrs}
         results = operator.meaning(attrs, *(self._real[tensor.name] for tensor in inputs))
         names = tuple(f"t{len(self._tensors) + i}" for i in range(len(results)))
-        node = Node(op, tuple(tensor.name for tensor in inputs), names, attrs, self.choose.flags(spellings))
+        node = Node(
+            op,
+            tuple(tensor.name for tensor in inputs),
+            names,
+            attrs,
+            thinned(self.choose, self.choose.flags(spellings)),
+        )
         for name, exact in zip(names, results):
             real = activate(node, exact)
             tensor = Tensor(name, dtype or inputs[0].dtype, real.shape[1:])
-            if not tensor.is_float:
+            if not tensor.is_float and op != "arg_max":
                 # A fused activation only shows when the output's range reaches past its limits.
                 seen = exact if real is not exact and self.choose.chance(0.6) else real
                 tensor = replace(tensor, quantization=self._output_parameters(op, inputs[0], tensor.dtype, seen))
@@ -85,9 +126,9 @@ class Builder:
     def _output_parameters(self, op: str, x: Tensor, dtype: str, real: Array) -> Quantization | None:
         if op in KEEPS_PARAMETERS and (self.portable or self.choose.chance(0.5)):
             return x.quantization
-        if op in GIVES_PROBABILITIES and (self.portable or self.choose.chance(0.3)):
-            return probability_parameters(dtype)
-        if op in ("relu", "relu6", "prelu", "quantize", "add") and dtype == x.dtype and self.choose.chance(0.2):
+        if (fixed := fixed_parameters(op, dtype)) and (self.portable or self.choose.chance(0.3)):
+            return fixed
+        if op in _OFTEN_KEEP_PARAMETERS and dtype == x.dtype and self.choose.chance(0.2):
             return x.quantization
         return numbers.calibrated(self.rng, real, dtype)
 
@@ -97,7 +138,7 @@ class Builder:
         written = [name for node in self.nodes for name in node.outputs]
         also = self.choose.pick(written) if self.choose.chance(0.15) else None
         outputs = tuple(name for name in written if name not in read or name == also)
-        return Case(Graph(self._tensors, tuple(self.nodes), tuple(self._inputs), outputs, spelling), self._inputs)
+        return Case.fed(Graph(self._tensors, (), (), outputs, spelling).window(self.nodes), self._inputs)
 
     def image_shape(self) -> Shape:
         choose = self.choose
@@ -128,3 +169,15 @@ class Strategy:
 
 def is_image(x: Tensor) -> bool:
     return len(x.shape) == 4
+
+
+def may_grow(x: Tensor) -> bool:
+    return prod(x.shape) <= MAX_ELEMENTS // 4
+
+
+def thinned(choose: Choices, flags: frozenset[str]) -> frozenset[str]:
+    """Spellings that only some runtimes read are drawn less often."""
+    return flags if flags.isdisjoint(_NARROW) or choose.chance(0.2) else flags - _NARROW
+
+
+_NARROW = frozenset({"qlinear", "integer", "contrib"})

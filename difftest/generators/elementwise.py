@@ -7,7 +7,7 @@ import numpy as np
 from difftest.generators import numbers
 from difftest.generators.builder import MAX_ELEMENTS, Builder, Strategy
 from difftest.graph import Shape, Tensor
-from difftest.ops import OPERATORS
+from difftest.ops.elementwise import broadcast
 from difftest.ops.operator import Invalid
 
 
@@ -20,29 +20,47 @@ def _smaller_shape(builder: Builder, shape: Shape) -> Shape:
 
 def _broadcasts(a: Tensor, b: Tensor) -> bool:
     try:
-        return a.dtype == b.dtype and prod(OPERATORS["add"].shapes({}, a.shape, b.shape)[0]) <= MAX_ELEMENTS
+        return a.dtype == b.dtype and prod(broadcast(a.shape, b.shape)) <= MAX_ELEMENTS
     except Invalid:
         return False
 
 
-def _partner(builder: Builder, x: Tensor) -> Tensor:
-    choose = builder.choose
+def _partner(builder: Builder, x: Tensor, alike: bool = False) -> Tensor:
+    """`alike` asks for the same scale and zero point."""
+    choose, quantization = builder.choose, x.quantization if alike else None
     earlier = [tensor for tensor in builder.variables if tensor is not x and _broadcasts(x, tensor)]
+    earlier = [tensor for tensor in earlier if x.same_encoding(tensor) or not alike]
     if earlier and choose.chance(0.65):
         return choose.pick(earlier)
     if choose.chance(0.06):
         return x
     if choose.chance(0.4):
-        return builder.operand(x.shape, x.dtype)
+        return builder.operand(x.shape, x.dtype, quantization)
     shape = _smaller_shape(builder, x.shape)
     if prod(x.shape) <= 128 and choose.chance(0.3):
         shape = tuple(choose.integer(1, 3) if n == 1 else m for m, n in zip(shape[::-1], x.shape[::-1]))[::-1]
-    return builder.operand(shape, x.dtype)
+    return builder.operand(shape, x.dtype, quantization)
 
 
 def _arithmetic(builder: Builder, op: str, x: Tensor) -> None:
-    operands = [x, _partner(builder, x)]
-    builder.add(op, operands[::-1] if builder.choose.chance(0.35) else operands, activation=builder.activation())
+    alike = op in ("minimum", "maximum", "select") and (builder.portable or builder.choose.chance(0.4))
+    operands = [x, _partner(builder, x, alike)][:: -1 if builder.choose.chance(0.35) else 1]
+    if op == "select":
+        operands.append(builder.condition(_smaller_shape(builder, x.shape) if builder.choose.chance(0.4) else x.shape))
+    attrs = {"activation": builder.activation()} if op in ("add", "sub", "mul") else {}
+    builder.add(op, operands, {"add": ("qlinear",), "mul": ("qlinear",), "select": ("defaults",)}.get(op, ()), **attrs)
+
+
+def _div(builder: Builder, op: str, x: Tensor) -> None:
+    divisor = builder.positive(Tensor("", x.dtype, _smaller_shape(builder, x.shape)), fresh=True)
+    builder.add(op, [x, divisor], activation=builder.activation())
+
+
+def _pow(builder: Builder, op: str, x: Tensor) -> None:
+    exponent = builder.choose.pick((2.0, 3.0, 1.0, 0.5, -1.0, 1.5))
+    if exponent not in (1, 2, 3) or max(map(abs, builder.span(x))) > 1e3:
+        x = builder.positive(x, fresh=exponent in (1, 2, 3))
+    builder.add(op, [x, builder.constant("c", np.array(exponent, np.float32), None)])
 
 
 def _prelu(builder: Builder, op: str, x: Tensor) -> None:
@@ -54,8 +72,11 @@ def _prelu(builder: Builder, op: str, x: Tensor) -> None:
 
 
 STRATEGIES = {
-    "add": Strategy(_arithmetic, weight=3),
-    "sub": Strategy(_arithmetic),
-    "mul": Strategy(_arithmetic, weight=2),
-    "prelu": Strategy(_prelu),
+    **dict.fromkeys(("minimum", "maximum", "squared_difference", "select"), Strategy(_arithmetic)),
+    "add": Strategy(_arithmetic, weight=6),
+    "sub": Strategy(_arithmetic, weight=2),
+    "mul": Strategy(_arithmetic, weight=4),
+    "prelu": Strategy(_prelu, weight=2),
+    "div": Strategy(_div),
+    "pow": Strategy(_pow),
 }

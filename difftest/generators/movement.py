@@ -2,9 +2,10 @@
 
 from math import prod
 
-from difftest.generators.builder import MAX_ELEMENTS, Builder, Strategy
+from difftest.generators.builder import Builder, Strategy, is_image, may_grow
 from difftest.graph import Tensor
 from difftest.ops.movement import resized
+from difftest.ops.window import laid_out, nhwc
 
 
 def _concatenation(builder: Builder, op: str, x: Tensor) -> None:
@@ -62,14 +63,83 @@ def _pad(builder: Builder, op: str, x: Tensor) -> None:
     builder.add(op, [x], ("bare", "defaults"), pads=pads)
 
 
-def _may_grow(x: Tensor) -> bool:
-    return prod(x.shape) <= MAX_ELEMENTS // 4
+def _mirror_pad(builder: Builder, op: str, x: Tensor) -> None:
+    choose, mode = builder.choose, builder.choose.pick(("reflect", "symmetric"))
+    axes = [choose.integer(0, len(x.shape) - 1) for _ in range(2)]
+    most = [min(2, length - (mode == "reflect")) * (axis in axes) for axis, length in enumerate(x.shape)]
+    builder.add(op, [x], ("bare",), mode=mode, pads=tuple((choose.integer(0, n), choose.integer(0, n)) for n in most))
+
+
+def _slice(builder: Builder, op: str, x: Tensor) -> None:
+    choose, spans = builder.choose, []
+    for length in x.shape:
+        span = (0, length, 1)
+        if choose.chance(0.6):
+            first, step = choose.integer(0, length - 1), choose.pick((1, 2, -1, 3, -2)) if op == "strided_slice" else 1
+            available = (length - 1 - first if step > 0 else first) // abs(step) + 1
+            span = (first, available - choose.integer(0, available // 2) if available > 1 else 1, step)
+        spans.append(span if op == "strided_slice" else span[:2])
+    builder.add(op, [x], ("bare", "defaults", "negative_axis"), spans=tuple(spans))
+
+
+def _gather(builder: Builder, op: str, x: Tensor) -> None:
+    axis = builder.choose.integer(0, len(x.shape) - 1)
+    indices = tuple(builder.rng.integers(0, x.shape[axis], builder.choose.integer(1, x.shape[axis] + 1)).tolist())
+    scalar = len(x.shape) > 1 and builder.choose.chance(0.2)
+    builder.add(op, [x], ("bare", "defaults", "negative_axis"), axis=axis, indices=indices[0] if scalar else indices)
+
+
+def _pack(builder: Builder, op: str, x: Tensor) -> None:
+    choose = builder.choose
+    equal = builder.portable or choose.chance(0.3)
+    earlier = [
+        t for t in builder.variables if t.shape == x.shape and (t.same_encoding(x) if equal else t.dtype == x.dtype)
+    ]
+    parts = [x]
+    for _ in range(choose.pick((1, 1, 2, 0))):
+        new = choose.chance(0.3 if len(earlier) > 1 else 0.8)
+        parts.append(
+            builder.operand(x.shape, x.dtype, x.quantization if equal else None) if new else choose.pick(earlier)
+        )
+    builder.add(op, parts, ("negative_axis",), axis=choose.integer(0, len(x.shape)))
+
+
+def _unpack(builder: Builder, op: str, x: Tensor) -> None:
+    axis = builder.choose.pick([axis for axis, length in enumerate(x.shape) if length <= 4])
+    builder.add(op, [x], ("bare", "negative_axis"), axis=axis)
+
+
+def _tile(builder: Builder, op: str, x: Tensor) -> None:
+    axes = [builder.choose.integer(0, len(x.shape) - 1) for _ in range(2)]
+    builder.add(op, [x], ("bare",), multiples=tuple(1 + axes.count(axis) for axis in range(len(x.shape))))
+
+
+def _blocks(builder: Builder, op: str, x: Tensor) -> None:
+    """Few tensors have sizes that a block divides, so most of these get an input of their own."""
+    choose, attrs = builder.choose, builder.layout()
+    block, (batch, height, width, channels) = choose.pick((2, 2, 3)), nhwc(attrs, x.shape)
+    if op == "depth_to_space":
+        shape = (batch, height, width, max(1, channels // block**2) * block**2)
+        attrs["order"] = "CRD" if not builder.portable and choose.chance(0.5) else "DCR"
+    else:
+        shape = (batch, max(1, height // block) * block, max(1, width // block) * block, channels)
+    if laid_out(attrs, shape) != x.shape:
+        x = builder.input(laid_out(attrs, shape), x.dtype)
+    builder.add(op, [x], ("bare", "defaults"), block=block, **attrs)
 
 
 STRATEGIES = {
-    "concatenation": Strategy(_concatenation, _may_grow, weight=2),
-    "split": Strategy(_split, lambda x: prod(x.shape) > 1),
-    "reshape": Strategy(_reshape),
-    "transpose": Strategy(_transpose),
-    "pad": Strategy(_pad, _may_grow, weight=2),
+    "concatenation": Strategy(_concatenation, may_grow, weight=4),
+    "split": Strategy(_split, lambda x: prod(x.shape) > 1, weight=2),
+    "reshape": Strategy(_reshape, weight=3),
+    "transpose": Strategy(_transpose, weight=2),
+    "pad": Strategy(_pad, may_grow, weight=3),
+    "mirror_pad": Strategy(_mirror_pad, may_grow),
+    "slice": Strategy(_slice),
+    "strided_slice": Strategy(_slice),
+    "gather": Strategy(_gather, may_grow),
+    "pack": Strategy(_pack, lambda x: may_grow(x) and len(x.shape) < 5),
+    "unpack": Strategy(_unpack, lambda x: len(x.shape) > 1 and min(x.shape) <= 4),
+    "tile": Strategy(_tile, may_grow),
+    **dict.fromkeys(("depth_to_space", "space_to_depth"), Strategy(_blocks, lambda x: is_image(x) and may_grow(x))),
 }

@@ -7,10 +7,16 @@ from difftest.ops.window import nhwc
 
 
 def _pool(builder: Builder, op: str, x: Tensor) -> None:
-    attrs, kernel = draw_window(builder, x, dilated=False, explicit_padding=not builder.portable)
-    if attrs["padding"] == "valid" and builder.choose.chance(0.25):
-        kernel = nhwc(attrs, x.shape)[1:3]  # a global pool has kernels of its own
-    builder.add(op, [x], ("defaults", "auto_pad"), kernel=kernel, **attrs)
+    choose, free = builder.choose, not builder.portable
+    attrs, kernel = draw_window(builder, x, dilated=free, explicit_padding=free)
+    if attrs["padding"] != "valid":
+        attrs["dilation"] = (1, 1)
+    elif choose.chance(0.25):
+        kernel, attrs["dilation"] = nhwc(attrs, x.shape)[1:3], (1, 1)  # a global pool has kernels of its own
+    attrs["ceil_mode"] = free and attrs["padding"] != "same" and choose.chance(0.4)
+    if op == "average_pool_2d":
+        attrs["count_padding"] = choose.chance(0.4 if free else 0.1)
+    builder.add(op, [x], ("defaults", "auto_pad", "qlinear"), kernel=kernel, **attrs)
 
 
-STRATEGIES = dict.fromkeys(("average_pool_2d", "max_pool_2d"), Strategy(_pool, is_image, weight=2))
+STRATEGIES = dict.fromkeys(("average_pool_2d", "max_pool_2d"), Strategy(_pool, is_image, weight=3))

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from hypothesis import strategies as st
 
 from difftest.formats.spelling import GRAPH_FLAGS, OPSETS
-from difftest.generators import activation, conv, elementwise, movement, pool
-from difftest.generators.builder import Builder, Strategy
+from difftest.formats.tflite.rules import FLOAT_ONLY
+from difftest.generators import activation, conv, elementwise, movement, pool, reduction
+from difftest.generators.builder import Builder, Strategy, thinned
 from difftest.generators.choices import Choices
 from difftest.graph import Case, Spelling, Tensor
 
@@ -15,6 +16,7 @@ STRATEGIES: dict[str, Strategy] = {
     **pool.STRATEGIES,
     **elementwise.STRATEGIES,
     **activation.STRATEGIES,
+    **reduction.STRATEGIES,
     **movement.STRATEGIES,
 }
 
@@ -41,12 +43,12 @@ def cases(
 
 
 def _flags(choose: Choices) -> frozenset[str]:
-    return choose.flags(list(GRAPH_FLAGS)) & choose.flags(list(GRAPH_FLAGS))
+    return thinned(choose, choose.flags(list(GRAPH_FLAGS)) & choose.flags(list(GRAPH_FLAGS)))
 
 
 def _continue(builder: Builder, weighted: list[str]) -> tuple[str, Tensor] | None:
     """An operator on the newest tensor, or on an earlier one to make a branch."""
-    if not builder.nodes:
+    if not (builder.nodes and builder.variables):
         return None
     choose = builder.choose
     x = choose.pick(builder.variables) if choose.chance(0.22) else builder.variables[-1]
@@ -54,14 +56,17 @@ def _continue(builder: Builder, weighted: list[str]) -> tuple[str, Tensor] | Non
         x = builder.variables[-1]
     if x.is_float and "quantize" in weighted and choose.chance(0.6):
         return "quantize", x
-    admitted = {op for op in set(weighted) if STRATEGIES[op].accepts(x)}
-    return (choose.pick([op for op in weighted if op in admitted]), x) if admitted else None
+    admitted = {op for op in set(weighted) if STRATEGIES[op].accepts(x) and builder.allows(op, x.dtype)}
+    if x.is_float and admitted & FLOAT_ONLY and choose.chance(0.4):
+        admitted &= FLOAT_ONLY
+    return (choose.pick([op for op in weighted if op in admitted]), x) if admitted and x.shape else None
 
 
 def _begin(builder: Builder, op: str) -> tuple[str, Tensor]:
     """A new input that suits `op`."""
     shape = builder.any_shape()
     dtype = "float32" if op == "quantize" and builder.choose.chance(0.6) else builder.dtype
+    dtype = next(option for option in (dtype, "int8", "float32") if builder.allows(op, option))
     while not STRATEGIES[op].accepts(Tensor("", dtype, shape)):
         image = builder.image_shape()
         shape = (*image[:3], max(2, image[3]))

@@ -10,7 +10,7 @@ from difftest.ops.window import nhwc
 def draw_window(builder: Builder, x: Tensor, dilated: bool, explicit_padding: bool) -> tuple[dict[str, Any], Shape]:
     """The attributes that convolutions and pools share, and the kernel."""
     choose = builder.choose
-    attrs: dict[str, Any] = {"channels_first": builder.channels_first != choose.chance(0.04)}
+    attrs = builder.layout()
     padding = choose.pick(("valid", "same", "same", "explicit") if explicit_padding else ("valid", "same"))
 
     def pair(alternatives: Shape) -> Shape:
@@ -24,6 +24,5 @@ def draw_window(builder: Builder, x: Tensor, dilated: bool, explicit_padding: bo
         kernel = tuple(min(k, (length - 1) // d + 1) for k, d, length in zip(kernel, dilation, image))
     attrs["padding"] = tuple(choose.integer(0, k - 1) for k in kernel * 2) if padding == "explicit" else padding
     attrs["activation"] = builder.activation()
-    if dilated:
-        attrs["dilation"] = dilation
+    attrs["dilation"] = dilation
     return attrs, kernel

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from difftest.graph.tensor import Array, Tensor
+from difftest.graph.tensor import OTHER, SUB_BYTE, Array, Tensor
 
 Values = Mapping[str, Array]
 """Stored values by tensor name. Each array has a leading axis with one entry per set of inputs, a *sample*."""
+
+OPAQUE = "opaque"
+"""The operator of a node whose meaning is not known. Its attribute `name` is the file's name for it."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Node:
     @property
     def name(self) -> str:
         return self.outputs[0]
+
+    @property
+    def label(self) -> str:
+        return self.attrs["name"] if self.op == OPAQUE else self.op
 
     def with_attrs(self, **attrs: Any) -> "Node":
         return replace(self, attrs={**self.attrs, **attrs})
@@ -76,8 +83,10 @@ class Graph:
         return replace(self, nodes=tuple(new if node is old else node for node in self.nodes))
 
     def exposed(self) -> "Graph":
-        """The same graph with every computed tensor as an output."""
-        return replace(self, outputs=tuple(self.producers))
+        """The same graph with every computed tensor as an output, if NumPy has its type."""
+        hidden = (*SUB_BYTE, OTHER)
+        shown = (name for name in self.producers if name in self.outputs or self.tensors[name].dtype not in hidden)
+        return replace(self, outputs=tuple(shown))
 
     def window(self, nodes: Iterable[Node]) -> "Graph":
         """Only `nodes`. What they read from the rest becomes an input, and what none of them reads an output."""

@@ -7,9 +7,11 @@ import msgspec
 import numpy as np
 
 from difftest.graph.case import Case, Graph, Node, Spelling
-from difftest.graph.tensor import Array, Quantization, Shape, Tensor
+from difftest.graph.tensor import SUB_BYTE, Array, Quantization, Shape, Tensor
 
 VERSION = 1
+
+_Number = bool | int | float
 
 
 class _Tensor(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -17,7 +19,7 @@ class _Tensor(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     dtype: str
     shape: Shape
     quantization: Quantization | None = None
-    data: list[int | float] | None = None
+    data: list[_Number] | None = None
 
 
 class _Case(msgspec.Struct, forbid_unknown_fields=True):
@@ -27,14 +29,14 @@ class _Case(msgspec.Struct, forbid_unknown_fields=True):
     outputs: tuple[str, ...]
     nodes: list[Node]
     tensors: list[_Tensor]
-    samples: list[dict[str, list[int | float]]]
+    samples: list[dict[str, list[_Number]]]
 
 
 class _Header(msgspec.Struct):
     version: int
 
 
-def encode(graph: Graph, samples: Sequence[dict[str, list[int | float]]] = ()) -> bytes:
+def encode(graph: Graph, samples: Sequence[dict[str, list[_Number]]] = ()) -> bytes:
     tensors = [
         _Tensor(t.name, t.dtype, t.shape, t.quantization, None if t.data is None else t.data.ravel().tolist())
         for t in graph.tensors.values()
@@ -90,9 +92,9 @@ def _graph(stored: _Case) -> Graph:
     return Graph(tensors, nodes, stored.inputs, stored.outputs, stored.spelling)
 
 
-def _array(values: list[int | float], tensor: Tensor | _Tensor) -> Array:
+def _array(values: list[_Number], tensor: Tensor | _Tensor) -> Array:
     try:
-        array = np.array(values, tensor.dtype)
+        array = np.array(values, SUB_BYTE.get(tensor.dtype, tensor.dtype))
         if array.dtype.kind != "f" and array.tolist() != values:
             raise ValueError("they are not whole numbers")
         return array.reshape(tensor.shape)

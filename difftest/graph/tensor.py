@@ -10,19 +10,34 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+SUB_BYTE = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8"}
+"""Types that NumPy lacks, and the ones that hold their values."""
+
 INTEGER_RANGE = {
-    name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in ("int8", "uint8", "int16", "uint16", "int32")
+    **{f"int{bits}": (-(1 << bits - 1), (1 << bits - 1) - 1) for bits in (2, 4, 8, 16, 32)},
+    **{f"uint{bits}": (0, (1 << bits) - 1) for bits in (2, 4, 8, 16, 32)},
+    "int64": (-(2**63), 2**63 - 1024),  # the largest that survives float64
+    "bool": (0, 1),
 }
-DTYPES = (*INTEGER_RANGE, "float32")
+FLOATS = ("float32", "float16", "float64")
+OTHER = "other"
+"""Strings, float8 and so on. Only opaque nodes touch them."""
+DTYPES = (*INTEGER_RANGE, *FLOATS, OTHER)
 
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = (stored - zero_point) * scale, with one pair for the tensor or one for each index along `axis`."""
+    """real = (stored - zero_point) * scale, with one pair for the tensor or one for each index along `axis`.
+
+    With `block`, each pair covers so many indices along `axis` and one along every other axis, in row-major order.
+    `half` marks scales held as float16, in which a runtime may then compute.
+    """
 
     scale: tuple[float, ...]
     zero_point: tuple[int, ...]
     axis: int | None = None
+    block: int = 0
+    half: bool = False
 
     @staticmethod
     def per_tensor(scale: float, zero_point: int) -> "Quantization":
@@ -32,6 +47,14 @@ class Quantization:
     @staticmethod
     def symmetric(scales: Array, axis: int | None) -> "Quantization":
         return Quantization(tuple(scales.astype(np.float32).tolist()), (0,) * len(scales), axis)
+
+    def grid(self, shape: Shape) -> Shape:
+        """The shape of the parameters of a tensor of `shape`."""
+        if self.axis is None:
+            return ()
+        if not self.block:
+            return (shape[self.axis],)
+        return tuple(-(-length // self.block) if axis == self.axis else length for axis, length in enumerate(shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +69,12 @@ class Tensor:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype == "float32"
+        return self.dtype in FLOATS
+
+    @property
+    def storage(self) -> str:
+        """The NumPy type of its arrays."""
+        return SUB_BYTE.get(self.dtype, self.dtype)
 
     @property
     def scale(self) -> Any:
@@ -54,14 +82,22 @@ class Tensor:
         return self._broadcast(self.quantization.scale) if self.quantization else 1.0
 
     @property
+    def step(self) -> Any:
+        """The size of a step. ONNX does not forbid a negative scale."""
+        return abs(self.scale)
+
+    @property
     def zero_point(self) -> Any:
         return self._broadcast(self.quantization.zero_point) if self.quantization else 0
 
     def _broadcast(self, values: tuple[float, ...]) -> Any:
         assert self.quantization
-        axis = self.quantization.axis
+        axis, block = self.quantization.axis, self.quantization.block
         if axis is None:
             return values[0]
+        if block:
+            blocks = np.reshape(values, self.quantization.grid(self.shape))
+            return blocks.take(np.arange(self.shape[axis]) // block, axis)
         return np.array(values).reshape((-1,) + (1,) * (len(self.shape) - axis - 1))
 
     def real(self, stored: Array) -> Array:
@@ -73,13 +109,13 @@ class Tensor:
 
     def clamp(self, steps: Array) -> Array:
         lowest, highest = INTEGER_RANGE[self.dtype]
-        return np.minimum(np.maximum(steps, lowest), highest)
+        return np.fmin(np.fmax(steps, lowest), highest)
 
     def store(self, real: Array) -> Array:
         """Round to nearest, ties to even, and clamp into the type."""
         if self.is_float:
-            return real.astype(np.float32)
-        return self.clamp(np.rint(real / self.scale) + self.zero_point).astype(self.dtype)
+            return real.astype(self.dtype)
+        return self.clamp(np.rint(real / self.scale) + self.zero_point).astype(self.storage)
 
     @cached_property
     def real_data(self) -> Array:
@@ -89,6 +125,13 @@ class Tensor:
 
     def transposed(self, name: str, permutation: Shape) -> "Tensor":
         quantization = self.quantization
+        if quantization and quantization.block:
+            grid = quantization.grid(self.shape)
+            scale, zero_point = (
+                tuple(np.reshape(values, grid).transpose(permutation).ravel().tolist())
+                for values in (quantization.scale, quantization.zero_point)
+            )
+            quantization = replace(quantization, scale=scale, zero_point=zero_point)
         if quantization and quantization.axis is not None:
             quantization = replace(quantization, axis=permutation.index(quantization.axis))
         data = None if self.data is None else self.data.transpose(permutation)

@@ -45,8 +45,8 @@ def wiring_problems(graph: Graph) -> Iterator[Problem]:
                 yield Problem("is read before anything writes it", name, node.name, node.op)
         yield from write(node.outputs)
     for name in graph.outputs:
-        if name not in graph.producers:
-            yield Problem("is an output, but no node writes it", name)
+        if name not in known:
+            yield Problem("is an output, but nothing writes it", name)
 
 
 def tensor_faults(tensor: Tensor) -> Iterator[str]:
@@ -55,13 +55,13 @@ def tensor_faults(tensor: Tensor) -> Iterator[str]:
         return
     if any(length < 1 for length in tensor.shape):
         yield f"has the empty shape {list(tensor.shape)}"
-    if tensor.data is not None and (tensor.data.shape != tensor.shape or tensor.data.dtype != tensor.dtype):
+    if tensor.data is not None and (tensor.data.shape != tensor.shape or tensor.data.dtype != tensor.storage):
         yield "holds data of another shape or type than it declares"
     quantization = tensor.quantization
     if quantization is None:
         return
-    if tensor.is_float:
-        yield "is float, but has a scale"
+    if tensor.dtype not in INTEGER_RANGE:
+        yield f"is {tensor.dtype}, but has a scale"
         return
     axis = quantization.axis
     if not quantization.scale:
@@ -69,11 +69,11 @@ def tensor_faults(tensor: Tensor) -> Iterator[str]:
     elif axis is not None and not 0 <= axis < len(tensor.shape):
         yield f"is quantized along axis {axis}, but has rank {len(tensor.shape)}"
     else:
-        count = 1 if axis is None else tensor.shape[axis]
+        count = math.prod(quantization.grid(tensor.shape))
         if len(quantization.scale) != count or len(quantization.zero_point) != count:
             yield f"has {len(quantization.scale)} scales and {len(quantization.zero_point)} zero points, not {count}"
-    if not all(0 < scale < math.inf for scale in quantization.scale):
-        yield "has a scale that is not positive and finite"
+    if not all(0 < abs(scale) < math.inf for scale in quantization.scale):
+        yield "has a scale that is zero or not finite"
     lowest, highest = INTEGER_RANGE[tensor.dtype]
     if not all(lowest <= zero_point <= highest for zero_point in quantization.zero_point):
         yield f"has a zero point outside {tensor.dtype}"

@@ -1,26 +1,29 @@
 """Lowers a graph to a program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from difftest.graph import Array, Graph, Node
-from difftest.npu import activation, conv, elementwise, movement, pool
+from difftest.npu import activation, conv, elementwise, movement, pool, reduction
 from difftest.npu.faults import FAULTS
 from difftest.npu.hardware import Hardware
-from difftest.npu.program import Lowering, Program, widen
+from difftest.npu.program import Kernel, Lowering, Program, widen
 from difftest.npu.steps import Host
-from difftest.ops.evaluate import compute
+from difftest.ops.conv import WEIGHTED
+from difftest.ops.evaluate import exact
 from difftest.results.errors import Unsupported
 
-KERNELS: dict[str, Callable[..., None]] = {
+KERNELS: dict[str, Kernel] = {
     **conv.KERNELS,
     **pool.KERNELS,
     **elementwise.KERNELS,
     **activation.KERNELS,
+    **reduction.KERNELS,
     **movement.KERNELS,
 }
-"""`kernel(lowering, first output, *inputs)` emits the steps of `lowering.node`."""
 
 
 def compile_graph(graph: Graph, hardware: Hardware, faults: Sequence[str] = ()) -> Program:
@@ -42,15 +45,19 @@ def _lower(lowering: Lowering, node: Node) -> None:
         for position, name in enumerate(node.outputs):
             lowering.emit(Host(partial(_on_host, lowering.graph, node, position)), *node.inputs, result=name)
         return
-    weighted = node.op in conv.KERNELS
-    for tensor in inputs[:1] + outputs if weighted else inputs + outputs:
+    activations = {"arg_max": inputs, "select": inputs[:2] + outputs, "cast": []}.get(node.op, inputs + outputs)
+    for tensor in inputs[:1] + outputs if node.op in WEIGHTED else activations:
         if tensor.dtype not in ("int8", "uint8") or not tensor.quantization or tensor.quantization.axis is not None:
             raise Unsupported("activations must be int8 or uint8, quantized per tensor")
-    if not all(tensor.quantization for tensor in inputs):
-        raise Unsupported("weights and biases must be quantized")
+    if node.op in WEIGHTED and not (all(t.quantization for t in inputs) and inputs[1].storage in ("int8", "uint8")):
+        raise Unsupported("weights must have 8 bits or fewer, and weights and bias be quantized")
+    if any(t.quantization and min(t.quantization.scale) < 0 for t in inputs + outputs):
+        raise Unsupported("scales must be positive")
     KERNELS[node.op](lowering, outputs[0], *inputs)
 
 
 def _on_host(graph: Graph, node: Node, position: int, *stored: Array) -> Array:
-    inputs = [tensor.real(values[None]) for tensor, values in zip(graph.inputs_of(node), stored)]
-    return widen(compute(node, inputs, graph.outputs_of(node))[position][0])
+    inputs, outputs = graph.inputs_of(node), graph.outputs_of(node)
+    with np.errstate(all="ignore"):
+        reals = [tensor.real(np.asarray(values)[None]) for tensor, values in zip(inputs, stored)]
+        return widen(outputs[position].store(exact(node, inputs, reals, outputs)[position])[0, ...])

@@ -4,9 +4,9 @@ import numpy as np
 
 from difftest.formats.tflite.rules import has_accumulator_scale
 from difftest.graph import Shape, Tensor
-from difftest.npu.program import Lowering, Register
+from difftest.npu.program import Kernel, Lowering, Register
 from difftest.npu.steps import Accumulate, Copy, Gather, Offset, Pad
-from difftest.ops.conv import kernel_of, weight_axis
+from difftest.ops.conv import kernel_of, spread, weight_axis
 from difftest.ops.window import Window, nhwc
 from difftest.results.errors import Unsupported
 
@@ -16,20 +16,26 @@ def window_of(lowering: Lowering, x: Tensor, kernel: Shape) -> Window:
 
 
 def gather(lowering: Lowering, image: Register, window: Window, fill: int) -> Register:
-    if any(window.before + window.after):
-        image = lowering.emit(Pad(((0, 0), *zip(window.before, window.after), (0, 0)), fill), image)
+    margins = window.margins(nhwc(lowering.node.attrs, lowering.graph.inputs_of(lowering.node)[0].shape)[1:3])
+    if any(map(any, margins)):
+        image = lowering.emit(Pad(((0, 0), *margins, (0, 0)), fill), image)
     return lowering.emit(Gather(window.kernel, window.stride, window.dilation), image)
 
 
-def _accumulate(lowering: Lowering, subscripts: str, rows: Register, matrix: Register) -> Register:
+def _accumulate(lowering: Lowering, subscripts: str, rows: Register, matrix: Register, groups: int = 0) -> Register:
     """The rescaled sums, with output channels last."""
     x, weights, *bias = lowering.graph.inputs_of(lowering.node)
     assert weights.quantization
-    if weights.quantization.axis not in (None, weight_axis(lowering.node)):
+    if weights.quantization.block or weights.quantization.axis not in (None, weight_axis(lowering.node)):
         raise Unsupported("weights must be quantized per tensor or per output channel")
     if bias and not has_accumulator_scale(x, weights, bias[0]):
         raise Unsupported("the bias must have the accumulator's scale")
-    total = lowering.emit(Accumulate(subscripts), rows, matrix, bias[0].name if bias else lowering.constant(0))
+    offsets = bias[0].name if bias else lowering.constant(0)
+    if groups:
+        offsets = lowering.emit(Copy(lambda b: b.reshape(groups if bias else 1, -1)), offsets)
+    total = lowering.emit(Accumulate(subscripts), rows, matrix, offsets)
+    if groups:
+        total = lowering.emit(Copy(lambda sums: sums.reshape(*sums.shape[:3], -1)), total)
     y = lowering.graph.tensors[lowering.node.name]
     return lowering.rescale(total, x.scale * np.array(weights.quantization.scale) / y.scale)
 
@@ -40,11 +46,22 @@ def _taps(lowering: Lowering, x: Tensor, weights: Tensor) -> Register:
     return lowering.emit(Offset(-x.zero_point), gather(lowering, lowering.channels_last(x.name), window, x.zero_point))
 
 
+def _convolve(lowering: Lowering, y: Tensor, taps: Register, kernel: Register, groups: int) -> None:
+    taps = lowering.emit(Copy(lambda t: t.reshape(*t.shape[:4], groups, -1)), taps)
+    matrix = lowering.emit(Copy(lambda w: w.reshape(groups, len(w) // groups, -1, w.shape[3])), kernel)
+    lowering.store(lowering.channels_back(_accumulate(lowering, "nhwtgc,gotc->nhwgo", taps, matrix, groups)), y)
+
+
 def _conv(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias: Tensor) -> None:
-    matrix = lowering.channels_last(lowering.centred(weights))
-    matrix = lowering.emit(Copy(lambda w: w.reshape(len(w), -1, w.shape[3])), matrix)
-    sums = _accumulate(lowering, "nhwtc,otc->nhwo", _taps(lowering, x, weights), matrix)
-    lowering.store(lowering.channels_back(sums), y)
+    groups = nhwc(lowering.node.attrs, x.shape)[3] // nhwc(lowering.node.attrs, weights.shape)[3]
+    _convolve(lowering, y, _taps(lowering, x, weights), lowering.channels_last(lowering.centred(weights)), groups)
+
+
+def _transpose_conv(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias: Tensor) -> None:
+    attrs, kernel = lowering.node.attrs, kernel_of(lowering.node.attrs, weights.shape)
+    image = lowering.emit(Copy(lambda a: spread(attrs, a, kernel)), lowering.channels_last(lowering.centred(x)))
+    flipped = lowering.emit(Copy(lambda w: w[:, ::-1, ::-1]), lowering.channels_last(lowering.centred(weights)))
+    _convolve(lowering, y, lowering.emit(Gather(kernel, (1, 1), (1, 1)), image), flipped, 1)
 
 
 def _depthwise(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias: Tensor) -> None:
@@ -56,8 +73,28 @@ def _depthwise(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias:
 
 
 def _fully_connected(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias: Tensor) -> None:
-    rows = lowering.emit(Copy(lambda a: a.reshape(*y.shape[:-1], weights.shape[1])), lowering.centred(x))
+    attrs = lowering.node.attrs
+    if (attrs["alpha"], attrs["beta"]) != (1, 1):
+        raise Unsupported("alpha and beta must be 1")
+    rows = lowering.emit(Copy(np.transpose), lowering.centred(x)) if attrs["transpose_input"] else lowering.centred(x)
+    rows = lowering.emit(Copy(lambda a: a.reshape(*y.shape[:-1], weights.shape[1])), rows)
     lowering.store(_accumulate(lowering, "...i,oi->...o", rows, lowering.centred(weights)), y)
 
 
-KERNELS = {"conv_2d": _conv, "depthwise_conv_2d": _depthwise, "fully_connected": _fully_connected}
+def _batch_matmul(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
+    left, right = (
+        ("ki" if lowering.node.attrs["transpose_a"] else "ik"),
+        ("jk" if lowering.node.attrs["transpose_b"] else "kj"),
+    )
+    operands = lowering.centred(a), lowering.centred(b), lowering.constant(0)
+    total = lowering.emit(Accumulate(f"...{left},...{right}->...ij"), *operands)
+    lowering.store(lowering.rescale(total, a.scale * b.scale / y.scale), y)
+
+
+KERNELS: dict[str, Kernel] = {
+    "conv_2d": _conv,
+    "depthwise_conv_2d": _depthwise,
+    "transpose_conv": _transpose_conv,
+    "fully_connected": _fully_connected,
+    "batch_matmul": _batch_matmul,
+}

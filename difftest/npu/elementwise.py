@@ -1,18 +1,39 @@
 """Kernels on two tensors."""
 
 from difftest.graph import Tensor
-from difftest.npu.program import Lowering
+from difftest.npu.program import Kernel, Lowering, Register
+from difftest.results.errors import Unsupported
 
 ADD_HEADROOM = 20
 """Bits by which 8-bit operands are shifted up before they are brought to a common scale."""
 
 
-def _add_or_sub(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
-    common, bits = 2 * max(a.scale, b.scale), lowering.constant(ADD_HEADROOM)
+def _on_common_scale(lowering: Lowering, name: str, a: Tensor, b: Tensor, headroom: int) -> tuple[Register, float]:
+    """The sum or difference, and its scale."""
+    common, bits = 2 * max(a.scale, b.scale), lowering.constant(headroom)
     terms = [
         lowering.rescale(lowering.apply("shift_left", lowering.centred(x), bits), x.scale / common) for x in (a, b)
     ]
-    lowering.store(lowering.rescale(lowering.apply(lowering.node.op, *terms), common / 2**ADD_HEADROOM / y.scale), y)
+    return lowering.apply(name, *terms), common / 2**headroom
+
+
+def _add_or_sub(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
+    total, scale = _on_common_scale(lowering, lowering.node.op, a, b, ADD_HEADROOM)
+    lowering.store(lowering.rescale(total, scale / y.scale), y)
+
+
+def _squared_difference(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
+    difference, scale = _on_common_scale(lowering, "sub", a, b, 7)
+    lowering.store(lowering.rescale(lowering.apply("mul", difference, difference), scale**2 / y.scale), y)
+
+
+def _choose(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor, *condition: Tensor) -> None:
+    operands = lowering.converted(a, y), lowering.converted(b, y), *(tensor.name for tensor in condition)
+    lowering.store(lowering.apply(lowering.node.op, *operands), y)
+
+
+def _float_only(lowering: Lowering, *tensors: Tensor) -> None:
+    raise Unsupported(f"{lowering.node.op} runs only on float tensors")
 
 
 def _mul(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
@@ -28,4 +49,12 @@ def _prelu(lowering: Lowering, y: Tensor, x: Tensor, slope: Tensor) -> None:
     lowering.store(lowering.apply("select_by_sign", centred, negative, lowering.converted(x, y)), y)
 
 
-KERNELS = {"add": _add_or_sub, "sub": _add_or_sub, "mul": _mul, "prelu": _prelu}
+KERNELS: dict[str, Kernel] = {
+    **dict.fromkeys(("add", "sub"), _add_or_sub),
+    **dict.fromkeys(("minimum", "maximum", "select"), _choose),
+    "div": _float_only,
+    "pow": _float_only,
+    "mul": _mul,
+    "prelu": _prelu,
+    "squared_difference": _squared_difference,
+}

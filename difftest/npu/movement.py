@@ -1,36 +1,21 @@
 """Kernels that copy, and rescale where the output's parameters differ."""
 
-from collections.abc import Callable
-from operator import itemgetter
+from functools import partial
 
-import numpy as np
-
-from difftest.graph import Tensor
-from difftest.npu.program import Lowering
+from difftest.graph import Array, Node, Tensor
+from difftest.npu.program import Kernel, Lowering
 from difftest.npu.steps import Copy, Offset, Pad
+from difftest.ops import OPERATORS, movement
 
 
-def _concatenation(lowering: Lowering, y: Tensor, *parts: Tensor) -> None:
-    axis = lowering.node.attrs["axis"]
-    join = Copy(lambda *arrays: np.concatenate(arrays, axis))
-    lowering.store(lowering.emit(join, *(lowering.converted(part, y) for part in parts)), y)
+def _moved(node: Node, position: int, *arrays: Array) -> Array:
+    return OPERATORS[node.op].meaning(node.attrs, *(array[None] for array in arrays))[position][0]
 
 
-def _split(lowering: Lowering, first: Tensor, x: Tensor) -> None:
-    axis, start = lowering.node.attrs["axis"], 0
-    for y in lowering.graph.outputs_of(lowering.node):
-        part = Copy(itemgetter((slice(None),) * axis + (slice(start, start + y.shape[axis]),)))
-        lowering.store(lowering.emit(part, lowering.converted(x, y)), y)
-        start += y.shape[axis]
-
-
-def _reshape(lowering: Lowering, y: Tensor, x: Tensor) -> None:
-    lowering.store(lowering.emit(Copy(lambda a: a.reshape(y.shape)), lowering.converted(x, y)), y)
-
-
-def _transpose(lowering: Lowering, y: Tensor, x: Tensor) -> None:
-    permutation = lowering.node.attrs["permutation"]
-    lowering.store(lowering.emit(Copy(lambda a: a.transpose(permutation)), lowering.converted(x, y)), y)
+def _copy(lowering: Lowering, first: Tensor, *inputs: Tensor) -> None:
+    for position, y in enumerate(lowering.graph.outputs_of(lowering.node)):
+        step = Copy(partial(_moved, lowering.node, position))
+        lowering.store(lowering.emit(step, *(lowering.converted(x, y) for x in inputs)), y)
 
 
 def _pad(lowering: Lowering, y: Tensor, x: Tensor) -> None:
@@ -39,10 +24,5 @@ def _pad(lowering: Lowering, y: Tensor, x: Tensor) -> None:
     lowering.store(lowering.emit(Offset(-y.zero_point), padded), y)
 
 
-KERNELS: dict[str, Callable[..., None]] = {
-    "concatenation": _concatenation,
-    "split": _split,
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "pad": _pad,
-}
+KERNELS: dict[str, Kernel] = dict.fromkeys((*movement.OPERATORS, "resize_nearest_neighbor"), _copy)
+KERNELS["pad"] = _pad

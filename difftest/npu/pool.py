@@ -6,6 +6,7 @@ from difftest.graph import INTEGER_RANGE, Tensor
 from difftest.npu.conv import gather, window_of
 from difftest.npu.program import Lowering
 from difftest.npu.steps import Offset, Reduce
+from difftest.ops.pool import divisors
 from difftest.ops.window import nhwc
 from difftest.results.errors import Unsupported
 
@@ -15,11 +16,10 @@ def _average(lowering: Lowering, y: Tensor, x: Tensor) -> None:
     if not x.same_encoding(y):
         raise Unsupported("an average pool must keep its input's scale and zero point")
     window = window_of(lowering, x, lowering.node.attrs["kernel"])
-    ones = lowering.constant(np.ones((1, *nhwc(lowering.node.attrs, x.shape)[1:3], 1)))
-    total, count = (
-        lowering.emit(Reduce(np.add, 3), gather(lowering, image, window, 0))
-        for image in (lowering.channels_last(x.name), ones)
-    )
+    image = nhwc(lowering.node.attrs, x.shape)[1:3]
+    count = lowering.constant(divisors(lowering.node.attrs, image))
+    centred = lowering.emit(Reduce(np.add, 3), gather(lowering, lowering.channels_last(lowering.centred(x)), window, 0))
+    total = lowering.apply("add", centred, lowering.apply("mul", count, lowering.constant(x.zero_point)))
     mean = lowering.channels_back(lowering.apply("rounding_divide", total, count))
     lowering.store(lowering.emit(Offset(-x.zero_point), mean), y)
 

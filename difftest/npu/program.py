@@ -1,7 +1,7 @@
 """A lowered program, and the builder through which kernels write one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,9 @@ from difftest.ops.window import TO_FIRST, TO_LAST
 
 Register = str | int
 """A tensor of the graph by name, or a temporary by number."""
+
+Kernel = Callable[..., None]
+"""`kernel(lowering, first output, *inputs)` emits the steps of `lowering.node`."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Program:
         memory.update((name, widen(values)) for name, values in inputs.items())
         for instruction in self.instructions:
             memory[instruction.result] = instruction.step.run(*(memory[r] for r in instruction.operands))
-        return {name: memory[name].astype(self.graph.tensors[name].dtype) for name in self.graph.outputs}
+        return {name: memory[name].astype(self.graph.tensors[name].storage) for name in self.graph.outputs}
 
 
 def widen(values: Array) -> Array:
@@ -83,10 +86,10 @@ class Lowering:
         """`x` in steps of `y`, less the zero point."""
         return self.centred(x) if x.scale == y.scale else self.rescale(self.centred(x), x.scale / y.scale)
 
-    def store(self, centred: Register, y: Tensor, activation: str | None = None) -> None:
+    def store(self, centred: Register, y: Tensor, limits: tuple[float, float] | None = None) -> None:
         """Add the zero point, and clamp into the type and the activation's range."""
         lowest, highest = INTEGER_RANGE[y.dtype]
-        limits = ACTIVATION_RANGE.get(activation or self.node.attrs.get("activation", "none"))
+        limits = limits or ACTIVATION_RANGE.get(self.node.attrs.get("activation", "none"))
         if limits:
             lowest, highest = (int(y.clamp(y.zero_point + _round_half_away(limit / y.scale))) for limit in limits)
         self.emit(Clamp(lowest, highest), self.emit(Offset(y.zero_point), centred), result=y.name)

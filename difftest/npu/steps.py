@@ -98,17 +98,30 @@ class Accumulate:
 @dataclass(frozen=True)
 class Reduce:
     function: np.ufunc
-    axis: int
+    axis: int | Shape
     keep: bool = False
 
     def run(self, x: Array) -> Array:
         return self.function.reduce(x, self.axis, keepdims=self.keep)
 
 
+@dataclass(frozen=True)
+class ArgMax:
+    axis: int
+    keep: bool
+
+    def run(self, x: Array) -> Array:
+        return x.argmax(self.axis, keepdims=self.keep)
+
+
 ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
+    "select": lambda a, b, condition: np.choose(condition != 0, (b, a)),
+    "shift_right": np.right_shift,
     "high_multiply": fixed_point.high_multiply,
     "shift_left": np.left_shift,
     "saturating_shift_left": lambda x, bits: fixed_point.saturate(x << bits),

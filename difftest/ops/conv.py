@@ -1,7 +1,8 @@
-"""Sums of products: inputs are x, weights and an optional bias with one value per output channel.
+"""Sums of products. For the WEIGHTED ones, inputs are x, weights and an optional bias per output channel.
 
-Weights by `channels_first`: conv_2d OIHW or OHWI; depthwise_conv_2d O1HW or 1HWO, where O is the input's channels
-times the multiplier. fully_connected has weights OI.
+Weights by `channels_first`: conv_2d and transpose_conv OIHW or OHWI, where a conv_2d with fewer I than the input has
+channels is grouped; depthwise_conv_2d O1HW or 1HWO, where O is the input's channels times the multiplier.
+fully_connected has weights OI.
 """
 
 from math import prod
@@ -10,13 +11,20 @@ import numpy as np
 
 from difftest.graph import Array, Node, Shape
 from difftest.ops import window
-from difftest.ops.operator import ACTIVATION, TWO_OR_THREE, Attrs, Operator, Option, Positive, require
+from difftest.ops.elementwise import aligned, broadcast
+from difftest.ops.operator import ACTIVATION, TWO, TWO_OR_THREE, Attrs, Operator, Option, require
 from difftest.ops.window import Window, channels_back, channels_last, laid_out, nhwc
 
 
 def weight_axis(node: Node) -> int:
     """The axis of the weights that runs along the output channels."""
     return 3 if node.op == "depthwise_conv_2d" and not node.attrs["channels_first"] else 0
+
+
+def reduction_length(node: Node, weights: Shape) -> int:
+    if node.op == "batch_matmul":
+        return weights[-1 if node.attrs["transpose_b"] else -2]
+    return prod(weights) // weights[weight_axis(node)]
 
 
 def kernel_of(attrs: Attrs, weights: Shape) -> Shape:
@@ -30,7 +38,8 @@ def _output(attrs: Attrs, x: Shape, weights: Shape, bias: Shape | None, channels
 
 
 def _conv_shapes(attrs: Attrs, x: Shape, weights: Shape, bias: Shape | None = None) -> list[Shape]:
-    require(nhwc(attrs, x)[3] == nhwc(attrs, weights)[3], "the weights and the input differ in channels")
+    groups, left = divmod(nhwc(attrs, x)[3], nhwc(attrs, weights)[3])
+    require(left == 0 and weights[0] % groups == 0, "the weights do not fit the input's channels")
     return _output(attrs, x, weights, bias, weights[0])
 
 
@@ -41,10 +50,23 @@ def _depthwise_shapes(attrs: Attrs, x: Shape, weights: Shape, bias: Shape | None
     return _output(attrs, x, weights, bias, channels)
 
 
+def _transpose_conv_shapes(attrs: Attrs, x: Shape, weights: Shape, bias: Shape | None = None) -> list[Shape]:
+    (batch, *image, channels), (units, *kernel, depth) = nhwc(attrs, x), nhwc(attrs, weights)
+    require(channels == depth and bias in (None, (units,)), "the weights or the bias do not fit the channels")
+    stride, crop = attrs["stride"], attrs["crop"]
+    size = [(image[i] - 1) * stride[i] + kernel[i] - crop[i] - crop[i + 2] for i in (0, 1)]
+    require(min(size) >= 1, "the crop leaves nothing")
+    require(all(crop[i] >= 0 and -crop[i + 2] < stride[i] for i in (0, 1)), "the output grows by a stride or more")
+    return [laid_out(attrs, (batch, *size, units))]
+
+
 def _fully_connected_shapes(attrs: Attrs, x: Shape, weights: Shape, bias: Shape | None = None) -> list[Shape]:
     require(len(weights) == 2 and len(x) >= 1, "needs weights of rank 2 and an input of rank 1 or more")
     units, depth = weights
     require(bias in (None, (units,)), f"the bias must have shape [{units}]")
+    if attrs["transpose_input"]:
+        require(len(x) == 2 and x[0] == depth, "a transposed input has rank 2, with the weights' depth first")
+        return [(x[1], units)]
     if attrs["keep_dims"]:
         require(x[-1] == depth, "the weights and the input differ in depth")
         return [(*x[:-1], units)]
@@ -52,38 +74,88 @@ def _fully_connected_shapes(attrs: Attrs, x: Shape, weights: Shape, bias: Shape 
     return [(prod(x) // depth, units)]
 
 
-def _rows_times_weights(rows: Array, weights: Array, bias: Array | None) -> Array:
-    y = rows @ weights.transpose(0, 2, 1)
-    return y if bias is None else y + bias[:, None]
+def _batch_matmul_shapes(attrs: Attrs, a: Shape, b: Shape) -> list[Shape]:
+    require(min(len(a), len(b)) >= 2, "needs rank 2 or more")
+    rows, depth = a[:-3:-1] if attrs["transpose_a"] else a[-2:]
+    other, columns = b[:-3:-1] if attrs["transpose_b"] else b[-2:]
+    require(depth == other, "the operands differ in depth")
+    return [(*broadcast(a[:-2], b[:-2]), rows, columns)]
+
+
+def _convolve(over: Window, x: Array, weights: Array, bias: Array | None) -> Array:
+    """Channels last."""
+    patches, groups = over.patches(x, 0.0), x.shape[4] // weights.shape[4]
+    rows = patches.reshape(len(x), -1, prod(over.kernel), groups, weights.shape[4]).transpose(0, 3, 1, 2, 4)
+    columns = weights.reshape(len(weights), groups, weights.shape[1] // groups, -1).transpose(0, 1, 3, 2)
+    y = (rows.reshape(*rows.shape[:3], -1) @ columns).transpose(0, 2, 1, 3)
+    y = y.reshape(len(y), *patches.shape[1:4], -1)
+    return y if bias is None else y + bias[:, None, None, None]
 
 
 def _conv(attrs: Attrs, x: Array, weights: Array, bias: Array | None = None) -> list[Array]:
     x, weights = channels_last(attrs, x), channels_last(attrs, weights)
-    patches = Window.over(attrs, x.shape[2:4], weights.shape[2:4]).patches(x, 0.0)
-    weights = weights.reshape(*weights.shape[:2], -1)
-    y = _rows_times_weights(patches.reshape(len(x), -1, weights.shape[2]), weights, bias)
-    return [channels_back(attrs, y.reshape(len(y), *patches.shape[1:4], -1))]
+    return [channels_back(attrs, _convolve(Window.over(attrs, x.shape[2:4], weights.shape[2:4]), x, weights, bias))]
+
+
+def spread(attrs: Attrs, x: Array, kernel: Shape, fill: float = 0) -> Array:
+    """The image (..., H, W, C) on which a plain convolution with the flipped kernel is the transposed one."""
+    (rows, columns), (top, left, bottom, right) = attrs["stride"], attrs["crop"]
+    height, width = ((n - 1) * s + 1 for n, s in zip(x.shape[-3:-1], (rows, columns)))
+    size = (height + 2 * kernel[0] - 2, width + 2 * kernel[1] - 2)
+    full = np.full((*x.shape[:-3], size[0] + rows, size[1] + columns, x.shape[-1]), fill, x.dtype)
+    full[..., kernel[0] - 1 :, kernel[1] - 1 :, :][..., :height:rows, :width:columns, :] = x
+    return full[..., top : size[0] - bottom, left : size[1] - right, :]
+
+
+def _transpose_conv(attrs: Attrs, x: Array, weights: Array, bias: Array | None = None) -> list[Array]:
+    weights = channels_last(attrs, weights)[:, :, ::-1, ::-1]
+    x = spread(attrs, channels_last(attrs, x), weights.shape[2:4])
+    over = Window.over({"stride": (1, 1), "padding": "valid"}, x.shape[2:4], weights.shape[2:4])
+    return [channels_back(attrs, _convolve(over, x, weights, bias))]
 
 
 def _depthwise(attrs: Attrs, x: Array, weights: Array, bias: Array | None = None) -> list[Array]:
     x = channels_last(attrs, x)
     taps = np.ascontiguousarray(weights[:, :, 0].transpose(0, 2, 3, 1) if attrs["channels_first"] else weights[:, 0])
-    x = x.repeat(taps.shape[3] // x.shape[4], axis=4)
+    if taps.shape[3] > x.shape[4]:
+        x = x.repeat(taps.shape[3] // x.shape[4], axis=4)
     y = np.einsum("snhwijc,sijc->snhwc", Window.over(attrs, x.shape[2:4], taps.shape[1:3]).patches(x, 0.0), taps)
     return [channels_back(attrs, y if bias is None else y + bias[:, None, None, None])]
 
 
 def _fully_connected(attrs: Attrs, x: Array, weights: Array, bias: Array | None = None) -> list[Array]:
-    y = _rows_times_weights(x.reshape(len(x), -1, weights.shape[2]), weights, bias)
+    """alpha x W' + beta bias."""
+    x = x.swapaxes(1, 2) if attrs["transpose_input"] else x
+    y = attrs["alpha"] * (x.reshape(len(x), -1, weights.shape[2]) @ weights.transpose(0, 2, 1))
+    y = y if bias is None else y + attrs["beta"] * bias[:, None]
     return [y.reshape(len(y), *x.shape[1:-1], -1) if attrs["keep_dims"] else y]
 
 
-_OPTIONS = {**window.OPTIONS, "dilation": Option(tuple[Positive, Positive], (1, 1))}
+def _batch_matmul(attrs: Attrs, a: Array, b: Array) -> list[Array]:
+    a, b = aligned(a, b)
+    return [(a.swapaxes(-1, -2) if attrs["transpose_a"] else a) @ (b.swapaxes(-1, -2) if attrs["transpose_b"] else b)]
 
-OPERATORS = {
-    "conv_2d": Operator(TWO_OR_THREE, _conv_shapes, _conv, _OPTIONS),
-    "depthwise_conv_2d": Operator(TWO_OR_THREE, _depthwise_shapes, _depthwise, _OPTIONS),
-    "fully_connected": Operator(
-        TWO_OR_THREE, _fully_connected_shapes, _fully_connected, {"keep_dims": Option(bool, False), **ACTIVATION}
+
+_OFF, _ONE = Option(bool, False), Option(float, 1.0)
+_TRANSPOSED = {name: window.OPTIONS[name] for name in ("stride", "channels_first", "activation")}
+
+WEIGHTED = {
+    "conv_2d": Operator(TWO_OR_THREE, _conv_shapes, _conv, window.OPTIONS),
+    "depthwise_conv_2d": Operator(TWO_OR_THREE, _depthwise_shapes, _depthwise, window.OPTIONS),
+    "transpose_conv": Operator(
+        TWO_OR_THREE,
+        _transpose_conv_shapes,
+        _transpose_conv,
+        {**_TRANSPOSED, "crop": Option(tuple[int, int, int, int], (0, 0, 0, 0))},
     ),
+    "fully_connected": Operator(
+        TWO_OR_THREE,
+        _fully_connected_shapes,
+        _fully_connected,
+        {"keep_dims": _OFF, "transpose_input": _OFF, "alpha": _ONE, "beta": _ONE, **ACTIVATION},
+    ),
+}
+OPERATORS = {
+    **WEIGHTED,
+    "batch_matmul": Operator(TWO, _batch_matmul_shapes, _batch_matmul, {"transpose_a": _OFF, "transpose_b": _OFF}),
 }

@@ -1,10 +1,10 @@
 """The meaning of a graph in float64, with each tensor exactly rounded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from difftest.graph import Array, Case, Node, Tensor
+from difftest.graph import OPAQUE, Array, Case, Node, Tensor
 from difftest.ops.operator import ACTIVATION_RANGE
 from difftest.ops.table import OPERATORS
 
@@ -15,17 +15,29 @@ def activate(node: Node, real: Array) -> Array:
     return real if limits is None else np.minimum(np.maximum(real, limits[0]), limits[1])
 
 
-def compute(node: Node, inputs: Sequence[Array], outputs: Sequence[Tensor]) -> list[Array]:
-    """The stored outputs for real inputs."""
-    results = OPERATORS[node.op].meaning(node.attrs, *inputs)
-    return [tensor.store(activate(node, real)) for tensor, real in zip(outputs, results)]
+def exact(node: Node, inputs: Sequence[Tensor], reals: Sequence[Array], outputs: Sequence[Tensor]) -> list[Array]:
+    """The real outputs, before they are stored. Outside an operator's domain they are not finite."""
+    operator = OPERATORS[node.op]
+    if operator.on_stored_values:
+        return [outputs[0].real(inputs[0].steps(reals[0]))]
+    with np.errstate(all="ignore"):
+        return [activate(node, real) for real in operator.meaning(node.attrs, *reals)]
 
 
-def evaluate(case: Case) -> dict[str, Array]:
-    """The stored values of the inputs and of every computed tensor. One legal result among several."""
+def evaluate(case: Case, opaque: Callable[[Tensor], Array] | None = None) -> dict[str, Array]:
+    """The stored values of the inputs and of every computed tensor: one legal result among several.
+
+    `opaque` gives the values of an opaque node's output.
+    """
     graph, values = case.graph, dict(case.inputs)
     for node in graph.nodes:
-        inputs = [t.real(values[t.name]) if t.data is None else t.real_data for t in graph.inputs_of(node)]
-        for name, stored in zip(node.outputs, compute(node, inputs, graph.outputs_of(node))):
-            values[name] = stored if len(stored) == case.samples else stored.repeat(case.samples, 0)
+        inputs, outputs = graph.inputs_of(node), graph.outputs_of(node)
+        if node.op == OPAQUE:
+            assert opaque
+            values.update((tensor.name, opaque(tensor)) for tensor in outputs)
+            continue
+        with np.errstate(all="ignore"):
+            reals = [t.real(values[t.name]) if t.data is None else t.real_data for t in inputs]
+            for tensor, real in zip(outputs, exact(node, inputs, reals, outputs)):
+                values[tensor.name] = tensor.store(real if len(real) == case.samples else real.repeat(case.samples, 0))
     return values

@@ -2,10 +2,12 @@
 
 from itertools import accumulate
 from math import prod
+from typing import Literal
 
 import numpy as np
 
 from difftest.graph import Array, Shape
+from difftest.ops import indexing
 from difftest.ops.operator import MANY, ONE, Attrs, Natural, Operator, Option, Positive, require
 
 
@@ -58,8 +60,28 @@ def _pad(attrs: Attrs, x: Array) -> list[Array]:
     return [y]
 
 
+def _mirror_pad_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
+    fits = all(max(pads) <= length - (attrs["mode"] == "reflect") for length, pads in zip(x, attrs["pads"]))
+    require(fits, "the pads are longer than what they mirror")
+    return _pad_shapes(attrs, x)
+
+
+def _pack_shapes(attrs: Attrs, *parts: Shape) -> list[Shape]:
+    axis, first = attrs["axis"], parts[0]
+    require(len(set(parts)) == 1 and axis <= len(first), "the inputs differ in shape, or the axis is out of range")
+    return [(*first[:axis], len(parts), *first[axis:])]
+
+
+def _unpack_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
+    axis = attrs["axis"]
+    require(axis < len(x), "the axis is out of range")
+    return [x[:axis] + x[axis + 1 :]] * x[axis]
+
+
+_AXIS, _PADS = {"axis": Option(Natural)}, {"pads": Option(tuple[tuple[Natural, Natural], ...])}
+
 OPERATORS = {
-    "concatenation": Operator(MANY, _concatenation_shapes, _concatenation, {"axis": Option(Natural)}),
+    "concatenation": Operator(MANY, _concatenation_shapes, _concatenation, _AXIS),
     "split": Operator(ONE, _split_shapes, _split, {"axis": Option(Natural), "sizes": Option(tuple[Positive, ...])}),
     "reshape": Operator(
         ONE,
@@ -73,5 +95,16 @@ OPERATORS = {
         lambda attrs, x: [x.transpose(0, *(axis + 1 for axis in attrs["permutation"]))],
         {"permutation": Option(tuple[Natural, ...])},
     ),
-    "pad": Operator(ONE, _pad_shapes, _pad, {"pads": Option(tuple[tuple[Natural, Natural], ...])}),
+    "pad": Operator(ONE, _pad_shapes, _pad, _PADS),
+    "mirror_pad": Operator(
+        ONE,
+        _mirror_pad_shapes,
+        lambda attrs, x: [np.pad(x, ((0, 0), *attrs["pads"]), attrs["mode"])],
+        {**_PADS, "mode": Option(Literal["reflect", "symmetric"], "reflect")},
+    ),
+    "pack": Operator(
+        MANY, _pack_shapes, lambda attrs, *parts: [np.stack(np.broadcast_arrays(*parts), attrs["axis"] + 1)], _AXIS
+    ),
+    "unpack": Operator(ONE, _unpack_shapes, lambda attrs, x: list(np.moveaxis(x, attrs["axis"] + 1, 0)), _AXIS),
+    **indexing.OPERATORS,
 }

@@ -35,20 +35,21 @@ class Operator:
     """`shapes(attrs, *shapes)` gives the outputs' shapes or raises Invalid.
 
     `meaning(attrs, *real inputs)` gives the outputs' real values before any fused activation. All its arrays have a
-    leading axis of samples, which has length 1 for a constant.
+    leading axis of samples, which has length 1 for a constant. An operator `on_stored_values` ignores its tensors' parameters.
     """
 
     arity: range
     shapes: Callable[..., Sequence[Shape]]
     meaning: Callable[..., Sequence[Array]]
     options: Mapping[str, Option] = field(default_factory=dict)
+    on_stored_values: bool = False
 
     @property
     def defaults(self) -> dict[str, Any]:
         return {name: option.default for name, option in self.options.items() if option.default is not None}
 
 
-ONE, TWO, TWO_OR_THREE, MANY = range(1, 2), range(2, 3), range(2, 4), range(1, 1 << 16)
+ONE, TWO, THREE, TWO_OR_THREE, MANY = range(1, 2), range(2, 3), range(3, 4), range(2, 4), range(1, 1 << 16)
 
 
 def require(condition: bool, message: str) -> None:

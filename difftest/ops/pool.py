@@ -1,4 +1,4 @@
-"""Pools. Padding takes no part in the result."""
+"""Pools. Padding takes no part in the result, except that an average with `count_padding` counts it."""
 
 import numpy as np
 
@@ -11,16 +11,28 @@ from difftest.ops.window import Window, channels_back, channels_last, laid_out, 
 def _shapes(attrs: Attrs, x: Shape) -> list[Shape]:
     batch, height, width, channels = nhwc(attrs, x)
     over = Window.over(attrs, (height, width), attrs["kernel"])
+    require(max(over.dilation) == 1 or not any(over.before + over.after), "a dilated pool takes no padding")
     smaller = all(max(pads) < k for *pads, k in zip(over.before, over.after, over.kernel))
     require(smaller, "the padding must be smaller than the kernel")
     return [laid_out(attrs, (batch, *over.output, channels))]
 
 
+def divisors(attrs: Attrs, image: Shape) -> Array:
+    """(1, out H, out W, 1). What ceil mode reaches beyond the padding never counts."""
+    over = Window.over(attrs, image, attrs["kernel"])
+    counted = over.patches(np.ones((1, 1, *image, 1)), 0.0)
+    if attrs["count_padding"]:
+        padded = tuple(before + n + after for before, n, after in zip(over.before, image, over.after))
+        counted = Window.over({**attrs, "padding": "valid"}, padded, over.kernel).patches(
+            np.ones((1, 1, *padded, 1)), 0
+        )
+    return counted.sum(axis=(4, 5))[0, :, : over.output[0], : over.output[1]]
+
+
 def _average(attrs: Attrs, x: Array) -> list[Array]:
     x = channels_last(attrs, x)
-    over = Window.over(attrs, x.shape[2:4], attrs["kernel"])
-    count = over.patches(np.ones((1, 1, *x.shape[2:4], 1)), 0.0).sum(axis=(4, 5))
-    return [channels_back(attrs, over.patches(x, 0.0).sum(axis=(4, 5)) / count)]
+    total = Window.over(attrs, x.shape[2:4], attrs["kernel"]).patches(x, 0.0).sum(axis=(4, 5))
+    return [channels_back(attrs, total / divisors(attrs, x.shape[2:4]))]
 
 
 def _max(attrs: Attrs, x: Array) -> list[Array]:
@@ -29,9 +41,9 @@ def _max(attrs: Attrs, x: Array) -> list[Array]:
     return [channels_back(attrs, over.patches(x, -np.inf).max(axis=(4, 5)))]
 
 
-_OPTIONS = {**window.OPTIONS, "kernel": Option(tuple[Positive, Positive], (1, 1))}
+_OPTIONS = {**window.OPTIONS, "kernel": Option(tuple[Positive, Positive], (1, 1)), "ceil_mode": Option(bool, False)}
 
 OPERATORS = {
-    "average_pool_2d": Operator(ONE, _shapes, _average, _OPTIONS),
+    "average_pool_2d": Operator(ONE, _shapes, _average, {**_OPTIONS, "count_padding": Option(bool, False)}),
     "max_pool_2d": Operator(ONE, _shapes, _max, _OPTIONS),
 }

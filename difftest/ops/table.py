@@ -1,6 +1,6 @@
 """Every operator, by TFLite's name in lower case."""
 
-from difftest.ops import activation, conv, elementwise, movement, pool
+from difftest.ops import activation, conv, elementwise, movement, pool, reduction, resize
 from difftest.ops.operator import Operator
 
 OPERATORS: dict[str, Operator] = {
@@ -8,5 +8,7 @@ OPERATORS: dict[str, Operator] = {
     **pool.OPERATORS,
     **elementwise.OPERATORS,
     **activation.OPERATORS,
+    **reduction.OPERATORS,
+    **resize.OPERATORS,
     **movement.OPERATORS,
 }

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from difftest.graph import Graph, Node
+from difftest.graph import INTEGER_RANGE, OPAQUE, Graph, Node, Tensor
+from difftest.graph.tensor import OTHER
 from difftest.graph.validity import Problem, tensor_faults, wiring_problems
 from difftest.ops.operator import Invalid
 from difftest.ops.table import OPERATORS
@@ -19,6 +20,8 @@ def validate(graph: Graph) -> list[Problem]:
 
 def _node_faults(graph: Graph, node: Node) -> Iterator[str]:
     operator = OPERATORS.get(node.op)
+    if node.op == OPAQUE and isinstance(node.attrs.get("name"), str):
+        return
     if operator is None:
         yield "is not a known operator"
     elif len(node.inputs) not in operator.arity:
@@ -29,12 +32,30 @@ def _node_faults(graph: Graph, node: Node) -> Iterator[str]:
         yield from faults
     else:
         yield from _shape_faults(graph, node)
-        if node.op == "quantize" and graph.tensors[node.name].quantization is None:
-            yield "needs a quantized output"
-        if node.op == "dequantize" and not (
-            graph.inputs_of(node)[0].quantization and graph.tensors[node.name].is_float
-        ):
-            yield "needs a quantized input and a float output"
+        yield from _type_faults(node, graph.inputs_of(node), graph.tensors[node.name])
+
+
+def _type_faults(node: Node, inputs: list[Tensor], y: Tensor) -> Iterator[str]:
+    x = inputs[0]
+    if any(tensor.dtype == OTHER for tensor in (*inputs, y)):
+        yield "has a tensor of a type that only opaque nodes take"
+    if node.op == "quantize" and y.quantization is None:
+        yield "needs a quantized output"
+    if node.op == "dequantize" and not (x.quantization and y.is_float):
+        yield "needs a quantized input and a float output"
+    if node.op == "select" and inputs[2].dtype != "bool":
+        yield "needs a bool condition"
+    if node.op == "arg_max" and (y.quantization or y.dtype not in ("int32", "int64")):
+        yield "gives a plain int32 or int64"
+    if node.op == "cast" and not casts_exactly(x.dtype, y.dtype):
+        yield "needs an output type that holds every input value"
+
+
+def casts_exactly(source: str, result: str) -> bool:
+    if source in INTEGER_RANGE and result in INTEGER_RANGE:
+        (lowest, highest), (least, most) = INTEGER_RANGE[source], INTEGER_RANGE[result]
+        return least <= lowest and highest <= most
+    return result in ("float32", "float64") and source != "float64"
 
 
 def _attribute_faults(node: Node) -> Iterator[str]:

@@ -10,6 +10,7 @@ from difftest.ops.operator import ACTIVATION, Attrs, Natural, Option, Positive, 
 
 OPTIONS = {
     "stride": Option(tuple[Positive, Positive], (1, 1)),
+    "dilation": Option(tuple[Positive, Positive], (1, 1)),
     "padding": Option(Literal["valid", "same"] | tuple[Natural, Natural, Natural, Natural], "valid"),
     "channels_first": Option(bool, False),
     **ACTIVATION,
@@ -40,12 +41,22 @@ class Window:
             padding = (0, 0, 0, 0)
         output = tuple((image[i] + padding[i] + padding[i + 2] - reach[i]) // stride[i] + 1 for i in (0, 1))
         require(min(output) >= 1, "the kernel is larger than the padded input")
+        if attrs.get("ceil_mode"):  # one more window where elements are left over, if it starts inside the image
+            left_over = [(image[i] + padding[i] + padding[i + 2] - reach[i]) % stride[i] > 0 for i in (0, 1)]
+            output = tuple(n + (left_over[i] and n * stride[i] < padding[i] + image[i]) for i, n in enumerate(output))
         return Window(kernel, stride, dilation, padding[:2], padding[2:], output)
+
+    def margins(self, image: Shape) -> list[tuple[int, int]]:
+        """How far the windows reach outside the image, before and after it, on each axis."""
+        ends = (
+            (n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(self.output, self.stride, self.kernel, self.dilation)
+        )
+        return [(before, max(0, end - before - length)) for before, end, length in zip(self.before, ends, image)]
 
     def patches(self, x: Array, fill: float) -> Array:
         """(sample, N, H, W, C) as a view (sample, N, out H, out W, kernel H, kernel W, C)."""
         samples, batch, height, width, channels = x.shape
-        (top, left), (bottom, right) = self.before, self.after
+        (top, bottom), (left, right) = self.margins((height, width))
         if top or left or bottom or right:
             padded = np.full((samples, batch, top + height + bottom, left + width + right, channels), fill)
             padded[:, :, top : top + height, left : left + width] = x

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from difftest.graph import Graph
+from difftest.npu.activation import NEVER_RESCALED
 from difftest.npu.hardware import Hardware
 from difftest.ops import OPERATORS, conv
 from difftest.oracle import shortcuts, slack
+from difftest.oracle.floating import floating_point
 from difftest.oracle.shortcuts import Shortcut
-from difftest.oracle.slack import Rule, Site
+from difftest.oracle.site import Rule, Site
 
 Kernels = Mapping[str, tuple[Rule, ...]]
 """A family of integer kernels: for each operator, the errors that add up in it."""
@@ -29,43 +31,59 @@ class Arithmetic:
         if self.kernels and site.is_integer:
             for family in self.kernels:
                 widest = np.maximum(widest, sum(rule(site) for rule in family.get(site.node.op, ())))
-        return slack.float32(site) + widest
+        return floating_point(site) + widest
 
     def shortcuts(self, graph: Graph) -> list[Shortcut]:
         return list(dict.fromkeys(shortcut for optimizer in self.optimizers for shortcut in optimizer(graph)))
 
 
-_RESCALING = (*conv.OPERATORS, "mul", "prelu", "quantize", "relu", "relu6")
+_RESCALING = ("batch_matmul", "mul", "prelu", "quantize", "relu", "relu6", "clip", "leaky_relu", "abs", "sum")
 
-_LITERT: Kernels = {
-    **dict.fromkeys(_RESCALING, (slack.double_rounding,)),
+_FIXED_POINT: Kernels = {
     **dict.fromkeys(("add", "sub"), (slack.shifted_add,)),
-    "softmax": (slack.summed_powers,),
+    "squared_difference": (slack.shifted_difference,),
+    "log_softmax": (slack.summed_powers, slack.tabled_logarithm),
 }
+_LITERT: Kernels = {
+    **_FIXED_POINT,
+    **dict.fromkeys(_RESCALING, (slack.double_rounding,)),
+    **dict.fromkeys(conv.OPERATORS, (slack.double_rounding, slack.wide_only(slack.short_multiplier(16)))),
+    **dict.fromkeys(("logistic", "tanh"), (slack.wide_only(slack.wide_sigmoid_table),)),
+    "softmax": (slack.summed_powers, slack.wide_only(slack.wide_softmax_table)),
+    "mean": (slack.folded_count,),
+    "hard_swish": (slack.two_stage_hard_swish,),
+    "resize_bilinear": (slack.ten_bit_coordinates,),
+}
+_OPTIMIZED: Kernels = {"mean": (slack.folded_count, slack.rounded_offset)}
 _XNNPACK: Kernels = {
-    "quantize": (slack.eight_bit_multiplier,),
+    **dict.fromkeys(("quantize", "leaky_relu"), (slack.eight_bit_multiplier,)),
     **dict.fromkeys(("add", "sub"), (slack.twenty_bit_multipliers,)),
+    "resize_bilinear": (slack.eleven_bit_weights,),
 }
 _ONNXRUNTIME = (shortcuts.merged_pairs, shortcuts.quantized_weights)
-_OPENVINO = (shortcuts.fused_post_ops, shortcuts.near_identities)
+_OPENVINO = (shortcuts.fused_post_ops, shortcuts.near_identities, shortcuts.integer_averages)
 
 ARITHMETICS = {
     "float32": Arithmetic(),
     "onnxruntime": Arithmetic(optimizers=_ONNXRUNTIME),
     "litert": Arithmetic((_LITERT,)),
-    "xnnpack": Arithmetic((_LITERT, _XNNPACK)),
+    "litert-optimized": Arithmetic((_LITERT, _OPTIMIZED)),
+    "xnnpack": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK)),
     "openvino": Arithmetic(optimizers=_OPENVINO),
-    "widest": Arithmetic((_LITERT, _XNNPACK), (*_ONNXRUNTIME, *_OPENVINO)),
+    "widest": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK), (*_ONNXRUNTIME, *_OPENVINO)),
 }
 
 
 def of_hardware(hardware: Hardware) -> Arithmetic:
     """Follows from the profile alone: a planted fault never widens it."""
-    family: dict[str, tuple[Rule, ...]] = {"softmax": (slack.summed_powers,)}
-    for op in OPERATORS.keys() - {"softmax", "logistic", "average_pool_2d"}:
-        rounding, adds = hardware.rounding_of(op), op in ("add", "sub")
-        rules: list[Rule] = [slack.shifted_add] if adds else [slack.double_rounding] if rounding == "double" else []
-        rules += [slack.truncation] if rounding == "truncate" else []
-        rules += [slack.short_multiplier(hardware.multiplier_bits)] if hardware.multiplier_bits < 32 else []
+    own = {**_FIXED_POINT, "resize_bilinear": (slack.eleven_bit_weights,), "softmax": (slack.summed_powers,)}
+    family = {}
+    for op in OPERATORS:
+        rounding, rules = hardware.rounding_of(op), list(own.get(op, ()))
+        if op not in NEVER_RESCALED:
+            if rounding == "double" and op not in own:
+                rules.append(slack.folded_count if op == "mean" else slack.double_rounding)
+            rules += [slack.truncation] if rounding == "truncate" else []
+            rules += [slack.short_multiplier(hardware.multiplier_bits)] if hardware.multiplier_bits < 32 else []
         family[op] = tuple(rules)
     return Arithmetic((family,))

@@ -4,16 +4,18 @@ from collections.abc import Collection
 
 import numpy as np
 
-from difftest.graph import Array, Case, Graph, Node, Tensor, Values
-from difftest.ops import activate
+from difftest.graph import OPAQUE, Array, Case, Graph, Node, Tensor, Values
+from difftest.graph.tensor import OTHER
+from difftest.ops import OPERATORS, activate
 from difftest.oracle.arithmetic import Arithmetic
+from difftest.oracle.floating import BASE, WIDE_BASE
 from difftest.oracle.intervals import Interval, result_range
 from difftest.oracle.shortcuts import Shortcut
-from difftest.oracle.slack import BASE, Site
+from difftest.oracle.site import Site
 from difftest.results.outcome import Bounds
 
-_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
-"""A runtime may flush anything smaller to zero."""
+_HOPELESS_ELEMENTS, _HOPELESS_WIDTH = 4096, 64
+"""A large 8-bit tensor whose bounds are so wide on average is not worth carrying further."""
 
 
 def propagate(
@@ -23,54 +25,88 @@ def propagate(
     taken: Collection[Shortcut] = (),
     possible: Collection[Shortcut] = (),
 ) -> dict[str, Bounds]:
-    """The bounds of every computed tensor.
+    """The bounds of every computed tensor. They are infinite where nothing is known.
 
-    A node reads a `recorded` tensor in place of its bounds. Over a shortcut that is `taken` it reads what that
-    gives, and over one that is `possible` anything from there to the plain value.
+    A node reads a `recorded` tensor in place of its bounds. Over a shortcut that is `taken` it reads what that gives,
+    and over one that is `possible` anything from there to the plain value.
     """
     graph = case.graph
     known = {**case.inputs, **(recorded or {})}
-    rounded = {name: _exactly(graph.tensors[name].real(stored)) for name, stored in known.items()}
+    rounded: dict[str, Interval | None] = {}
     unrounded: dict[str, Interval] = {}
     shortcuts: dict[tuple[str, str], list[Shortcut]] = {}
     for shortcut in (*possible, *taken):
         shortcuts.setdefault((shortcut.tensor, shortcut.reader), []).append(shortcut)
-    bounds = {}
 
-    def read(tensor: Tensor, node: Node) -> Interval:
-        value = rounded[tensor.name] if tensor.data is None else _exactly(tensor.real_data)
+    def read(tensor: Tensor, node: Node) -> Interval | None:
+        if tensor.data is None and tensor.name not in rounded:
+            rounded[tensor.name] = _real(tensor, known[tensor.name], known[tensor.name])
+        value = rounded[tensor.name] if tensor.data is None else (tensor.real_data,) * 2
         for shortcut in sorted(shortcuts.get((tensor.name, node.name), ()), key=lambda s: not s.unrounded):
-            lo, hi = unrounded.get(tensor.name, value) if shortcut.unrounded else value
-            lo, hi = lo - shortcut.blur, hi + shortcut.blur
-            value = (lo, hi) if shortcut in taken else (np.minimum(lo, value[0]), np.maximum(hi, value[1]))
+            if value is not None:
+                lo, hi = unrounded.get(tensor.name, value) if shortcut.unrounded else value
+                lo, hi = lo - shortcut.blur, hi + shortcut.blur
+                value = (lo, hi) if shortcut in taken else (np.minimum(lo, value[0]), np.maximum(hi, value[1]))
         return value
 
-    for node in graph.nodes:
-        operands = [read(tensor, node) for tensor in graph.inputs_of(node)]
-        for tensor, (lo, hi) in zip(graph.outputs_of(node), _widened(graph, node, operands, arithmetic)):
-            if tensor.is_float:
-                lo, hi = lo - _SMALLEST_NORMAL, hi + _SMALLEST_NORMAL
-            else:
-                lo, hi = tensor.steps(lo) - BASE, tensor.steps(hi) + BASE
-                if shortcuts:
-                    unrounded[tensor.name] = tensor.real(tensor.clamp(lo)), tensor.real(tensor.clamp(hi))
-                lo, hi = tensor.clamp(np.ceil(lo - 0.5)), tensor.clamp(np.floor(hi + 0.5))
-            bounds[tensor.name] = Bounds(lo, hi)
-            if tensor.name not in rounded and graph.consumers[tensor.name]:
-                same = not (lo != hi).any()
-                rounded[tensor.name] = _exactly(tensor.real(lo)) if same else (tensor.real(lo), tensor.real(hi))
+    bounds = {}
+    with np.errstate(all="ignore"):
+        for node in graph.nodes:
+            operands = [read(tensor, node) for tensor in graph.inputs_of(node) if node.op != OPAQUE]
+            for tensor, result in zip(graph.outputs_of(node), _results(graph, node, operands, arithmetic)):
+                legal = bounds[tensor.name] = _rounded(tensor, result)
+                if shortcuts and result and tensor.quantization:
+                    unrounded[tensor.name] = _ordered(tensor, *(tensor.real(tensor.clamp(end)) for end in result))
+                if tensor.name not in known and graph.consumers[tensor.name]:
+                    rounded[tensor.name] = result and _real(tensor, legal.lo, legal.hi)
     return bounds
 
 
-def _exactly(real: Array) -> Interval:
-    return real, real
+def _ordered(tensor: Tensor, lo: Array, hi: Array) -> Interval:
+    """After multiplying or dividing by the tensor's scale."""
+    if tensor.quantization and min(tensor.quantization.scale) < 0:
+        return np.minimum(lo, hi), np.maximum(lo, hi)
+    return lo, hi
 
 
-def _widened(graph: Graph, node: Node, operands: list[Interval], arithmetic: Arithmetic) -> list[Interval]:
-    """The real results, with the target's slack before the fused activation, which is exact."""
-    results = []
-    for tensor, (lo, hi) in zip(graph.outputs_of(node), result_range(node, operands)):
-        site = Site(node, graph.inputs_of(node), operands, tensor, np.maximum(-lo, hi))
-        error = arithmetic.slack(site) * tensor.scale
-        results.append((activate(node, lo - error), activate(node, hi + error)))
+def _real(tensor: Tensor, lo: Array, hi: Array) -> Interval | None:
+    """None when nothing can be said of what reads it."""
+    if tensor.is_float and not np.isfinite(hi - lo).all():
+        return None
+    if lo is hi or not (lo != hi).any():
+        return (tensor.real(lo),) * 2
+    if lo.size > _HOPELESS_ELEMENTS and tensor.dtype in ("int8", "uint8") and (hi - lo).mean() > _HOPELESS_WIDTH:
+        return None
+    return _ordered(tensor, tensor.real(lo), tensor.real(hi))
+
+
+def _results(graph: Graph, node: Node, read: list[Interval | None], arithmetic: Arithmetic) -> list[Interval | None]:
+    """In steps, with the target's slack applied before the fused activation, which is exact."""
+    inputs, outputs, operands = graph.inputs_of(node), graph.outputs_of(node), [x for x in read if x]
+    if node.op == OPAQUE or len(operands) < len(read):
+        return [None] * len(outputs)
+    if OPERATORS[node.op].on_stored_values:
+        lo, hi = _ordered(inputs[0], *(inputs[0].steps(end) for end in operands[0]))
+        error = np.maximum(-lo, hi) * 2.0**-23 if outputs[0].is_float else 0.0
+        return [(lo - error, hi + error)]
+    results: list[Interval | None] = []
+    for tensor, (lo, hi) in zip(outputs, result_range(node, operands)):
+        size = np.abs(lo) if lo is hi else np.maximum(-lo, hi)
+        error = arithmetic.slack(Site(node, inputs, operands, tensor, size)) * tensor.step
+        lo, hi = activate(node, lo - error), activate(node, hi + error)
+        if tensor.is_float:
+            limits = np.finfo(tensor.dtype)  # a runtime may flush anything below the smallest normal number to zero
+            lo, hi, defined = lo - float(limits.tiny), hi + float(limits.tiny), size < float(limits.max) / 2
+        else:
+            base, defined = WIDE_BASE if tensor.dtype.endswith("16") else BASE, np.isfinite(size)
+            lo, hi = _ordered(tensor, tensor.steps(lo), tensor.steps(hi))
+            lo, hi = lo - base, hi + base
+        results.append((lo, hi) if defined.all() else (np.where(defined, lo, -np.inf), np.where(defined, hi, np.inf)))
     return results
+
+
+def _rounded(tensor: Tensor, result: Interval | None) -> Bounds:
+    lo, hi = result or (np.full((1,) * (len(tensor.shape) + 1), end) for end in (-np.inf, np.inf))
+    if tensor.is_float or tensor.dtype == OTHER:
+        return Bounds(lo, hi)
+    return Bounds(tensor.clamp(np.ceil(lo - 0.5)), tensor.clamp(np.floor(hi + 0.5)))

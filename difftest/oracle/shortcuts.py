@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class Shortcut:
 
 
 _CONVERSIONS = ("quantize", "dequantize")
+_MOVES_DEQUANTIZE = ("dequantize", "max_pool_2d", *movement.OPERATORS)
 
 
 def _edges(graph: Graph) -> Iterator[tuple[Node, Tensor, Node]]:
@@ -55,7 +57,7 @@ def merged_pairs(graph: Graph) -> Iterator[Shortcut]:
     for _, tensor, reader in _edges(graph):
         earlier = (form for form in _earlier_forms(graph, tensor.name, through) if form.name in graph.producers)
         if not all(map(tensor.same_encoding, earlier)):
-            yield Shortcut(tensor.name, reader.name, float(np.max(tensor.scale)) / 2)
+            yield Shortcut(tensor.name, reader.name, float(np.max(tensor.step)) / 2)
         elif not all(map(tensor.same_encoding, _later_forms(graph, reader, through))):
             yield Shortcut(tensor.name, reader.name)
 
@@ -66,15 +68,16 @@ def quantized_weights(graph: Graph) -> Iterator[Shortcut]:
     It rounds a float bias to the accumulator's scale. A dequantize also counts from behind data movement.
     """
     for node in graph.nodes:
-        if node.op in conv.OPERATORS and graph.tensors[node.inputs[0]].is_float:
-            _, weights, *bias = graph.inputs_of(node)
-            source = next(
-                _earlier_forms(graph, node.inputs[0], ("dequantize", "max_pool_2d", *movement.OPERATORS)), None
-            )
-            if source and weights.is_float and weights.data is not None:
+        if node.op not in conv.WEIGHTED:
+            continue
+        x, weights, *bias = graph.inputs_of(node)
+        source = x if x.quantization else next(_earlier_forms(graph, x.name, _MOVES_DEQUANTIZE), None)
+        if source and weights.data is not None:
+            step = float(np.max(weights.step))
+            if weights.is_float:
                 step = (max(float(weights.data.max()), 0) - min(float(weights.data.min()), 0)) / 254
                 yield Shortcut(weights.name, node.name, step / 2)
-                yield from (Shortcut(b.name, node.name, step * float(np.max(source.scale)) / 2) for b in bias)
+            yield from (Shortcut(b.name, node.name, step * float(np.max(source.step)) / 2) for b in bias if b.is_float)
 
 
 def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
@@ -83,9 +86,20 @@ def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
     It also drops the rounding before a requantize.
     """
     for writer, tensor, reader in _edges(graph):
-        fused = writer.op in conv.OPERATORS and reader.op in ("add", "sub", "depthwise_conv_2d")
+        fused = writer.op in conv.WEIGHTED and reader.op in ("add", "sub", "depthwise_conv_2d")
         if fused or any(_later_forms(graph, reader, _CONVERSIONS)):
             yield Shortcut(tensor.name, reader.name)
+
+
+def integer_averages(graph: Graph) -> Iterator[Shortcut]:
+    """OpenVINO moves a dequantize behind a float average, which then rounds to the input's own steps."""
+    for node in graph.nodes:
+        if node.op in ("average_pool_2d", "mean") and graph.tensors[node.name].is_float:
+            for source in islice(_earlier_forms(graph, node.inputs[0], _MOVES_DEQUANTIZE), 1):
+                blur = float(np.max(source.step)) / 2
+                yield from (
+                    Shortcut(node.name, reader.name, blur, unrounded=False) for reader in graph.consumers[node.name]
+                )
 
 
 def near_identities(graph: Graph) -> Iterator[Shortcut]:
@@ -98,7 +112,7 @@ def near_identities(graph: Graph) -> Iterator[Shortcut]:
         for reader in graph.consumers[tensor.name] if tensor.quantization else ():
             for form in _later_forms(graph, reader, through):
                 drift = float(np.max(np.abs(_ends(form) - _ends(tensor))))
-                if 0 < drift <= np.max(tensor.scale):
+                if 0 < drift <= np.max(tensor.step):
                     yield Shortcut(tensor.name, reader.name, drift, unrounded=False)
                     break
 

@@ -1,141 +1,105 @@
-"""Every source of legal error. A rule gives the output steps that it can add to the half step of rounding."""
+"""Every legal error of integer kernels. M is a rescale multiplier, and results are in output steps."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE, Array, Node, Tensor
-from difftest.ops import conv
-from difftest.oracle.intervals import Interval
-
-U = 2.0**-24
-"""The relative error of one float32 operation."""
-
-BASE = 5e-4
-"""Steps that float32 costs the last division by the scale and the addition of an 8-bit zero point, with margin."""
+from difftest.graph import INTEGER_RANGE
+from difftest.ops.window import nhwc
+from difftest.oracle.site import Rule, Site, U
 
 
-@dataclass(frozen=True)
-class Site:
-    """One output of one node. `size` is the magnitude of each element of its real result."""
-
-    node: Node
-    inputs: Sequence[Tensor]
-    operands: Sequence[Interval]
-    output: Tensor
-    size: Array
-
-    def peak(self, position: int) -> float:
-        """The largest magnitude that arithmetic on an input meets.
-
-        For 8 bits that is the type's whole span: kernels may multiply stored values and subtract zero points later.
-        """
-        tensor, (lo, hi) = self.inputs[position], self.operands[position]
-        if tensor.quantization and tensor.dtype in ("int8", "uint8"):
-            return 255 * max(tensor.quantization.scale)
-        return max(-float(lo.min()), float(hi.max()))
-
-    @property
-    def is_integer(self) -> bool:
-        return all(tensor.quantization for tensor in (*self.inputs, self.output))
-
-    @property
-    def multipliers(self) -> list[Any]:
-        """The factors by which an integer kernel may rescale to the output. One per channel broadcasts against it."""
-        node, x, y = self.node, self.inputs[0], self.output
-        if node.op in conv.OPERATORS:
-            scales = np.ravel(self.inputs[1].scale)
-            return [x.scale / y.scale * (scales[:, None, None] if node.attrs.get("channels_first") else scales)]
-        ratios = [tensor.scale / y.scale for tensor in self.inputs]
-        if node.op in ("mul", "prelu"):
-            product = ratios[0] * self.inputs[1].scale
-            return [product] if node.op == "mul" else [product, ratios[0]]
-        return ratios
-
-
-Rule = Callable[[Site], Any]
-
-
-def _products(site: Site) -> tuple[Any, int]:
-    weights = site.inputs[1]
-    length = math.prod(weights.shape) // weights.shape[conv.weight_axis(site.node)]
-    # Stored weights are at most half their type's span from its middle, to which kernels move the zero point.
-    weight = site.peak(1) / 2 if weights.quantization else site.peak(1)
-    return site.peak(0) * weight * length + (site.peak(2) if len(site.inputs) > 2 else 0.0), length
-
-
-def _softmax_terms(site: Site) -> tuple[Any, int]:
-    """An absolute error in a logit is a relative one in the result, and exp itself is good to a few U."""
-    return site.size * (site.peak(0) + 4) + 1 / 8, site.inputs[0].shape[site.node.attrs["axis"]]
-
-
-_TERMS: dict[str, Callable[[Site], tuple[Any, int]]] = {
-    **dict.fromkeys(conv.OPERATORS, _products),
-    **dict.fromkeys(("add", "sub"), lambda site: (site.peak(0) + site.peak(1), 0)),
-    "mul": lambda site: (site.peak(0) * site.peak(1), 0),
-    "prelu": lambda site: (site.peak(0) * max(1.0, site.peak(1)), 0),
-    "average_pool_2d": lambda site: (site.peak(0), math.prod(site.node.attrs["kernel"])),
-    "logistic": lambda site: (site.peak(0) / 4 + 1, 0),
-    "softmax": _softmax_terms,
-}
-
-
-def float32(site: Site) -> Any:
-    """U (8 S + K |y| / 2), for K terms whose magnitudes add up to S."""
-    terms = _TERMS.get(site.node.op)
-    magnitude, count = terms(site) if terms else (max(map(site.peak, range(len(site.inputs)))), 0)
-    return U / site.output.scale * (8 * magnitude + count / 2 * site.size if count else 8 * magnitude)
-
-
-def double_rounding(site: Site) -> Any:
+def _second_rounding(multiplier: Any) -> Any:
     """With M = m 2^-shift and m in [0.5, 1), x m is rounded before the shift rounds again: 2^-(shift + 1).
 
     M of 0.5 or more needs no shift. Kernels may compute M in float32, so at a power of two the larger slack holds.
     """
+    exponent = np.minimum(np.frexp(multiplier * (1 + 4 * U))[1], -1)
+    return np.ldexp(0.5, exponent) * ((multiplier * (1 - 4 * U) < 0.5) & (multiplier > 0))
+
+
+def double_rounding(site: Site) -> Any:
     slack = 0.0
     for multiplier in site.multipliers:
-        exponent = np.minimum(np.frexp(multiplier * (1 + 4 * U))[1], -1)
-        slack = np.maximum(slack, np.ldexp(0.5, exponent) * (multiplier * (1 - 4 * U) < 0.5))
+        slack = np.maximum(slack, _second_rounding(multiplier))
     return slack
 
 
 def shifted_add(site: Site) -> Any:
-    """Both operands are rounded, twice, to units of 2^-19 of the larger scale, and so is their sum."""
-    return 3 * 2.0**-19 * max(map(np.max, site.multipliers))
+    """Both operands are shifted up by 20 bits, or 15 if they have 16, then rescaled to twice the larger scale."""
+    return (4 * 2.0**-15 if site.is_wide else 3 * 2.0**-19) * 1.5 * max(site.multipliers)
+
+
+def shifted_difference(site: Site) -> Any:
+    """squared_difference shifts up by only 7 bits, or none if it has 16, so its difference is off by 1.5 such units."""
+    step = max(float(np.max(tensor.step)) for tensor in site.inputs)
+    unit = 2 * step / (1 if site.is_wide else 128)
+    error = 1.5 * unit
+    return (2 * np.sqrt(site.size) * error + error**2) / site.output.step + _second_rounding(unit**2 / site.output.step)
 
 
 def summed_powers(site: Site) -> Any:
     """Integer softmax rounds each of a row's n powers to 2^-19 before it adds them, and their sum is at least 1."""
-    return site.size / site.output.scale * site.inputs[0].shape[site.node.attrs["axis"]] * 2.0**-20
+    return (site.steps if site.node.op == "softmax" else 1 / site.output.step) * site.count * 2.0**-20
 
 
-def _reach(site: Site, position: int) -> Any:
-    """How far each element of an input lies from its zero point, in its own steps."""
-    lo, hi = site.operands[position]
-    return np.maximum(-lo, hi) / site.inputs[position].scale
+def tabled_logarithm(site: Site) -> Any:
+    """The logarithm of the sum comes from a table or a short series, good to 2^-12."""
+    return 2.0**-12 / site.output.step
+
+
+def folded_count(site: Site) -> Any:
+    """A mean folds 1 / n into its multiplier, which then rounds twice."""
+    counts = (site.count, 2 ** math.floor(math.log2(site.count)))
+    return max(_second_rounding(site.multipliers[0] / count) for count in counts)
+
+
+def rounded_offset(site: Site) -> Any:
+    """LiteRT's optimized mean over an image rescales the zero point by itself, and rounds that too."""
+    x = site.inputs[0]
+    return 0.5 * (len(x.shape) == 4 and len(site.node.attrs["axes"]) == 2 and not x.same_encoding(site.output))
+
+
+def two_stage_hard_swish(site: Site) -> Any:
+    """LiteRT's hard_swish holds its input in 16 bits, shifted up by 7, through two rounded multiplications."""
+    return site.multipliers[0] / 64 + 1 / 128
+
+
+def ten_bit_coordinates(site: Site) -> Any:
+    """LiteRT's integer resize keeps 10 fraction bits of in / out, and the error grows along the output."""
+    attrs, error = site.node.attrs, 0.0
+    for length, size in zip(nhwc(attrs, site.inputs[0].shape)[1:3], attrs["size"]):
+        ratio = (length - 1) / (size - 1) if attrs["coordinates"] == "align_corners" and size > 1 else length / size
+        error += abs(round(1024 * ratio) / 1024 - ratio) * size + 1 / 2048
+    lo, hi = site.operands[0]
+    return error * float(hi.max() - lo.min()) / site.output.step
+
+
+def eleven_bit_weights(site: Site) -> Any:
+    """Interpolation weights are rounded to 11 bits, on each of two axes."""
+    return site.peak(0) / 2048 / site.output.step
 
 
 def eight_bit_multiplier(site: Site) -> Any:
-    """XNNPACK's requantize keeps 8 fraction bits of M."""
-    (multiplier,) = site.multipliers
-    return (np.abs(np.rint(256 * multiplier) / 256 - multiplier) + 4 * U * multiplier) * _reach(site, 0)
+    """XNNPACK's requantize and leaky_relu keep 8 fraction bits of M."""
+    error = max(abs(round(256 * m) / 256 - m) + 4 * U * m for m in site.multipliers)
+    return error * site.reach(0) / site.inputs[0].step
 
 
 def twenty_bit_multipliers(site: Site) -> Any:
     """XNNPACK's add keeps 20 bits of the larger of its two multipliers."""
     lowest, highest = INTEGER_RANGE[site.inputs[0].dtype]
-    return (highest - lowest) * 2.0**-20 * max(map(np.max, site.multipliers))
+    return (highest - lowest) * 2.0**-20 * max(site.multipliers)
 
 
 def short_multiplier(bits: int) -> Rule:
     """A multiplier with `bits` significant bits, the sign included, is off by at most 2^-(bits - 1) of itself."""
 
     def rule(site: Site) -> Any:
-        size = site.size + (site.peak(0) + site.peak(1) if site.node.op in ("add", "sub") else 0.0)
-        return size / site.output.scale * 2.0 ** (1 - bits)
+        operands = site.peak(0) + site.peak(-1)
+        terms = {"add": operands, "sub": operands, "log_softmax": operands, "squared_difference": 2 * operands**2}
+        return (site.size + terms.get(site.node.op, 0.0)) / site.output.step * 2.0 ** (1 - bits)
 
     return rule
 
@@ -143,3 +107,17 @@ def short_multiplier(bits: int) -> Rule:
 def truncation(site: Site) -> Any:
     """Dropping the fraction loses up to a whole step. Legal only where a hardware profile declares it."""
     return 0.5
+
+
+def wide_only(rule: Rule) -> Rule:
+    return lambda site: rule(site) if site.is_wide else 0.0
+
+
+def wide_sigmoid_table(site: Site) -> Any:
+    """LiteRT's 16-bit logistic and tanh round their input to 12 fraction bits, then interpolate a 256-entry table."""
+    return 6.0 if site.node.op == "logistic" else 12.0
+
+
+def wide_softmax_table(site: Site) -> Any:
+    """4 p + 2 (1 + n p) / Z, where Z is at least 1: its table of exp has 15 bits, and stops at -10."""
+    return 4 * site.size + 2 * (1 + site.count * site.size)

@@ -32,8 +32,7 @@ class Judge:
 
     def layers(self, outputs: Values) -> Verdict:
         """Each node on the target's own values of its inputs, as far as those are among `outputs`."""
-        with np.errstate(invalid="ignore"):  # a wrong float may be infinite
-            return self._judge(outputs, propagate(self._case, self._arithmetic, outputs), outputs)
+        return self._judge(outputs, propagate(self._case, self._arithmetic, outputs), outputs)
 
     def envelope(self) -> dict[str, Bounds]:
         """The outputs' bounds over every choice of shortcuts. Whatever `whole` accepts lies within them."""
@@ -70,10 +69,12 @@ def _union(a: Bounds, b: Bounds) -> Bounds:
 
 
 def _violation(name: str, actual: Array, legal: Bounds) -> Violation | None:
-    inside = (actual >= legal.lo) & (actual <= legal.hi)
+    inside = legal.admit(actual)
     if inside.all():
         return None
-    excess = np.nan_to_num(np.maximum(legal.lo - actual, actual - legal.hi), nan=np.inf, posinf=np.inf)
+    with np.errstate(invalid="ignore"):
+        excess = np.where(inside, 0, np.maximum(legal.lo - actual, actual - legal.hi))
+    excess[np.isnan(excess)] = np.inf
     sample, *index = map(int, np.unravel_index(excess.argmax(), excess.shape))
     return Violation(name, sample, tuple(index), float(excess.max()), int((~inside[sample]).sum()))
 
@@ -81,7 +82,13 @@ def _violation(name: str, actual: Array, legal: Bounds) -> Violation | None:
 def is_tight(tensor: Tensor, legal: Bounds) -> bool:
     """Nine elements in ten have at most two legal values.
 
-    A float may vary by as much: one 8-bit step of a symmetric range that holds the tensor, or 1e-4 if that is more.
+    With 16 bits or more, 32 values count: an eighth of an 8-bit step. A plain integer must have one. A float may vary by
+    one 8-bit step of a symmetric range that holds the tensor, or by 1e-4 if that is more.
     """
-    step = max(max(-legal.lo.min(), legal.hi.max()) / 127, 1e-4) if tensor.is_float else 1
-    return bool(np.count_nonzero(legal.hi - legal.lo <= step) >= TIGHT_SHARE * legal.lo.size)
+    width = legal.hi - legal.lo
+    if tensor.is_float:
+        sizes = np.maximum(-legal.lo, legal.hi)
+        allowed = max(sizes.max(where=np.isfinite(sizes), initial=0) / 127, 1e-4)
+    else:
+        allowed = 0 if tensor.quantization is None else 1 if tensor.storage in ("int8", "uint8") else 31
+    return bool(np.count_nonzero(width <= allowed) >= TIGHT_SHARE * width.size)

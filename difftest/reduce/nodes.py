@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from difftest.graph import Case, Graph, Node, Quantization, Tensor
+from difftest.graph import OPAQUE, Case, Graph, Node, Quantization, Tensor
 from difftest.ops import OPERATORS, elementwise, evaluate
 from difftest.reduce.reducer import Reducer
 from difftest.reduce.refit import refitted
@@ -87,9 +87,9 @@ def _swapped(case: Case, position: int) -> Iterator[Case | None]:
     computed_first = sorted(graph.inputs_of(node), key=lambda t: (t.name not in graph.producers, t.data is not None))
     x, y = computed_first[0], graph.tensors[node.name]
     for op, arity in _STAND_INS:
-        if op == node.op or len(node.outputs) > 1 or x.dtype != y.dtype:
+        if op == node.op or len(node.outputs) > 1 or x.dtype != y.dtype or node.op == OPAQUE:
             return
-        inputs = node.inputs if node.op in elementwise.OPERATORS and arity == 2 else (x.name,) * arity
+        inputs = node.inputs[:2] if node.op in elementwise.OPERATORS and arity == 2 else (x.name,) * arity
         nodes = list(graph.nodes)
         nodes[position] = Node(op, inputs, node.outputs, OPERATORS[op].defaults)
         yield refitted(Case.fed(graph.window(nodes), case.inputs))

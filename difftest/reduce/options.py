@@ -39,8 +39,21 @@ def _plainer_options(node: Node) -> Iterator[Node]:
             yield node.with_attrs(**{name: default})
     for activation in _PLAINER_ACTIVATIONS.get(node.attrs.get("activation", ""), ()):
         yield node.with_attrs(activation=activation)
-    for name, least in (("stride", 1), ("dilation", 1), ("kernel", 1), ("padding", 0), ("pads", 0)):
+    for name, least in (
+        ("stride", 1),
+        ("dilation", 1),
+        ("kernel", 1),
+        ("padding", 0),
+        ("pads", 0),
+        ("size", 1),
+        ("multiples", 1),
+    ):
         yield from (node.with_attrs(**{name: value}) for value in _smaller(node.attrs.get(name), least))
+    for name in ("axes", "indices"):
+        if isinstance(values := node.attrs.get(name), tuple) and len(values) > 1:
+            yield from (
+                node.with_attrs(**{name: half}) for half in (values[: len(values) // 2], values[len(values) // 2 :])
+            )
 
 
 def reset_options(reducer: Reducer) -> None:
@@ -50,7 +63,7 @@ def reset_options(reducer: Reducer) -> None:
 def _fewer_operands(node: Node) -> Iterator[Node]:
     count, arity = len(node.inputs), OPERATORS[node.op].arity
     if count > max(arity.start, 2):
-        for gone in range(count) if node.op == "concatenation" else [count - 1]:
+        for gone in range(count) if node.op in ("concatenation", "pack") else [count - 1]:
             yield replace(node, inputs=node.inputs[:gone] + node.inputs[gone + 1 :])
 
 

@@ -14,7 +14,7 @@ from difftest.reduce.sources import values_of, with_values
 def _each_encoding(reducer: Reducer, plainer: Callable[[Quantization, str], Iterable[Quantization]]) -> None:
     for name in list(reducer.best.graph.tensors):
         tensor = reducer.best.graph.tensors[name]
-        if tensor.quantization and tensor.dtype != "int32":
+        if tensor.quantization and tensor.dtype not in ("int32", "int64"):
             alternatives = plainer(tensor.quantization, tensor.dtype)
             reducer.first(_encoded(reducer.best, tensor, new) for new in alternatives if new != tensor.quantization)
 
@@ -28,11 +28,10 @@ def _encoded(case: Case, like: Tensor, quantization: Quantization) -> Case:
             case = Case(case.graph.with_tensors(new), case.inputs)
         else:
             moved = new.clamp(values_of(case, old).astype(int) - old.zero_point + new.zero_point)
-            case = with_values(case, new, moved.astype(new.dtype))
+            case = with_values(case, new, moved.astype(new.storage))
     for node in before.nodes:
         operands = before.inputs_of(node)
-        quantized = len(operands) == 3 and all(tensor.quantization for tensor in operands)
-        if node.op in conv.OPERATORS and quantized and has_accumulator_scale(*operands):
+        if node.op in conv.WEIGHTED and len(operands) == 3 and has_accumulator_scale(*operands):
             x, weights, bias = case.graph.inputs_of(node)
             assert weights.quantization
             follows = Quantization.symmetric(bias_scales(x, weights), None if weights.quantization.axis is None else 0)
@@ -58,7 +57,7 @@ def centre_zero_points(reducer: Reducer) -> None:
 def round_scales(reducer: Reducer) -> None:
     """To a power of two, or else to one or two significant digits."""
     roundings: list[Callable[[float], float]] = [
-        lambda scale: 2.0 ** round(math.log2(scale)),
+        lambda scale: math.copysign(2.0 ** round(math.log2(abs(scale))), scale),
         lambda scale: float(f"{scale:.1g}"),
         lambda scale: float(f"{scale:.2g}"),
     ]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import gcd, prod
 
-from difftest.graph import Case, Graph, Node, Shape
+from difftest.graph import OPAQUE, Case, Graph, Node, Shape
 from difftest.ops import OPERATORS
 from difftest.ops.operator import Invalid, require
 
@@ -25,7 +25,31 @@ def _split(node: Node, x: Shape) -> Node:
     return node if sum(sizes) == x[axis] else node.with_attrs(sizes=(size + extra,) + (size,) * (len(sizes) - 1))
 
 
-_SHAPE_ATTRIBUTES: dict[str, Callable[[Node, Shape], Node]] = {"reshape": _reshape, "split": _split}
+def _slice(node: Node, x: Shape) -> Node:
+    """Each span keeps its step, and as many elements as still fit."""
+    require(len(x) == len(node.attrs["spans"]), "another rank")
+    spans = []
+    for length, (first, count, *rest) in zip(x, node.attrs["spans"]):
+        first, step = min(first, length - 1), rest[0] if rest else 1
+        spans.append((first, min(count, (length - 1 - first if step > 0 else first) // abs(step) + 1), *rest))
+    return node.with_attrs(spans=tuple(spans))
+
+
+def _gather(node: Node, x: Shape) -> Node:
+    require(node.attrs["axis"] < len(x), "another rank")
+    indices, last = node.attrs["indices"], x[node.attrs["axis"]] - 1
+    return node.with_attrs(
+        indices=min(indices, last) if isinstance(indices, int) else tuple(min(i, last) for i in indices)
+    )
+
+
+_SHAPE_ATTRIBUTES: dict[str, Callable[[Node, Shape], Node]] = {
+    "reshape": _reshape,
+    "split": _split,
+    "slice": _slice,
+    "strided_slice": _slice,
+    "gather": _gather,
+}
 
 
 def inferred(graph: Graph, changed: Mapping[str, Shape]) -> tuple[list[Node], dict[str, Shape]] | None:
@@ -34,6 +58,7 @@ def inferred(graph: Graph, changed: Mapping[str, Shape]) -> tuple[list[Node], di
     nodes = []
     try:
         for node in graph.nodes:
+            require(node.op != OPAQUE, "its shapes are not known")
             if node.op in _SHAPE_ATTRIBUTES:
                 node = _SHAPE_ATTRIBUTES[node.op](node, shapes[node.inputs[0]])
             shapes.update(zip(node.outputs, OPERATORS[node.op].shapes(node.attrs, *(shapes[n] for n in node.inputs))))

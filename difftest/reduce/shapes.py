@@ -58,7 +58,12 @@ def _crop(case: Case, axis: Axis, length: int, start: int, stop: int) -> Case:
     tensor = case.graph.tensors[axis[0]]
     factor = tensor.shape[axis[1]] // length
     span, quantization = slice(start * factor, stop * factor), tensor.quantization
-    if quantization and quantization.axis == axis[1]:
+    if quantization and quantization.block:  # blocks take their first element's parameters
+        kept = (slice(None),) * axis[1] + (span,)
+        starts = (slice(None),) * (quantization.axis or 0) + (slice(None, None, quantization.block),)
+        scale, zero_point = (tuple(full[kept][starts].ravel().tolist()) for full in (tensor.scale, tensor.zero_point))
+        quantization = replace(quantization, scale=scale, zero_point=zero_point)
+    elif quantization and quantization.axis == axis[1]:
         quantization = replace(quantization, scale=quantization.scale[span], zero_point=quantization.zero_point[span])
     values = values_of(case, tensor)[(slice(None),) * (axis[1] + 1) + (span,)]
     return with_values(case, replace(tensor, quantization=quantization), values)

@@ -12,7 +12,7 @@ from difftest.adapters.supervisor import ENVIRONMENT, OUT_OF_MEMORY
 from difftest.adapters.targets import Target
 from difftest.adapters.titles import pattern_of
 from difftest.corpus.findings import MODEL_FILES
-from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS
+from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, opset_of
 from difftest.graph import Array, Case, Values
 from difftest.reports.describe import fenced, listing, symptom
 from difftest.results.finding import Finding
@@ -74,7 +74,7 @@ def _wrong_elements(evidence: Evidence) -> str:
     lines = []
     for name, actual in evidence.actual.items():
         legal, expected = evidence.bounds[name], evidence.expected[name]
-        wrong: Array = np.argwhere(~((actual >= legal.lo) & (actual <= legal.hi)))
+        wrong: Array = np.argwhere(~legal.admit(actual))
         if len(wrong):
             lines.append(f"{name}: {len(wrong)} of {actual.size} elements are wrong")
         for index in map(tuple, wrong[:_WRONG_ELEMENTS_SHOWN].tolist()):
@@ -95,7 +95,7 @@ def _report(finding: Finding, evidence: Evidence) -> str:
             symptom=symptom(finding),
             wrong=_wrong_elements(evidence),
             listing=listing(evidence.case),
-            opset=graph.spelling.opset if evidence.target.format == "onnx" else None,
+            opset=opset_of(graph) if evidence.target.format == "onnx" else None,
             spellings=[meanings[flag] for flag in flags if flag in meanings],
             options="\n".join(f"{key} = {value}" for key, value in evidence.target.options.items()),
             log=evidence.outcome.log.strip()[-2000:],

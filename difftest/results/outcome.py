@@ -33,6 +33,10 @@ class Bounds:
     lo: Array
     hi: Array
 
+    def admit(self, actual: Array) -> Array:
+        """Where nothing is known, even NaN is legal."""
+        return ((actual >= self.lo) & (actual <= self.hi)) | (self.hi == float("inf"))
+
 
 @dataclass(frozen=True)
 class Violation:

@@ -1,16 +1,20 @@
 """Data movement as ONNX operators: between DequantizeLinear and QuantizeLinear, or `bare` on the stored values."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from difftest.formats.onnx.writer import Writer, unless_default
-from difftest.formats.spelling import spelled_axis, spelled_shape
+from difftest.formats.spelling import spelled_axis, spelled_shape, spelled_spans
 from difftest.graph import Node
+from difftest.results.errors import Unsupported
 
 
 def _is_bare(writer: Writer, node: Node) -> bool:
     first, *rest = writer.graph.inputs_of(node) + writer.graph.outputs_of(node)
     per_tensor = first.quantization is None or first.quantization.axis is None
-    return "bare" in node.spelling and per_tensor and all(map(first.same_encoding, rest))
+    wanted = "bare" in node.spelling or not (first.quantization or first.is_float)
+    return wanted and per_tensor and all(map(first.same_encoding, rest))
 
 
 def _move(writer: Writer, node: Node, op_type: str, *operands: str, **attrs: Any) -> None:
@@ -50,4 +54,62 @@ def _pad(writer: Writer, node: Node) -> None:
     _move(writer, node, "Pad", *operands, mode=unless_default(node, "constant", "constant"))
 
 
-WRITERS = {"concatenation": _concatenation, "split": _split, "reshape": _reshape, "transpose": _transpose, "pad": _pad}
+def _mirror_pad(writer: Writer, node: Node) -> None:
+    pads = [pair[side] for side in (0, 1) for pair in node.attrs["pads"]]
+    if node.attrs["mode"] == "symmetric" and max(pads) > 1:
+        raise Unsupported("ONNX: Pad cannot repeat more than the edge")
+    mode = "reflect" if node.attrs["mode"] == "reflect" else "edge"
+    _move(writer, node, "Pad", writer.constant("pads", pads, "int64"), mode=mode)
+
+
+def _slice(writer: Writer, node: Node) -> None:
+    starts, ends, steps = spelled_spans(writer.graph, node)
+    operands = (
+        [starts, ends, range(len(starts)), steps]
+        if set(steps) != {1} or "defaults" in node.spelling
+        else [starts, ends]
+    )
+    _move(writer, node, "Slice", *(writer.constant("span", values, "int64") for values in operands))
+
+
+def _gather(writer: Writer, node: Node) -> None:
+    axis = unless_default(node, spelled_axis(writer.graph, node), 0)
+    _move(writer, node, "Gather", writer.constant("indices", node.attrs["indices"], "int64"), axis=axis)
+
+
+def _pack(writer: Writer, node: Node) -> None:
+    axis = spelled_axis(writer.graph, node)
+    parts = [writer.emit("Unsqueeze", [x, writer.constant("axes", [axis], "int64")]) for x in writer.reals(node)]
+    writer.finish(node, "Concat", parts, axis=axis)
+
+
+def _unpack(writer: Writer, node: Node) -> None:
+    for index, name in enumerate(node.outputs):
+        _gather(writer, replace(node.with_attrs(indices=index), outputs=(name,)))
+
+
+def _tile(writer: Writer, node: Node) -> None:
+    _move(writer, node, "Tile", writer.constant("repeats", node.attrs["multiples"], "int64"))
+
+
+def _depth_to_space(writer: Writer, node: Node) -> None:
+    mode = unless_default(node, node.attrs["order"], "DCR")
+    _move(writer, node, "DepthToSpace", blocksize=node.attrs["block"], mode=mode)
+
+
+WRITERS: dict[str, Callable[[Writer, Node], None]] = {
+    "concatenation": _concatenation,
+    "split": _split,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "pad": _pad,
+    "mirror_pad": _mirror_pad,
+    "slice": _slice,
+    "strided_slice": _slice,
+    "gather": _gather,
+    "pack": _pack,
+    "unpack": _unpack,
+    "tile": _tile,
+    "depth_to_space": _depth_to_space,
+    "space_to_depth": lambda writer, node: _move(writer, node, "SpaceToDepth", blocksize=node.attrs["block"]),
+}

@@ -8,26 +8,24 @@ import onnx
 from onnx import AttributeProto, TensorProto
 
 from difftest.formats.layout import Names
-from difftest.graph import Array, Graph, Node, Tensor
+from difftest.formats.spelling import opset_of
+from difftest.graph import INTEGER_RANGE, Array, Graph, Node, Tensor
+from difftest.graph.tensor import SUB_BYTE
 from difftest.ops.operator import ACTIVATION_RANGE
 from difftest.results.errors import Unsupported
 
 ELEMENT_TYPES = {
+    **{name: getattr(TensorProto, name.upper()) for name in (*INTEGER_RANGE, "float16")},
     "float32": TensorProto.FLOAT,
-    "int8": TensorProto.INT8,
-    "uint8": TensorProto.UINT8,
-    "int16": TensorProto.INT16,
-    "uint16": TensorProto.UINT16,
-    "int32": TensorProto.INT32,
-    "int64": TensorProto.INT64,
+    "float64": TensorProto.DOUBLE,
 }
-_BY_DTYPE = {np.dtype(name): code for name, code in ELEMENT_TYPES.items()}
+CONTRIB_DOMAIN = "com.microsoft"
 
 
 class Writer:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.opset, self.flags = graph.spelling.opset, graph.spelling.flags
+        self.opset, self.flags = opset_of(graph), graph.spelling.flags
         self.model = onnx.ModelProto(producer_name="difftest")
         opset = self.model.opset_import.add(domain="", version=self.opset)
         self.model.ir_version = onnx.helper.find_min_ir_version_for([opset])
@@ -35,7 +33,7 @@ class Writer:
         self._body.name = "case"
         self.names = Names(graph)
         self._written: set[str] = set()
-        self._parameters: dict[str, str] = {}
+        self._parameters: dict[tuple[str, str, tuple[int, ...]], str] = {}
         self._dequantized: dict[str, str] = {}
         for declarations, names in ((self._body.input, graph.inputs), (self._body.output, graph.outputs)):
             for name in names:
@@ -45,10 +43,16 @@ class Writer:
                 for length in graph.tensors[name].shape:
                     declared.shape.dim.add(dim_value=length)
 
-    def emit(self, op_type: str, inputs: Sequence[str], outputs: Sequence[str] = (), **attrs: Any) -> str:
+    def emit(
+        self, op_type: str, inputs: Sequence[str], outputs: Sequence[str] = (), contrib: bool = False, **attrs: Any
+    ) -> str:
         """Add one ONNX node, and return its first output. An attribute that is None is left out."""
         outputs = outputs or [self.names.fresh(op_type.lower())]
         node = self._body.node.add(op_type=op_type, input=inputs, output=outputs)
+        if contrib:
+            node.domain = CONTRIB_DOMAIN
+            if len(self.model.opset_import) == 1:
+                self.model.opset_import.add(domain=CONTRIB_DOMAIN, version=1)
         for name, value in attrs.items():
             if isinstance(value, int):
                 node.attribute.add(name=name, type=AttributeProto.INT, i=value)
@@ -59,15 +63,20 @@ class Writer:
         return outputs[0]
 
     def constant(self, stem: str, values: Any, dtype: str) -> str:
-        return self._initializer(self.names.fresh(stem), np.array(values, dtype))
+        return self._initializer(self.names.fresh(stem), np.array(values, SUB_BYTE.get(dtype, dtype)), dtype)
 
-    def _initializer(self, name: str, data: Array) -> str:
-        self._body.initializer.add(name=name, data_type=_BY_DTYPE[data.dtype], dims=data.shape, raw_data=data.tobytes())
+    def _initializer(self, name: str, data: Array, dtype: str) -> str:
+        code = ELEMENT_TYPES[dtype]
+        if dtype in SUB_BYTE:
+            packed = data.astype(onnx.helper.tensor_dtype_to_np_dtype(code))
+            self._body.initializer.append(onnx.numpy_helper.from_array(packed, name))
+        else:
+            self._body.initializer.add(name=name, data_type=code, dims=data.shape, raw_data=data.tobytes())
         return name
 
     def stored(self, tensor: Tensor) -> str:
         if tensor.data is not None and tensor.name not in self._written:
-            self._written.add(self._initializer(tensor.name, tensor.data))
+            self._written.add(self._initializer(tensor.name, tensor.data, tensor.dtype))
         return tensor.name
 
     def real(self, tensor: Tensor, name: str | None = None) -> str:
@@ -78,43 +87,52 @@ class Writer:
             return self.stored(tensor)
         if name is None and "shared_dequantize" in self.flags and tensor.name in self._dequantized:
             return self._dequantized[tensor.name]
-        inputs = [self.stored(tensor), *self._scale_and_zero_point(tensor, may_omit=True)]
-        result = name or self.names.fresh(f"{tensor.name}_real")
-        self._dequantized[tensor.name] = result
-        return self.emit("DequantizeLinear", inputs, [result], axis=tensor.quantization.axis)
+        if tensor.dtype == "int64":  # a TFLite bias, for which DequantizeLinear has no type
+            if tensor.data is None:
+                raise Unsupported("DequantizeLinear takes no int64")
+            return self.constant(f"{tensor.name}_real", tensor.real_data[0], "float32")
+        if tensor.dtype == "int32" and np.any(tensor.zero_point):
+            raise Unsupported("DequantizeLinear demands a zero point of 0 for int32")
+        result = self._dequantized[tensor.name] = name or self.names.fresh(f"{tensor.name}_real")
+        return self._convert("DequantizeLinear", self.stored(tensor), result, tensor, may_omit=True)
 
     def reals(self, node: Node) -> list[str]:
         return [self.real(tensor) for tensor in self.graph.inputs_of(node)]
 
     def quantize(self, real: str, tensor: Tensor) -> None:
-        assert tensor.quantization
-        if tensor.dtype == "int32":
-            raise Unsupported("QuantizeLinear cannot give int32")
-        typed = "output_dtype" in self.flags and self.opset >= 21
-        inputs = [real, *self._scale_and_zero_point(tensor, may_omit=typed or tensor.dtype == "uint8")]
+        if tensor.storage not in ("int8", "uint8", "int16", "uint16"):
+            raise Unsupported(f"QuantizeLinear cannot give {tensor.dtype}")
+        typed = "output_dtype" in self.flags and self.opset >= 21 and not self._is_contrib(tensor)
         output_dtype = ELEMENT_TYPES[tensor.dtype] if typed else None
-        self.emit("QuantizeLinear", inputs, [tensor.name], axis=tensor.quantization.axis, output_dtype=output_dtype)
+        self._convert("QuantizeLinear", real, tensor.name, tensor, typed or tensor.dtype == "uint8", output_dtype)
 
-    def _scale_and_zero_point(self, tensor: Tensor, may_omit: bool) -> list[str]:
+    def _is_contrib(self, tensor: Tensor) -> bool:
+        assert tensor.quantization
+        return "contrib" in self.flags and not (tensor.quantization.block or tensor.dtype in SUB_BYTE)
+
+    def _convert(
+        self, op_type: str, source: str, result: str, tensor: Tensor, may_omit: bool, output_dtype: int | None = None
+    ) -> str:
         quantization = tensor.quantization
         assert quantization
-        if tensor.dtype in ("int16", "uint16") and self.opset < 21:
-            raise Unsupported("16-bit quantization needs opset 21")
-        if tensor.dtype == "int32" and any(quantization.zero_point):
-            raise Unsupported("DequantizeLinear demands a zero point of 0 for int32")
         # By the specification a scale of shape [1] is per axis: valid only where the default axis has length 1.
-        scalar = quantization.axis is None and not ("vector_scales" in self.flags and tensor.shape[1:2] == (1,))
+        vector = "vector_scales" in self.flags and tensor.shape[1:2] == (1,)
+        omitted = may_omit and "omit_zero_points" in self.flags and not any(quantization.zero_point)
+        inputs = [source, *self.parameters(tensor, vector, omitted)]
+        attrs = {"axis": quantization.axis, "block_size": quantization.block or None, "output_dtype": output_dtype}
+        return self.emit(op_type, inputs, [result], self._is_contrib(tensor), **attrs)
 
-        def parameter(role: str, values: tuple[float, ...], dtype: str) -> str:
-            stem = f"{tensor.name}_{role}"
-            if stem not in self._parameters:
-                self._parameters[stem] = self.constant(stem, values[0] if scalar else values, dtype)
-            return self._parameters[stem]
-
-        scale = parameter("scale", quantization.scale, "float32")
-        if may_omit and "omit_zero_points" in self.flags and not any(quantization.zero_point):
-            return [scale]
-        return [scale, parameter("zero_point", quantization.zero_point, tensor.dtype)]
+    def parameters(self, tensor: Tensor, vector: bool = False, scale_only: bool = False) -> list[str]:
+        """The names of the tensor's scale and zero point."""
+        quantization = tensor.quantization
+        assert quantization
+        shape = quantization.grid(tensor.shape) or (1,) * vector
+        roles = [("scale", quantization.scale, "float32"), ("zero_point", quantization.zero_point, tensor.dtype)]
+        for role, values, dtype in roles[: 2 - scale_only]:
+            if (tensor.name, role, shape) not in self._parameters:
+                stem = f"{tensor.name}_{role}"
+                self._parameters[tensor.name, role, shape] = self.constant(stem, np.array(values).reshape(shape), dtype)
+        return [self._parameters[tensor.name, role, shape] for role, *_ in roles[: 2 - scale_only]]
 
     def finish(self, node: Node, op_type: str, inputs: Sequence[str], **attrs: Any) -> None:
         """Add the last float operator of `node`, then its fused activation, and store its outputs."""
@@ -131,11 +149,14 @@ class Writer:
             if tensor.quantization:
                 self.quantize(real, tensor)
 
-    def clamp(self, activation: str, real: str) -> tuple[str, list[str]]:
+    def clamp(self, activation: str, real: str, limits: tuple[float, float] | None = None) -> tuple[str, list[str]]:
         """The operator and inputs of an activation."""
         if activation == "relu":
             return "Relu", [real]
-        return "Clip", [real, *(self.constant("limit", limit, "float32") for limit in ACTIVATION_RANGE[activation])]
+        return "Clip", [
+            real,
+            *(self.constant("limit", limit, "float32") for limit in limits or ACTIVATION_RANGE[activation]),
+        ]
 
 
 def unless_default(node: Node, value: Any, default: Any) -> Any:

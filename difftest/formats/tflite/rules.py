@@ -4,69 +4,169 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE, Graph, Node, Quantization, Tensor
-from difftest.ops import conv, movement, pool
+from difftest.graph import INTEGER_RANGE, Array, Graph, Node, Quantization, Tensor
+from difftest.ops import conv, movement, pool, resize
 
-KEEPS_PARAMETERS = frozenset({*pool.OPERATORS, *movement.OPERATORS})
-GIVES_PROBABILITIES = frozenset({"softmax", "logistic"})
+KEEPS_PARAMETERS = frozenset(
+    {
+        *pool.OPERATORS,
+        *movement.OPERATORS,
+        *resize.OPERATORS,
+        "minimum",
+        "maximum",
+        "select",
+        "reduce_max",
+        "reduce_min",
+    }
+)
+FLOAT_ONLY = frozenset({"div", "pow", "sqrt", "neg", "ceil", "floor"})
+_NO_KERNEL = {
+    "uint8": {*FLOAT_ONLY, "abs", "rsqrt", "exp", "squared_difference", "batch_matmul"},
+    "int8": FLOAT_ONLY,
+    "int16": {
+        *FLOAT_ONLY,
+        "hard_swish",
+        "log_softmax",
+        "prelu",
+        "clip",
+        "squared_difference",
+        "depth_to_space",
+        "space_to_depth",
+    },
+}
 MAX_RANK = 5
 
+NEAREST_ROUNDING = {"half_pixel": "round_prefer_ceil", "align_corners": "round_prefer_ceil", "asymmetric": "floor"}
+"""TFLite's modes of coordinates, each with the rounding that comes with it."""
 
-def probability_parameters(dtype: str) -> Quantization:
-    return Quantization.per_tensor(1 / 256, INTEGER_RANGE[dtype][0])
+
+def has_kernel(op: str, dtype: str) -> bool:
+    return op not in _NO_KERNEL.get(dtype, ())
 
 
-def bias_scales(x: Tensor, weights: Tensor) -> np.ndarray:
+def fixed_parameters(op: str, dtype: str) -> Quantization | None:
+    """The output parameters that the specification prescribes, if it does."""
+    lowest, highest = INTEGER_RANGE[dtype]
+    if dtype == "int16":
+        return Quantization.per_tensor(2.0**-15, 0) if op in ("softmax", "logistic", "tanh") else None
+    probability, middle = (1 / 256, lowest), (lowest + highest + 1) // 2
+    fixed = {
+        "softmax": probability,
+        "logistic": probability,
+        "tanh": (1 / 128, middle),
+        "log_softmax": (1 / 16, highest),
+    }
+    return Quantization.per_tensor(*fixed[op]) if op in fixed and highest - lowest == 255 else None
+
+
+def bias_scales(x: Tensor, weights: Tensor) -> Array:
     """Input scale times weight scale, so that the bias adds straight to the accumulator."""
     assert weights.quantization
     return np.array(weights.quantization.scale, np.float32) * np.float32(x.scale)
 
 
-def broken_rules(graph: Graph, node: Node) -> Iterator[str]:
+def has_accumulator_scale(x: Tensor, weights: Tensor, bias: Tensor) -> bool:
+    """To within a few roundings of float32, since converters multiply in either precision."""
+    if not (x.quantization and weights.quantization and bias.quantization):
+        return False
+    if x.quantization.axis is not None or weights.quantization.block:
+        return False
+    actual, wanted = np.array(bias.quantization.scale), bias_scales(x, weights)
+    if len({1, len(actual), len(wanted)}) > 2 or any(bias.quantization.zero_point):
+        return False
+    return bool((np.abs(actual - wanted) <= 2.0**-21 * np.abs(wanted)).all())
+
+
+def activations(graph: Graph, node: Node) -> list[Tensor]:
+    """The tensors that carry values, not weights, conditions or indices."""
     inputs, outputs = graph.inputs_of(node), graph.outputs_of(node)
-    x, y = inputs[0], outputs[0]
-    weighted = node.op in conv.OPERATORS
-    activations = [x, y] if weighted else inputs + outputs
-    if any(len(tensor.shape) > MAX_RANK for tensor in activations):
-        yield f"ranks go up to {MAX_RANK}"
-    if any(t.dtype not in ("int8", "uint8", "float32") or not (t.is_float or t.quantization) for t in activations):
-        yield "activations are float32, or quantized as int8 or uint8"
-    elif any(tensor.quantization and tensor.quantization.axis is not None for tensor in activations):
-        yield "activations are quantized per tensor"
-    elif node.op in ("quantize", "dequantize"):
-        return
-    elif any(tensor.dtype != x.dtype for tensor in activations):
-        yield "an operator's activations have one type"
-    elif weighted:
-        yield from _weight_rules(node, *inputs)
-    elif node.op in KEEPS_PARAMETERS and not all(map(x.same_encoding, activations)):
-        yield f"{node.op} keeps its input's scale and zero point"
-    elif node.op in GIVES_PROBABILITIES and not y.is_float and y.quantization != probability_parameters(y.dtype):
-        yield f"{node.op} gives scale 1/256, with the type's minimum as zero point"
-    if node.op == "softmax" and node.attrs["axis"] != len(x.shape) - 1:
-        yield "softmax runs along the last axis"
+    if node.op in conv.WEIGHTED:
+        return inputs[:1] + outputs
+    return {"select": inputs[:2] + outputs, "arg_max": inputs}.get(node.op, inputs + outputs)
 
 
-def _weight_rules(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Iterator[str]:
-    if weights.dtype != x.dtype or (bias and bias.dtype != ("float32" if x.is_float else "int32")):
-        yield "weights have the input's type, and a quantized bias is int32"
+def broken_rules(graph: Graph, node: Node) -> Iterator[tuple[Tensor, str]]:
+    """What makes a .tflite file invalid, and in which tensor."""
+    x, *others = tensors = activations(graph, node)
+    if node.op == "cast" or not all(tensor.is_float or tensor.quantization for tensor in tensors):
         return
+    for tensor in tensors:
+        if tensor.quantization and tensor.quantization.axis is not None and node.op not in ("quantize", "dequantize"):
+            yield tensor, "activations are quantized per tensor"
+            return
+        if (
+            tensor.dtype == "int16"
+            and np.any(tensor.zero_point)
+            and node.op not in ("softmax", "quantize", "dequantize")
+        ):
+            yield tensor, "int16 has zero point 0"
+        if tensor.quantization and min(tensor.quantization.scale) < 0:
+            yield tensor, "scales are positive"
     if x.is_float:
         return
+    if node.op in conv.WEIGHTED:
+        yield from _weight_rules(node, *graph.inputs_of(node))
+    if node.op in KEEPS_PARAMETERS and (node.op, x.dtype) != ("concatenation", "uint8"):
+        yield from ((t, f"{node.op} keeps its input's scale and zero point") for t in others if not t.same_encoding(x))
+    y = tensors[-1]
+    fixed = fixed_parameters(node.op, y.dtype) if y.dtype == x.dtype else None
+    if fixed and y.quantization != fixed:
+        yield y, f"{node.op} gives scale 1/{1 / fixed.scale[0]:g} and zero point {fixed.zero_point[0]}"
+
+
+def _weight_rules(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Iterator[tuple[Tensor, str]]:
     quantization = weights.quantization
-    if quantization is None or quantization.axis not in (None, conv.weight_axis(node)):
-        yield "weights are quantized per tensor or per output channel"
+    if quantization is None:
+        yield weights, "the weights of a quantized operator are quantized"
+        return
+    if quantization.block or quantization.axis not in (None, conv.weight_axis(node)):
+        yield weights, "weights are quantized per tensor or per output channel"
         return
     if weights.dtype == "uint8" and quantization.axis is not None:
-        yield "uint8 weights are quantized per tensor"
-    if weights.dtype == "int8" and (any(quantization.zero_point) or weights.data is None or weights.data.min() < -127):
-        yield "int8 weights are constant, with zero point 0 and values from -127"
-    if bias and not (bias.quantization and has_accumulator_scale(x, weights, bias)):
-        yield "the bias has zero point 0, and its scale is input scale times weight scale"
+        yield weights, "uint8 weights are quantized per tensor"
+    if weights.dtype != "uint8" and any(quantization.zero_point) and weights.data is not None:
+        yield weights, "signed weights have zero point 0"
+    if min(quantization.scale) < 0:
+        yield weights, "scales are positive"
+    if bias and bias.quantization and not has_accumulator_scale(x, weights, bias):
+        yield bias, "a bias has zero point 0, and its scale is input scale times weight scale"
 
 
-def has_accumulator_scale(x: Tensor, weights: Tensor, bias: Tensor) -> bool:
-    """To within two roundings of float32, since converters multiply in either precision."""
-    assert bias.quantization
-    ratio = np.array(bias.quantization.scale) / bias_scales(x, weights)
-    return not any(bias.quantization.zero_point) and bool(np.abs(ratio - 1).max() <= 2.0**-22)
+_WEIGHTS_AND_BIAS = {
+    "float32": (("float32",), "float32"),
+    "uint8": (("uint8",), "int32"),
+    "int8": (("int8", "int4"), "int32"),
+    "int16": (("int8", "int4"), "int64"),
+}
+
+
+def limits(graph: Graph, node: Node) -> Iterator[str]:
+    """What has no TFLite kernel with the same meaning."""
+    x, *others = tensors = activations(graph, node)
+    if any(len(tensor.shape) > MAX_RANK for tensor in tensors):
+        yield f"ranks go up to {MAX_RANK}"
+    if node.op == "cast":
+        if any(tensor.quantization for tensor in tensors):
+            yield "cast takes no scales"
+        return
+    if any(t.dtype not in _WEIGHTS_AND_BIAS or not (t.is_float or t.quantization) for t in tensors):
+        yield "activations are float32, or quantized as int8, uint8 or int16"
+        return
+    if any(t.quantization and (t.quantization.axis is not None or t.quantization.half) for t in tensors):
+        yield "activations have one float32 scale"
+    if node.op not in ("quantize", "dequantize") and any(tensor.dtype != x.dtype for tensor in others):
+        yield "an operator's activations have one type"
+    if not has_kernel(node.op, x.dtype):
+        yield f"{node.op} takes no {x.dtype}"
+    if node.op == "concatenation" and not all(map(x.same_encoding, others)):
+        yield "concatenation keeps its input's scale and zero point"
+    if node.op in ("softmax", "log_softmax") and node.attrs["axis"] != len(x.shape) - 1:
+        yield "softmax runs along the last axis"
+    if node.op in conv.WEIGHTED:
+        (_, weights, *bias), (types, bias_type) = graph.inputs_of(node), _WEIGHTS_AND_BIAS[x.dtype]
+        if weights.dtype not in types or any(
+            b.dtype not in (bias_type, "int32") or b.is_float != x.is_float for b in bias
+        ):
+            yield "the weights or the bias have a type that does not go with the input's"
+        elif weights.dtype == "int8" and (weights.data is None or weights.data.min() < -127):
+            yield "int8 weights are constant, with values from -127"

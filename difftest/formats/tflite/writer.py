@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from difftest.formats.layout import Names
-from difftest.graph import Graph, Node, Tensor
+from difftest.graph import Array, Graph, Node, Tensor
 
 
 class Writer:
@@ -40,7 +40,7 @@ class Writer:
                 )
             if tensor.data is not None:
                 entry.buffer = len(self._model.buffers)
-                self._model.buffers.append(_AlignedBuffer(tensor.data.tobytes()))
+                self._model.buffers.append(AlignedBuffer(_packed(tensor.data, tensor.dtype)))
             self._body.tensors.append(entry)
         return self._tensors[tensor.name]
 
@@ -75,12 +75,24 @@ class Writer:
     def serialize(self) -> bytes:
         self._body.inputs = [self._index(self.graph.tensors[name]) for name in self.graph.inputs]
         self._body.outputs = [self._index(self.graph.tensors[name]) for name in self.graph.outputs]
-        builder = flatbuffers.Builder(4096)
-        builder.Finish(self._model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
+        return serialized(self._model)
 
 
-class _AlignedBuffer:
+def serialized(model: Any) -> bytes:
+    builder = flatbuffers.Builder(4096)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
+def _packed(data: Array, dtype: str) -> bytes:
+    """int4 comes two to a byte, the first in the low half."""
+    if dtype != "int4":
+        return data.tobytes()
+    halves = np.append(data, np.zeros(data.size % 2, data.dtype)).astype(np.uint8) & 15
+    return (halves[::2] | halves[1::2] << 4).tobytes()
+
+
+class AlignedBuffer:
     """The schema demands 16-byte alignment of a buffer's data, which its generated Python does not give."""
 
     def __init__(self, data: bytes) -> None:
@@ -94,12 +106,16 @@ class _AlignedBuffer:
         return schema.BufferEnd(builder)
 
 
-_FIRST_WITH_INT8 = {"conv_2d": 3, "depthwise_conv_2d": 3, "fully_connected": 4, "prelu": 1, "reshape": 1, "quantize": 1}
+_FIRST_WITH_INT8 = {
+    **dict.fromkeys(("conv_2d", "depthwise_conv_2d", "transpose_conv"), 3),
+    **dict.fromkeys(("prelu", "reshape", "quantize", "hard_swish", "tile", "relu_n1_to_1", "relu_0_to_1", "cast"), 1),
+    "fully_connected": 4,
+}
 
 
 def version_for(op: str, x: Tensor) -> int:
-    """The operator's first version that has the input's type."""
-    return _FIRST_WITH_INT8.get(op, 2) if x.dtype == "int8" else 1
+    """The operator's version from the time when it gained int8. Runtimes only check that they know the version."""
+    return _FIRST_WITH_INT8.get(op, 2) if x.dtype in ("int8", "int16") else 1
 
 
 def fused_activation(node: Node) -> int:
