@@ -19,17 +19,25 @@ _TFLITE_DECLINES = (
 class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, tag_field="adapter"):
     """`declines` holds the runtime's ways of saying "not implemented". Any other error on a valid case is a finding.
 
-    Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs.
+    Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs. A runtime
+    that `complains_in_log` prints its reason, and raises only a general error. `runner` is needed unless it is the adapter's.
     """
 
     packages: ClassVar[tuple[str, ...]] = ()
     declines: ClassVar[tuple[str, ...]] = ()
     errors_name_their_cause: ClassVar[bool] = False
+    complains_in_log: ClassVar[bool] = False
+    runner: ClassVar[str | None] = None
 
     arithmetic: str | None = None
     timeout: Annotated[float, Meta(gt=0, le=86400)] = 10.0
     memory_mb: Annotated[int, Meta(ge=64)] = 2048
     env: dict[str, str] = field(default_factory=dict)
+    python: str | None = None
+    version: str | None = None
+
+    def environment(self) -> dict[str, str]:
+        return self.env
 
     @property
     def adapter(self) -> str:
@@ -66,6 +74,29 @@ class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
         return {"reference": "litert", "builtin": "litert-optimized", "xnnpack": "xnnpack"}[self.kernels]
 
 
+class TfliteRuntime(LiteRT, tag="tflite-runtime", kw_only=True, frozen=True):
+    """LiteRT's predecessor. It needs NumPy 1, so it gets an environment of its own."""
+
+    packages = ("tflite-runtime",)
+    runner = "litert"
+
+    version: str | None = "2.14.0"
+
+    def environment(self) -> dict[str, str]:
+        return {"LITERT_MODULE": "tflite_runtime", **self.env}
+
+
+class Micro(Definition, tag="micro", kw_only=True, frozen=True):
+    packages = ("tflite-micro",)
+    declines = _TFLITE_DECLINES
+    complains_in_log = True
+
+    format: Literal["tflite"] = "tflite"
+
+    def default_arithmetic(self) -> str:
+        return "litert"
+
+
 class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
     packages = ("openvino",)
     declines = (r"No conversion rule found", r"No translator found")
@@ -80,7 +111,7 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
 
 
 class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
-    packages = ("apache-tvm", "tflite")
+    packages = ("apache-tvm", "tflite", "onnx")
     declines = (r"^OpNotImplemented", r"^NotImplementedError")
     errors_name_their_cause = True
 
@@ -105,4 +136,10 @@ class Command(Definition, tag="command", kw_only=True, frozen=True):
     timeout: Annotated[float, Meta(gt=0, le=86400)] = 60.0
 
 
-AnyDefinition = OnnxRuntime | LiteRT | OpenVINO | TVM | NPU | Command
+class Captured(Definition, tag="captured", kw_only=True, frozen=True):
+    """The device behind --outputs. Nothing runs on it, and no file defines it."""
+
+    format: FileFormat
+
+
+AnyDefinition = OnnxRuntime | LiteRT | TfliteRuntime | Micro | OpenVINO | TVM | NPU | Command

@@ -6,10 +6,9 @@ import re
 import select
 import signal
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ import psutil
 from difftest.adapters.definitions import NPU
 from difftest.adapters.runners import worker
 from difftest.adapters.targets import Target
-from difftest.graph import Array, Case
+from difftest.graph import OPAQUE, Array, Case, Values
 from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.outcome import Kind, Outcome
 
@@ -45,18 +44,29 @@ class _Lost(Exception):
 class Supervisor:
     """Starts the worker when it is first needed, and again after it died. `stopping` is asked while it waits."""
 
-    def __init__(self, target: Target, stopping: Callable[[], bool] = lambda: False) -> None:
+    def __init__(self, target: Target, stopping: Callable[[], bool] = lambda: False, runner: str | None = None) -> None:
         self.target, self._stopping = target, stopping
         self.version, self.seconds_to_start = "", 0.0
         self._options = target.options
+        self._runner = target.runner.with_stem(runner) if runner else target.runner
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, model: bytes, case: Case, timeout: float | None = None) -> Outcome:
-        graph, stage = case.graph, "compile"
-        request = {"options": self._options, "inputs": graph.inputs, "outputs": graph.outputs}
-        arrays = [np.frombuffer(model, np.uint8), *(case.inputs[name] for name in graph.inputs)]
+        results = self.call(
+            model, {name: case.inputs[name] for name in case.graph.inputs}, case.graph.outputs, timeout=timeout
+        )
+        return results if isinstance(results, Outcome) else _collected(case, results)
+
+    def call(
+        self, model: bytes, inputs: Values, outputs: Sequence[str], options: Any = None, timeout: float | None = None
+    ) -> list[Array] | Outcome:
+        """The results of all samples in turn, or else what went wrong. The time limit grows with the size of the job."""
+        request, stage = {"options": options or self._options, "inputs": list(inputs), "outputs": outputs}, "compile"
+        arrays = [np.frombuffer(model, np.uint8), *inputs.values()]
         self.start()
-        self._allow(timeout or self.target.definition.timeout)
+        size = sum(array.nbytes for array in arrays) / 2**20
+        self._memory_mb = self.target.definition.memory_mb + 64 * size
+        self._allow((timeout or self.target.definition.timeout) * allowance_for(size, len(outputs)))
         try:
             self._send(worker.pack(request, arrays))
             reply, results = worker.unpack(self._read)
@@ -67,11 +77,13 @@ class Supervisor:
             outcome = Outcome(lost.kind, message=lost.message, stage=stage, log=self._log_tail())
             self.close()
             return outcome
-        return _collected(case, results) if reply["status"] == "ran" else self._refusal(reply)
+        return results if reply["status"] == "ran" else self._refusal(reply)
 
     def _refusal(self, reply: dict[str, Any]) -> Outcome:
         status, message, definition = reply["status"], reply["message"], self.target.definition
-        if any(re.search(pattern, message) for pattern in definition.declines):
+        if definition.complains_in_log:
+            message += ": " + " ".join(self._log_tail().partition("Traceback")[0].split())
+        if any(re.search(pattern, message) for pattern in (*definition.declines, "difftest cannot take")):
             status = "unsupported"
         elif isinstance(definition, NPU):
             raise RuntimeError(f"difftest's own emulator failed:\n{self._log_tail()}")
@@ -88,13 +100,13 @@ class Supervisor:
         self._log = Path(self._scratch.name, "log")
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, worker.__file__, self.target.runner],
+                [self.target.python, worker.__file__, self._runner, self.target.package],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=self._scratch.name,
-                env={**os.environ, **ENVIRONMENT, "TMPDIR": self._scratch.name, **self.target.definition.env},
+                env={**os.environ, **ENVIRONMENT, "TMPDIR": self._scratch.name, **self.target.definition.environment()},
                 start_new_session=True,
             )
         assert self._process.stdin and self._process.stdout
@@ -102,6 +114,7 @@ class Supervisor:
         os.set_blocking(self._requests, False)
         self._poll, self._received = select.poll(), bytearray()
         self._poll.register(self._replies, select.POLLIN)
+        self._memory_mb = float("inf")
         self._allow(_START_SECONDS)
         try:
             self.version = worker.unpack(self._read)[0]["version"]
@@ -142,7 +155,7 @@ class Supervisor:
             if self._stopping():
                 self.close()
                 raise Stopped
-            if self._resident_mb() > self.target.definition.memory_mb:
+            if self._resident_mb() > self._memory_mb:
                 raise _Lost(Kind.CRASH, OUT_OF_MEMORY)
             if time.monotonic() > self._deadline:
                 raise _Lost(Kind.TIMEOUT, "gave no answer in time")
@@ -179,6 +192,11 @@ class Supervisor:
         self._scratch.cleanup()
 
 
+def allowance_for(megabytes: float, outputs: int) -> float:
+    """A limit is meant for a small graph. A real model gets it again for each 100 kB, and for each ten outputs."""
+    return 1 + int(megabytes * 10) + outputs // 10
+
+
 def _collected(case: Case, results: list[Array]) -> Outcome:
     """An output of the wrong shape or type is a wrong result with no values to judge."""
     names = case.graph.outputs
@@ -187,6 +205,11 @@ def _collected(case: Case, results: list[Array]) -> Outcome:
     outputs = {}
     for position, name in enumerate(names):
         tensor, samples = case.graph.tensors[name], results[position :: len(names)]
+        derived = name in case.graph.producers and case.graph.producers[name].op != OPAQUE
+        if not derived and any(
+            (result.dtype.name, result.shape) != (tensor.storage, tensor.shape) for result in samples
+        ):
+            return Outcome("unsupported", message=f"{name!r} has another type or shape than the file states")
         for result in samples:
             if result.dtype != tensor.dtype:
                 return Outcome(Kind.MISMATCH, message=f"output {name!r} has type {result.dtype}, not {tensor.dtype}")

@@ -2,16 +2,17 @@
 
 import re
 import shutil
+import sys
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 
-from difftest.adapters.definitions import NPU, AnyDefinition, Command, Definition
+from difftest.adapters.definitions import NPU, AnyDefinition, Captured, Command, Definition, OpenVINO
 from difftest.npu.faults import FAULTS
 from difftest.ops import OPERATORS
 from difftest.results.errors import UsageError, unknown
@@ -26,7 +27,7 @@ class Target:
     """`source` is the file that defines it, unless it is built in."""
 
     name: str
-    definition: AnyDefinition
+    definition: AnyDefinition | Captured
     workspace: Path
     source: Path | None = None
 
@@ -35,8 +36,46 @@ class Target:
         return self.definition.format
 
     @property
+    def reads(self) -> tuple[str, ...]:
+        """The formats whose files it takes as they are."""
+        return (
+            (self.format, "ir") if isinstance(self.definition, OpenVINO) and self.format == "onnx" else (self.format,)
+        )
+
+    @property
+    def runs_by_default(self) -> bool:
+        """A workspace's own may be hardware, and a release must be downloaded first, so those must be named."""
+        return not (self.source or self.definition.version)
+
+    @property
     def runner(self) -> Path:
-        return _HERE / "runners" / f"{self.definition.adapter}_runner.py"
+        return _HERE / "runners" / f"{self.definition.runner or self.definition.adapter}_runner.py"
+
+    @property
+    def package(self) -> str:
+        """The distribution whose version is the target's."""
+        return "quant-difftest" if isinstance(self.definition, NPU) else next(iter(self.definition.packages), "")
+
+    @property
+    def python(self) -> str:
+        own = self.definition.python
+        return sys.executable if own is None else str(self.workspace / Path(own).expanduser()) if "/" in own else own
+
+    def at(self, release: str) -> "Target":
+        if not self.definition.packages:
+            raise UsageError(f"{self.name} has no releases to choose from")
+        definition = msgspec.structs.replace(self.definition, version=release, python=None)
+        return replace(self, name=f"{self.name}@{release}", definition=definition)
+
+    def installed(self) -> "Target":
+        """With the environment of its release built, if it asks for one."""
+        release = self.definition.version
+        if release is None or self.definition.python:
+            return self
+        from difftest.adapters.releases import environment
+
+        python = environment(self.package, release, self.definition.packages[1:], self.workspace)
+        return replace(self, definition=msgspec.structs.replace(self.definition, python=str(python)))
 
     @property
     def options(self) -> dict[str, Any]:
@@ -47,9 +86,9 @@ class Target:
 
     def installed_version(self) -> str:
         """Without importing the runtime. Only for a target that is not `missing`."""
-        if isinstance(self.definition, Command):
+        if self.definition.python or not self.package:
             return "unknown"
-        return metadata.version((*self.definition.packages, "quant-difftest")[0])
+        return self.definition.version or metadata.version(self.package)
 
     def missing(self) -> str | None:
         """What the user must do before this target can run."""
@@ -58,17 +97,24 @@ class Target:
             search = self.definition.env.get("PATH")
             found = shutil.which(self.workspace / program if "/" in program else program, path=search)
             return None if found else f"the program {program!r} is not found, or is not executable"
+        if self.definition.python:
+            return None if shutil.which(self.python) else f"there is no Python at {self.definition.python!r}"
+        if self.definition.version:
+            return None
         absent = [name for name in self.definition.packages if not any(metadata.distributions(name=name))]
         return f"run `pip install {' '.join(absent)}`" if absent else None
 
 
-def known_targets(workspace: Path) -> dict[str, Target]:
+def known_targets(workspace: Path | None) -> dict[str, Target]:
+    """Without a workspace, only the built-in ones."""
     tables = tomllib.loads((_HERE / "builtin.toml").read_text("utf-8"))
-    targets = {name: Target(name, define(table), workspace) for name, table in tables.items()}
+    targets = {name: Target(name, define(table), workspace or Path.cwd()) for name, table in tables.items()}
+    if workspace is None:
+        return targets
     for path in sorted((workspace / "adapters").glob("[!.]*.toml")):
         source = path.relative_to(workspace)
         try:
-            if path.stem in targets or not re.fullmatch(r"\w[\w.+-]*", path.stem):
+            if path.stem in (*targets, "outputs") or not re.fullmatch(r"\w[\w.+-]*", path.stem):
                 raise ValueError("rename this file: a target's name is new, and made of letters, digits and . _ + -")
             if path.stat().st_size > MAX_DEFINITION_BYTES:
                 raise ValueError("is larger than 1 MiB")
@@ -89,6 +135,10 @@ def define(table: Mapping[str, Any]) -> AnyDefinition:
         raise ValueError(unknown("adapter", str(table["adapter"]), _ADAPTERS))
     _require_known("key", list(table), ("adapter", *kind.__struct_fields__))
     definition = msgspec.convert(table, kind)
+    if definition.version and not definition.packages:
+        raise ValueError(f"the adapter {definition.adapter} has no releases, so it takes no version")
+    if "version" in table and "python" in table:
+        raise ValueError("give python or version, not both")
     if isinstance(definition, NPU):
         _require_known("fault", definition.faults, list(FAULTS))
         _require_known("operator", list(definition.hardware.rounding_by_op), list(OPERATORS))

@@ -5,7 +5,7 @@ import re
 from difftest.results.outcome import Kind, Outcome
 
 BLANK = "…"
-_LENGTH = 300
+_LENGTH, _READ = 300, 4000
 
 _VARYING = [
     r"(?<=In Node, ).*(?= , Error)",  # ONNX Runtime prints the whole node
@@ -24,7 +24,8 @@ _ASSERTION = re.compile(r"^.*(?:Assertion|Check failed|what\(\):|ERROR:).*$", re
 
 
 def scrub(text: str) -> str:
-    scrubbed = _ANY_VARYING.sub(BLANK, " ".join(text.split()))
+    text = re.sub(r"(Offending call: [\w.]+).*", r"\1", " ".join(text[:_READ].split()))  # TVM prints all operands
+    scrubbed = _ANY_VARYING.sub(BLANK, text)
     return re.sub(rf"{BLANK}(?:[ ,x]*{BLANK})+", BLANK, scrubbed)[:_LENGTH]
 
 

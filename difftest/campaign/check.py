@@ -1,33 +1,103 @@
-"""Replays a finding's folder."""
+"""Is it a bug or only rounding, and where does it start?"""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from difftest.analysis.samples import generated
+from difftest.campaign import given
 from difftest.campaign.bench import Bench, Subject
+from difftest.campaign.capture import judge_captured
+from difftest.campaign.deep import Inspection, Reference
 from difftest.campaign.ledger import Ledger
-from difftest.campaign.pipeline import process
+from difftest.campaign.pipeline import guarded
 from difftest.campaign.plan import ALLOWANCE
-from difftest.campaign.selection import select
+from difftest.campaign.selection import Selected, capturing, select
+from difftest.campaign.sources import Opened, calibrated, open_model
 from difftest.campaign.triage import Triage
-from difftest.corpus import findings
 from difftest.corpus.findings import FindingStore
-from difftest.results.tally import Summary, Tally
+from difftest.graph import Array, Case, Shape
+from difftest.results.errors import UsageError
+from difftest.results.outcome import Outcome
+from difftest.results.tally import Coverage, Summary, Tally, TargetTally
 
 
-def check(folder: Path, names: Sequence[str], workspace: Path, out: Path) -> Summary:
-    """On the finding's own target, unless `names` says otherwise. A failure that is new gets a folder in `out`."""
+@dataclass(frozen=True)
+class Request:
+    path: Path
+    workspace: Path
+    out: Path
+    targets: Sequence[str] = ()
+    inputs: given.Given | None = None
+    shapes: Mapping[str | None, Shape] = field(default_factory=dict)
+    outputs: Path | Mapping[str, Array] | None = None
+    arithmetic: str | None = None
+    dump_names: str = "{name}"
+    dump_layout: str | None = None
+    seed: int = 0
+
+
+def check(request: Request) -> Summary:
     started = time.monotonic()
-    stored = findings.load(folder)
-    selected = select(workspace, names or [stored.finding.target])
+    if request.outputs is None and (request.arithmetic or request.dump_layout or request.dump_names != "{name}"):
+        raise UsageError("--arithmetic, --dump-names and --dump-layout describe --outputs, which is not given")
+    opened = open_model(request.path, request.inputs, request.shapes, request.seed)
+    names = request.targets or ([opened.finding.target] if opened.finding and request.outputs is None else [])
+    selected = select(request.workspace, names) if names or request.outputs is None else []
     tally = Tally.empty(choice.target.name for choice in selected)
-    tally.cases, tally.nodes = 1, len(stored.case.graph.nodes)
-    triage = Triage(FindingStore(out), tally, Ledger().claim, lambda: False, ALLOWANCE, replayed=stored.finding)
-    subject = Subject(stored.case, stored.models)
+    tally.cases, tally.nodes = 1, len(opened.model.graph.nodes)
+    triage = Triage(FindingStore(request.out), tally, Ledger().claim, lambda: False, ALLOWANCE, opened.finding)
+    origin = f"{request.path.resolve().name}, which has {tally.nodes} node{'s' * (tally.nodes != 1)}"
+    notes = opened.model.notes
+    if opened.errors:
+        _show_refusals(opened, selected, tally, request.seed)
+    else:
+        if request.outputs is not None:
+            _judge_outputs(request, request.outputs, opened, triage, origin)
+        if selected:
+            model, case = (
+                (opened.model, opened.case(0))
+                if opened.finding
+                else calibrated(opened.model, opened.case(request.seed), request.seed)
+            )
+            subject, reference, notes = Subject(case, opened.files, model.source), Reference(case), model.notes
+            for choice in selected:
+                with closing(Bench(choice)) as bench, guarded(bench, tally, origin) as target:
+                    target.record(Inspection(bench, subject, reference, triage, origin).run())
+    return Summary(tally, time.monotonic() - started, tuple(names), notes=notes, problems=opened.problems)
+
+
+def _judge_outputs(
+    request: Request, outputs: Path | Mapping[str, Array], opened: Opened, triage: Triage, origin: str
+) -> None:
+    model = opened.model
+    recorded = {**given.captured(outputs, model, request.dump_names, request.dump_layout, model.notes), **opened.inputs}
+    if len({len(values) for values in recorded.values()}) > 1:
+        raise UsageError("the inputs and the outputs hold different numbers of samples")
+    if recorded.keys() <= {*model.graph.outputs}:
+        raise UsageError("--outputs needs the inputs that gave them: add --inputs")
+    choice = capturing(request.workspace, request.arithmetic, "tflite" if model.format == "tflite" else "onnx")
+    triage.tally.targets[choice.target.name] = TargetTally()
+    with closing(Bench(choice)) as bench, guarded(bench, triage.tally, origin) as target:
+        target.record(
+            judge_captured(bench, Subject(Case(model.graph, {}), source=model.source), recorded, triage, origin)
+        )
+
+
+def _show_refusals(opened: Opened, selected: list[Selected], tally: Tally, seed: int) -> None:
+    """What each target does with an invalid model. None is blamed for it."""
+    graph, source = opened.model.graph, opened.model.source
     for choice in selected:
-        bench = Bench(choice)
-        try:
-            process(bench, subject, triage, f"the case of {stored.finding.id}", by_layers=True)
-        finally:
-            bench.supervisor.close()
-    return Summary(tally, time.monotonic() - started, tuple(tally.targets))
+        with closing(Bench(choice)) as bench, guarded(bench, tally, "an invalid model") as target:
+            reason = "not run: an invalid model has no translation"
+            if source and source.format in choice.target.reads and graph.inputs:
+                result = bench.supervisor.call(source.data, generated(graph, seed), graph.outputs)
+                verb = (
+                    {"crash": "crashed", "timeout": "hung"}.get(result.status, "refused it")
+                    if isinstance(result, Outcome)
+                    else ""
+                )
+                reason = f"{verb}: {result.message}" if isinstance(result, Outcome) else "ran it without complaint"
+            target.record(Coverage("undecided", len(graph.nodes), reason=reason))

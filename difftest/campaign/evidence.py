@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from difftest.analysis.samples import made_up
 from difftest.campaign.bench import Bench, Trial
-from difftest.corpus.findings import MODEL_FILES
-from difftest.graph import Case, Values
+from difftest.graph import Case, Graph, Values
 from difftest.ops import conv, evaluate
 from difftest.reports.folder import Evidence
 from difftest.results.errors import Unsupported
@@ -22,14 +22,16 @@ _SATURATION_NOTE = (
     "This CPU runs without VNNI. x86 kernels then add pairs of 8-bit products in 16 bits, which saturates. That is a "
     "known cause of wrong convolutions and matrix products, and it makes results depend on the host's CPU."
 )
+_NEGATIVE_NOTE = "This needs a negative scale. ONNX does not forbid one, but whether runtimes must take it is disputed."
 
 
 def gather(bench: Bench, trial: Trial) -> Evidence:
     """Samples after the failing one are left out."""
     case, graph = trial.case, trial.case.graph
     last = trial.verdict.violations[0].sample if trial.verdict else case.samples - 1
-    expected = {name: values for name, values in evaluate(case).items() if name in graph.outputs}
     bounds = trial.subject.judge(bench.arithmetic).envelope()
+    exact = evaluate(case, lambda y: made_up(np.random.default_rng(0), graph, y, case.samples))
+    expected = {name: exact[name] for name in bounds}
 
     def failing(values: Values) -> Values:
         return {name: array[last, ...] for name, array in values.items()}
@@ -50,13 +52,15 @@ def gather(bench: Bench, trial: Trial) -> Evidence:
 
 def _model(bench: Bench, trial: Trial) -> dict[str, bytes]:
     """The file that the target got. An emulator reads case.json, so it gets whichever format can say the same."""
-    own = bench.target.format
-    if own == "onnx":  # an invalid export is our mistake, and must not become a finding
-        import_module("difftest.formats.onnx.export").check(trial.subject.model(own))
-    for format in [own] if own in MODEL_FILES else ["tflite", "onnx"]:
-        with suppress(Unsupported):
-            return {format: trial.subject.model(format)}
-    return {}
+    if bench.target.format == "graph":
+        for format in ("tflite", "onnx"):
+            with suppress(Unsupported):
+                return {format: trial.subject.model(format)}
+        return {}
+    format, model = trial.subject.model_for(bench.target)
+    if format == "onnx":  # an invalid export is our mistake, and must not become a finding
+        import_module("difftest.formats.onnx.export").check(model)
+    return {format: model}
 
 
 def describe(bench: Bench, trial: Trial, evidence: Evidence, id: str, origin: str, reduced: bool) -> Finding:
@@ -80,15 +84,16 @@ def describe(bench: Bench, trial: Trial, evidence: Evidence, id: str, origin: st
         version=bench.supervisor.version,
         platform=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {_cpu()[0]}",
         origin=origin,
-        notes=[_SATURATION_NOTE] if _may_saturate(bench, trial) else [],
+        notes=[_SATURATION_NOTE] * _may_saturate(bench, trial) + [_NEGATIVE_NOTE] * _has_negative_scale(graph),
     )
 
 
 def _max_error(evidence: Evidence) -> int | float | None:
     """Among the wrong elements: in steps, or as a float for a float tensor. None where one is not finite."""
     errors: list[int | float] = []
-    for name, actual in evidence.actual.items():
-        wrong = ~evidence.bounds[name].admit(actual)
+    for name, legal in evidence.bounds.items() if evidence.actual else ():
+        actual = evidence.actual[name]
+        wrong = ~legal.admit(actual)
         if wrong.any():
             error = float(np.abs(actual[wrong].astype(np.float64) - evidence.expected[name][wrong]).max())
             errors.append(error if actual.dtype.kind == "f" else int(error))
@@ -112,3 +117,7 @@ def _may_saturate(bench: Bench, trial: Trial) -> bool:
         and (capped or ("sse2" in flags and "vnni" not in flags))
         and any(op in conv.OPERATORS for op in trial.case.graph.ops)
     )
+
+
+def _has_negative_scale(graph: Graph) -> bool:
+    return any(tensor.quantization and min(tensor.quantization.scale) < 0 for tensor in graph.tensors.values())

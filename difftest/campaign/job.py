@@ -63,7 +63,7 @@ class Job:
             pass
         finally:
             for bench in self._spent:
-                bench.supervisor.close()
+                bench.close()
         self._parent.send(self._tally)
 
     def _due(self) -> list[Bench]:

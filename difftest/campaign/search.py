@@ -9,7 +9,7 @@ from difftest.formats.layout import with_layout
 from difftest.graph import Case
 from difftest.reduce import DETAIL_PASSES, NODE_PASSES, Reducer
 from difftest.reduce.nodes import plainest_cases
-from difftest.results.errors import Stopped
+from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.outcome import Kind
 
 _CLEAR_ERROR = 4
@@ -42,7 +42,7 @@ class Search:
             raise Stopped
         if time.monotonic() > self._until:
             raise _AllowanceSpent
-        trial = self._bench.attempt(Subject(case), timeout=self._patience)
+        trial = self._bench.attempt(self._alarm.subject.like(case), timeout=self._patience)
         floor = min(self.best.excess, _CLEAR_ERROR) if self.best and self._keep_size else 0
         if not self._is_same(trial) or trial.excess < floor:
             return False
@@ -52,16 +52,17 @@ class Search:
     def locate(self, layers: Trial | None) -> None:
         """Cut around the first node that the layer check blames, and feed it the target's own values."""
         if layers and layers.verdict and layers.verdict.violations and self._alarm.verdict:
-            any(map(self._holds, self._windows(layers, layers.verdict.violations[0].tensor)))
+            windows = self._windows(layers, layers.verdict.violations[0].tensor)
+            any(self._holds(case) for case in windows if case.inputs)
 
     def _windows(self, layers: Trial, wrong: str) -> Iterator[Case]:
         graph, values = layers.case.graph, {**layers.case.inputs, **layers.outcome.outputs}
         node = graph.producers[wrong]
         writers = [other for other in graph.nodes if not set(other.outputs).isdisjoint(node.inputs)]
         readers = [other for other in graph.nodes if not set(other.inputs).isdisjoint(node.outputs)]
-        selections = [[node]]
+        selections = [graph.cone([node], values)]
         if self.best is None:
-            selections += [[*writers, node], [*writers, node, *readers], list(graph.nodes)]
+            selections += [graph.cone([*writers, node, *more], values) for more in ([], readers)] + [list(graph.nodes)]
         for nodes in selections:
             if len(nodes) < len(graph.nodes) or self.best is None:
                 yield Case.fed(graph.window(nodes), values)
@@ -80,11 +81,18 @@ class Search:
         self._generalize()
 
     def _generalize(self) -> None:
-        """An error that two unrelated operators also meet does not depend on the operator: make it one finding."""
+        """An error that two unrelated operators also meet does not depend on the operator.
+
+        From a user's program that is one finding. From a vendor's runtime it means that we cannot drive this build.
+        """
         found = self.best
         assert found
-        if found.verdict is None and len(found.case.graph.nodes) == 1 and not all(map(self._holds, plainest_cases())):
+        if found.verdict or len(found.case.graph.nodes) > 1:
+            return
+        if not all(map(self._holds, plainest_cases())):
             self.best = found
+        elif self._bench.target.definition.packages:
+            raise TargetUnavailable(f"fails even on a lone relu: {found.outcome.message}")
 
     def reduce_details(self, seconds: float) -> None:
         assert self.best

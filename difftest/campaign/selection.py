@@ -1,10 +1,10 @@
 """Which targets a command uses, and the arithmetic by which each is judged."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from difftest.adapters.definitions import NPU
+from difftest.adapters.definitions import NPU, Captured, FileFormat
 from difftest.adapters.targets import Target, known_targets
 from difftest.npu.hardware import Hardware
 from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic, of_hardware
@@ -28,17 +28,26 @@ def available(workspace: Path) -> dict[str, Selected]:
 
 
 def select(workspace: Path, names: Sequence[str]) -> list[Selected]:
-    """Without names, every installed built-in target. A workspace's own may be hardware, so they must be named."""
+    """Without names, every installed built-in target. NAME@RELEASE has that release installed first."""
     known = available(workspace)
     if not names:
-        return [choice for choice in known.values() if not choice.target.source and not choice.target.missing()]
-    for name in names:
-        if name not in known:
-            raise UsageError(unknown("target", name, known))
-    for name in names:
-        if missing := known[name].target.missing():
-            raise TargetUnavailable(f"the target {name} cannot start: {missing}")
-    return [known[name] for name in dict.fromkeys(names)]
+        return [choice for choice in known.values() if choice.target.runs_by_default and not choice.target.missing()]
+    chosen = []
+    for name in dict.fromkeys(names):
+        base, at, release = name.partition("@")
+        if base not in known:
+            raise UsageError(unknown("target", base, known))
+        chosen.append(replace(known[base], target=known[base].target.at(release)) if at else known[base])
+    for choice in chosen:
+        if missing := choice.target.missing():
+            raise TargetUnavailable(f"the target {choice.target.name} cannot start: {missing}")
+    return [replace(choice, target=choice.target.installed()) for choice in chosen]
+
+
+def capturing(workspace: Path, arithmetic: str | None, format: FileFormat) -> Selected:
+    """The device behind --outputs."""
+    target = Target("outputs", Captured(format=format, arithmetic=arithmetic), workspace, Path("--arithmetic"))
+    return Selected(target, _declared(target, known_targets(workspace), ()))
 
 
 def _declared(target: Target, known: Mapping[str, Target], asked: tuple[str, ...]) -> str | Hardware:

@@ -8,6 +8,7 @@ from difftest.campaign.bench import Bench, Examination, Subject, Trial
 from difftest.campaign.search import Search
 from difftest.corpus import findings
 from difftest.corpus.findings import FindingStore
+from difftest.graph import Node
 from difftest.reports.folder import render
 from difftest.results.errors import Stopped, UsageError
 from difftest.results.finding import Finding, Signature
@@ -56,7 +57,7 @@ class Triage:
             rough = signature_of(bench, search.best)
             repeated = self.claim(rough, True)
             if repeated is None:
-                self.tally.filed[rough] = self._write(bench, search.best, rough, origin, reduced=False)
+                self.tally.filed[rough] = self.write(bench, search.best, rough, origin, reduced=False)
             signature = repeated or rough
         self.tally.hits[signature] += 1
         return True
@@ -83,7 +84,7 @@ class Triage:
             if earlier := self._still_failing(bench, search, signature):
                 return earlier
             if self.allowance is None:
-                return self._write(bench, trial, signature, origin, reduced=False)
+                return self.write(bench, trial, signature, origin, reduced=False)
             if not signature.ops:
                 search.reduce_nodes()
             search.reduce_details(self.allowance)
@@ -91,9 +92,9 @@ class Triage:
             small = search.confirm(search.best.subject)
             final = signature_of(bench, small or trial)
             earlier = self._still_failing(bench, search, final) if final != signature else None
-            return earlier or self._write(bench, small or trial, final, origin, reduced=small is not None)
+            return earlier or self.write(bench, small or trial, final, origin, reduced=small is not None)
         except Stopped:
-            return self._write(bench, trial, signature, origin, reduced=False)
+            return self.write(bench, trial, signature, origin, reduced=False)
 
     def _still_failing(self, bench: Bench, search: Search, signature: Signature) -> Finding | None:
         """A folder of this or an earlier run that shows the same failure, and so saves reducing it again."""
@@ -109,7 +110,7 @@ class Triage:
                 return stored.finding
         return None
 
-    def _write(self, bench: Bench, trial: Trial, signature: Signature, origin: str, reduced: bool) -> Finding:
+    def write(self, bench: Bench, trial: Trial, signature: Signature, origin: str, reduced: bool) -> Finding:
         proof = evidence.gather(bench, trial)
         finding = evidence.describe(bench, trial, proof, signature.id, origin, reduced)
         self.store.prepare()
@@ -119,4 +120,11 @@ class Triage:
 def signature_of(bench: Bench, trial: Trial) -> Signature:
     assert trial.kind
     by_text = trial.kind in (Kind.COMPILE_ERROR, Kind.RUN_ERROR) and bench.target.definition.errors_name_their_cause
-    return Signature(bench.target.name, trial.kind, trial.title, () if by_text else tuple(trial.case.graph.ops))
+    return Signature(
+        bench.target.name, trial.kind, trial.title, () if by_text else tuple(map(_form, trial.case.graph.nodes))
+    )
+
+
+def _form(node: Node) -> str:
+    """In these spellings it is another operator of the format."""
+    return "_".join([*sorted(node.spelling & {"qlinear", "integer"}), node.op])

@@ -7,15 +7,13 @@ import sys
 import time
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
-from difftest.cli import values
+from difftest.cli import models, values
+from difftest.cli.common import Json, Out, finish
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
-
-if TYPE_CHECKING:
-    from difftest.results.tally import Summary
 
 _STARTED = time.monotonic()
 
@@ -26,9 +24,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Findings go in DIR/findings.")]
 
 
 @app.command()
@@ -57,7 +52,8 @@ def fuzz(
     from difftest.campaign.plan import Plan, default_jobs
     from difftest.campaign.selection import select
     from difftest.ops import OPERATORS
-    from difftest.reports.terminal import Progress
+    from difftest.reports.machine import summary_object
+    from difftest.reports.terminal import Progress, summary_parts
 
     if duration is not None and cases is not None:
         raise UsageError("give --time or --cases, not both")
@@ -84,20 +80,11 @@ def fuzz(
     )
     with Progress(Console(stderr=True), f"{cases:,} cases" if cases else f"for {seconds:g} s", seed) as progress:
         summary = fuzz(plan, progress.update)
-    _finish(summary, as_json)
+    finish(summary_parts(summary), summary_object(summary), as_json, summary.exit_code)
 
 
-@app.command()
-def check(
-    folder: Annotated[Path, typer.Argument(help="A finding's folder.")],
-    targets: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Default: the finding's target.")] = None,
-    out: Out = Path("reports"),
-    as_json: Json = False,
-) -> None:
-    """Run a finding's case again, and judge it."""
-    from difftest.campaign.check import check
-
-    _finish(check(folder, values.names("--targets", targets), Path.cwd(), out), as_json)
+for command in (models.check, models.lint, models.verify):
+    app.command()(command)
 
 
 @app.command()
@@ -113,17 +100,6 @@ def targets(as_json: Json = False) -> None:
         print(json.dumps(machine.targets_object(known), indent=2))
     else:
         terminal.print_targets(Console(), known)
-
-
-def _finish(summary: "Summary", as_json: bool) -> NoReturn:
-    from rich.console import Console
-
-    from difftest.reports import machine, terminal
-
-    terminal.print_summary(Console(stderr=as_json), summary)
-    if as_json:
-        print(json.dumps(machine.summary_object(summary), indent=2))
-    raise typer.Exit(summary.exit_code)
 
 
 def _fail(message: str, code: int) -> NoReturn:

@@ -27,7 +27,19 @@ def size_range(text: str) -> tuple[int, int]:
 
 def names(option: str, values: Sequence[str] | None) -> tuple[str, ...]:
     """From an option that takes commas, and may be repeated."""
-    found = tuple(dict.fromkeys(name for value in values or () for name in value.replace(",", " ").split()))
+    found = tuple(dict.fromkeys(filter(None, (name.strip() for value in values or () for name in value.split(",")))))
     if values and not found:
         raise UsageError(f"{option} is empty. Give names with commas between them, or leave it out")
     return found
+
+
+def shapes(values: Sequence[str] | None) -> tuple[int, ...] | dict[str, tuple[int, ...]] | None:
+    given = {}
+    for value in values or ():
+        name, _, lengths = value.rpartition("=")
+        if not re.fullmatch(r"[\[( ]*\d+( *[x,X] *\d+)*[\]), ]*", lengths) or (not name and len(values or ()) > 1):
+            raise UsageError(
+                f"--shape takes 1x3x224x224, or NAME=1x3x224x224 for each of several inputs, not {value!r}"
+            )
+        given[name] = tuple(map(int, re.findall(r"\d+", lengths)))
+    return given.get("", given) or None

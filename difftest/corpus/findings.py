@@ -18,7 +18,9 @@ from difftest.results.errors import UsageError
 from difftest.results.finding import Finding
 
 MAX_FILE_BYTES = 256 << 20
-MODEL_FILES = {"onnx": "model.onnx", "tflite": "model.tflite"}
+MODEL_FILES = {"onnx": ("model.onnx",), "tflite": ("model.tflite",), "ir": ("model.xml", "model.bin")}
+"""A runner gets a format's files joined by a zero byte."""
+_ALL_MODEL_FILES = [name for names in MODEL_FILES.values() for name in names]
 
 
 class _Record(msgspec.Struct, frozen=True):
@@ -95,7 +97,7 @@ def load(folder: Path) -> StoredFinding:
     contents: dict[str, bytes] = {}
     path = folder
     try:
-        for name in ("case.json", "finding.json", *(n for n in MODEL_FILES.values() if (folder / n).is_file())):
+        for name in ("case.json", "finding.json", *(n for n in _ALL_MODEL_FILES if (folder / n).is_file())):
             path = folder / name
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise ValueError(f"is larger than {MAX_FILE_BYTES >> 20} MiB")
@@ -111,14 +113,16 @@ def load(folder: Path) -> StoredFinding:
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
     untouched = record.digest == _digest(contents)
-    models = {format: contents[name] for format, name in MODEL_FILES.items() if untouched and name in contents}
+    models = {
+        f: b"\0".join(contents[n] for n in names)
+        for f, names in MODEL_FILES.items()
+        if untouched and names[0] in contents
+    }
     return StoredFinding(msgspec.structs.replace(record.finding, path=str(folder)), case, models)
 
 
 def _digest(contents: Mapping[str, bytes]) -> str:
-    return hashlib.sha256(
-        b"".join(contents.get(name, b"") for name in ("case.json", *MODEL_FILES.values()))
-    ).hexdigest()
+    return hashlib.sha256(b"".join(contents.get(name, b"") for name in ("case.json", *_ALL_MODEL_FILES))).hexdigest()
 
 
 def _encoded(record: _Record) -> bytes:

@@ -1,6 +1,6 @@
 """Nodes, graphs and cases."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -63,11 +63,15 @@ class Graph:
         return {name: node for node in self.nodes for name in node.outputs}
 
     @cached_property
+    def positions(self) -> Mapping[str, int]:
+        return {node.name: position for position, node in enumerate(self.nodes)}
+
+    @cached_property
     def consumers(self) -> Mapping[str, list[Node]]:
         readers: dict[str, list[Node]] = {name: [] for name in self.tensors}
         for node in self.nodes:
             for name in dict.fromkeys(node.inputs):
-                readers[name].append(node)
+                readers.setdefault(name, []).append(node)
         return readers
 
     def inputs_of(self, node: Node) -> list[Tensor]:
@@ -87,6 +91,18 @@ class Graph:
         hidden = (*SUB_BYTE, OTHER)
         shown = (name for name in self.producers if name in self.outputs or self.tensors[name].dtype not in hidden)
         return replace(self, outputs=tuple(shown))
+
+    def cone(self, last: Iterable[Node], known: Container[str]) -> list[Node]:
+        """The nodes in `last`, and all that lead to them from tensors that are `known`, in order."""
+        found, pending = dict[str, Node](), list(last)
+        while pending:
+            node = pending.pop()
+            if node.name not in found:
+                found[node.name] = node
+                pending += [
+                    self.producers[name] for name in node.inputs if name in self.producers and name not in known
+                ]
+        return sorted(found.values(), key=lambda node: self.positions[node.name])
 
     def window(self, nodes: Iterable[Node]) -> "Graph":
         """Only `nodes`. What they read from the rest becomes an input, and what none of them reads an output."""

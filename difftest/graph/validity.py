@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from difftest.graph.case import Graph
-from difftest.graph.tensor import DTYPES, INTEGER_RANGE, Tensor
+from difftest.graph.tensor import DTYPES, INTEGER_RANGE, OTHER, Tensor
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Problem:
     tensor: str | None = None
     node: str | None = None
     op: str | None = None
+    severity: Literal["error", "warning"] = "error"
 
     def __str__(self) -> str:
         places = [f"node {self.node!r} ({self.op})"] if self.node else []
@@ -53,9 +55,13 @@ def tensor_faults(tensor: Tensor) -> Iterator[str]:
     if tensor.dtype not in DTYPES:
         yield f"has the unknown type {tensor.dtype!r}"
         return
-    if any(length < 1 for length in tensor.shape):
-        yield f"has the empty shape {list(tensor.shape)}"
-    if tensor.data is not None and (tensor.data.shape != tensor.shape or tensor.data.dtype != tensor.storage):
+    if any(length < 0 for length in tensor.shape):
+        yield f"has the shape {list(tensor.shape)}"
+    if (
+        tensor.data is not None
+        and tensor.dtype != OTHER
+        and (tensor.data.shape != tensor.shape or tensor.data.dtype != tensor.storage)
+    ):
         yield "holds data of another shape or type than it declares"
     quantization = tensor.quantization
     if quantization is None:
@@ -66,6 +72,8 @@ def tensor_faults(tensor: Tensor) -> Iterator[str]:
     axis = quantization.axis
     if not quantization.scale:
         yield "has no scale"
+    elif quantization.block < 0:
+        yield "has a negative block size"
     elif axis is not None and not 0 <= axis < len(tensor.shape):
         yield f"is quantized along axis {axis}, but has rank {len(tensor.shape)}"
     else:

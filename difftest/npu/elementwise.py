@@ -52,9 +52,8 @@ def _prelu(lowering: Lowering, y: Tensor, x: Tensor, slope: Tensor) -> None:
 KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(("add", "sub"), _add_or_sub),
     **dict.fromkeys(("minimum", "maximum", "select"), _choose),
-    "div": _float_only,
-    "pow": _float_only,
     "mul": _mul,
     "prelu": _prelu,
     "squared_difference": _squared_difference,
 }
+KERNELS.update(div=_float_only, pow=_float_only)

@@ -1,6 +1,6 @@
 """Everything that is wrong with a graph, in one pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -13,29 +13,33 @@ from difftest.ops.table import OPERATORS
 
 def validate(graph: Graph) -> list[Problem]:
     problems = list(wiring_problems(graph))
-    if not problems:
-        problems += [Problem(fault, None, n.name, n.op) for n in graph.nodes for fault in _node_faults(graph, n)]
+    for node in () if problems else graph.nodes:
+        faults = node_faults(node, graph.inputs_of(node), graph.outputs_of(node))
+        problems += [Problem(fault, None, node.name, node.op) for fault in faults]
     return problems + [Problem(fault, t.name) for t in graph.tensors.values() for fault in tensor_faults(t)]
 
 
-def _node_faults(graph: Graph, node: Node) -> Iterator[str]:
+def node_faults(node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor], shaped: bool = True) -> Iterator[str]:
+    """The outputs' shapes are checked if they are `shaped` yet."""
     operator = OPERATORS.get(node.op)
     if node.op == OPAQUE and isinstance(node.attrs.get("name"), str):
         return
     if operator is None:
         yield "is not a known operator"
-    elif len(node.inputs) not in operator.arity:
-        yield f"cannot take {len(node.inputs)} inputs"
+    elif len(inputs) not in operator.arity:
+        yield f"cannot take {len(inputs)} inputs"
     elif node.attrs.keys() != operator.options.keys():
         yield f"needs exactly the attributes {sorted(operator.options)}"
+    elif not all(all(tensor.shape) for tensor in inputs):
+        yield "reads an empty tensor"
     elif faults := list(_attribute_faults(node)):
         yield from faults
     else:
-        yield from _shape_faults(graph, node)
-        yield from _type_faults(node, graph.inputs_of(node), graph.tensors[node.name])
+        yield from _shape_faults(node, inputs, outputs) if shaped else ()
+        yield from _type_faults(node, inputs, outputs[0])
 
 
-def _type_faults(node: Node, inputs: list[Tensor], y: Tensor) -> Iterator[str]:
+def _type_faults(node: Node, inputs: Sequence[Tensor], y: Tensor) -> Iterator[str]:
     x = inputs[0]
     if any(tensor.dtype == OTHER for tensor in (*inputs, y)):
         yield "has a tensor of a type that only opaque nodes take"
@@ -66,12 +70,12 @@ def _attribute_faults(node: Node) -> Iterator[str]:
             yield f"attribute {name}: {error}"
 
 
-def _shape_faults(graph: Graph, node: Node) -> Iterator[str]:
+def _shape_faults(node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Iterator[str]:
     try:
-        shapes = OPERATORS[node.op].shapes(node.attrs, *(tensor.shape for tensor in graph.inputs_of(node)))
-    except (Invalid, ZeroDivisionError) as error:
+        shapes = OPERATORS[node.op].shapes(node.attrs, *(tensor.shape for tensor in inputs))
+    except Invalid as error:
         yield str(error)
         return
-    declared = [tensor.shape for tensor in graph.outputs_of(node)]
+    declared = [tensor.shape for tensor in outputs]
     if list(shapes) != declared:
         yield f"gives the shapes {[list(s) for s in shapes]}, not {[list(s) for s in declared]}"

@@ -53,6 +53,19 @@ class Window:
         )
         return [(before, max(0, end - before - length)) for before, end, length in zip(self.before, ends, image)]
 
+    def ends_short(self, image: Shape) -> bool:
+        """Whether the last window ends before the image does, were there no padding."""
+        return any(
+            (n - 1) * s + (k - 1) * d + 1 < length
+            for n, s, k, d, length in zip(self.output, self.stride, self.kernel, self.dilation, image)
+        )
+
+    def drops_window(self, image: Shape) -> bool:
+        """Whether ceil mode leaves out a last window because it starts in the padding."""
+        reach = ((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation))
+        spans = (n + before + after - r for n, before, after, r in zip(image, self.before, self.after, reach))
+        return self.output != tuple(-(-span // s) + 1 for span, s in zip(spans, self.stride))
+
     def patches(self, x: Array, fill: float) -> Array:
         """(sample, N, H, W, C) as a view (sample, N, out H, out W, kernel H, kernel W, C)."""
         samples, batch, height, width, channels = x.shape

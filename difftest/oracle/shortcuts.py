@@ -81,12 +81,16 @@ def quantized_weights(graph: Graph) -> Iterator[Shortcut]:
 
 
 def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
-    """OpenVINO fuses add, sub or a depthwise convolution into the sum of products before it, and skips that rounding.
+    """OpenVINO fuses a quantize into the sum of products before it, also across an add, and may then skip its rounding.
 
-    It also drops the rounding before a requantize.
+    That happens where the reader is fused too or runs in float: an add, a sub or another sum of products. It also drops
+    the rounding before a requantize.
     """
     for writer, tensor, reader in _edges(graph):
-        fused = writer.op in conv.WEIGHTED and reader.op in ("add", "sub", "depthwise_conv_2d")
+        sources = (
+            [graph.producers.get(name, writer) for name in writer.inputs] if writer.op in ("add", "sub") else [writer]
+        )
+        fused = any(source.op in conv.OPERATORS for source in sources) and reader.op in ("add", "sub", *conv.OPERATORS)
         if fused or any(_later_forms(graph, reader, _CONVERSIONS)):
             yield Shortcut(tensor.name, reader.name)
 

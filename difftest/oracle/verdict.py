@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from difftest.graph import Array, Case, Tensor, Values
-from difftest.oracle.arithmetic import Arithmetic
+from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic
 from difftest.oracle.bounds import propagate
 from difftest.results.outcome import Bounds, Verdict, Violation
 
@@ -30,18 +30,27 @@ class Judge:
         """By bounds that depend on nothing but the case."""
         return self._judge(outputs, self._plain, None)
 
-    def layers(self, outputs: Values) -> Verdict:
-        """Each node on the target's own values of its inputs, as far as those are among `outputs`."""
-        return self._judge(outputs, propagate(self._case, self._arithmetic, outputs), outputs)
+    def layers(self, outputs: Values, recorded: Values | None = None) -> Verdict:
+        """Each node on the target's own values of its inputs, as far as those are `recorded` or among `outputs`."""
+        recorded = recorded or outputs
+        return self._judge(outputs, propagate(self._case, self._arithmetic, recorded), recorded)
 
     def envelope(self) -> dict[str, Bounds]:
         """The outputs' bounds over every choice of shortcuts. Whatever `whole` accepts lies within them."""
         choices = [self._plain, *self._with_shortcuts(None)]
-        return {name: reduce(_union, (bounds[name] for bounds in choices)) for name in self._case.graph.outputs}
+        return {
+            name: reduce(_union, (bounds[name] for bounds in choices))
+            for name in self._case.graph.outputs
+            if name in self._plain
+        }
 
     def _judge(self, outputs: Values, plain: dict[str, Bounds], recorded: Values | None) -> Verdict:
         """Legal under some choice of shortcuts, or else judged by the envelope of all choices."""
         verdict = self._compare(outputs, plain)
+        if not (verdict.violations or verdict.tight) and self._arithmetic.kernels:
+            # Wide slack proves little, but a result that float32 alone explains needs none.
+            strict = self._compare(outputs, propagate(self._case, ARITHMETICS["float32"], recorded))
+            return verdict if strict.violations else strict
         envelope = verdict.bounds
         for bounds in self._with_shortcuts(recorded) if verdict.violations else ():
             verdict = self._compare(outputs, bounds)

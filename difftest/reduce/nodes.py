@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from difftest.graph import OPAQUE, Case, Graph, Node, Quantization, Tensor
+from difftest.graph import INTEGER_RANGE, OPAQUE, Case, Graph, Node, Quantization, Tensor
 from difftest.ops import OPERATORS, elementwise, evaluate
 from difftest.reduce.reducer import Reducer
 from difftest.reduce.refit import refitted
@@ -17,7 +17,9 @@ _FEW = 12
 def _windows(case: Case, selections: Iterator[Sequence[Node]]) -> Iterator[Case]:
     values = None
     for nodes in selections:
-        values = values or evaluate(case)
+        values = values or evaluate(
+            case, lambda y: np.zeros((case.samples, *y.shape), y.storage if y.dtype in INTEGER_RANGE else "f4")
+        )
         yield Case.fed(case.graph.window(nodes), values)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from difftest.graph import Case, Node, Spelling
+from difftest.graph import OPAQUE, Case, Node, Spelling
 from difftest.ops import OPERATORS
 from difftest.reduce.reducer import Reducer
 from difftest.reduce.refit import refitted
@@ -15,7 +15,7 @@ _PLAINER_ACTIVATIONS = {"relu6": ["relu"], "relu_n1_to_1": ["relu", "relu6"]}
 def _each_node(reducer: Reducer, variants: Callable[[Node], Iterator[Node]]) -> None:
     def candidates(position: int) -> Iterator[Case | None]:
         case = reducer.best
-        for variant in variants(case.graph.nodes[position]):
+        for variant in () if case.graph.nodes[position].op == OPAQUE else variants(case.graph.nodes[position]):
             nodes = (*case.graph.nodes[:position], variant, *case.graph.nodes[position + 1 :])
             yield refitted(Case.fed(case.graph.window(nodes), case.inputs))
 

@@ -27,7 +27,7 @@ def _tensor(tensor: Tensor) -> str:
 
 
 def _call(node: Node) -> str:
-    defaults = OPERATORS[node.op].defaults
+    defaults = OPERATORS[node.op].defaults if node.op in OPERATORS else {}
     options = [f"{name}={value}" for name, value in node.attrs.items() if value != defaults.get(name)]
     return f"{', '.join(node.outputs)} = {node.op}({', '.join([*node.inputs, *options])})"
 
@@ -59,3 +59,7 @@ def fenced(text: str) -> str:
     """A Markdown code block that nothing in `text` can end."""
     fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence}text\n{text.strip()}\n{fence}"
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)

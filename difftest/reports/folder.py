@@ -1,6 +1,7 @@
 """The files of a finding's folder, apart from case.json and finding.json."""
 
 import io
+import zipfile
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -8,13 +9,13 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from difftest.adapters.supervisor import ENVIRONMENT, OUT_OF_MEMORY
+from difftest.adapters.supervisor import ENVIRONMENT, OUT_OF_MEMORY, allowance_for
 from difftest.adapters.targets import Target
 from difftest.adapters.titles import pattern_of
 from difftest.corpus.findings import MODEL_FILES
 from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, opset_of
 from difftest.graph import Array, Case, Values
-from difftest.reports.describe import fenced, listing, symptom
+from difftest.reports.describe import fenced, listing, printable, symptom
 from difftest.results.finding import Finding
 from difftest.results.outcome import Bounds, Outcome
 
@@ -36,7 +37,11 @@ class Evidence:
 
 def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
     case = evidence.case
-    files = {MODEL_FILES[format]: model for format, model in evidence.models.items()}
+    files = {
+        name: part
+        for format, model in evidence.models.items()
+        for name, part in zip(MODEL_FILES[format], model.split(b"\0", len(MODEL_FILES[format]) - 1))
+    }
     input_files = [*(f"inputs_before_{i + 1}.npz" for i in range(case.samples - 1)), "inputs.npz"]
     for sample, name in enumerate(input_files):
         files[name] = _npz({key: case.inputs[key][sample] for key in case.graph.inputs})
@@ -53,27 +58,30 @@ def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
 
 def _npz(arrays: Values) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
+    with zipfile.ZipFile(buffer, "w") as archive:  # np.savez would take a tensor named "file" for its own argument
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array, allow_pickle=False)
     return buffer.getvalue()
 
 
 @cache
-def _templates() -> Environment:
+def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("difftest.reports"),
-        autoescape=select_autoescape(),
+        autoescape=select_autoescape(("svg", "html")),
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(fenced=fenced, literal=repr)
+    environment.filters.update(fenced=fenced, printable=printable, literal=repr)
     return environment
 
 
 def _wrong_elements(evidence: Evidence) -> str:
     lines = []
-    for name, actual in evidence.actual.items():
-        legal, expected = evidence.bounds[name], evidence.expected[name]
+    for name, legal in evidence.bounds.items() if evidence.actual else ():
+        actual, expected = evidence.actual[name], evidence.expected[name]
         wrong: Array = np.argwhere(~legal.admit(actual))
         if len(wrong):
             lines.append(f"{name}: {len(wrong)} of {actual.size} elements are wrong")
@@ -88,14 +96,14 @@ def _report(finding: Finding, evidence: Evidence) -> str:
     graph, meanings = evidence.case.graph, {**GRAPH_FLAGS, **NODE_FLAGS}
     flags = sorted(graph.spelling.flags.union(*(node.spelling for node in graph.nodes)))
     return (
-        _templates()
+        templates()
         .get_template("report.md.j2")
         .render(
             finding=finding,
             symptom=symptom(finding),
             wrong=_wrong_elements(evidence),
             listing=listing(evidence.case),
-            opset=opset_of(graph) if evidence.target.format == "onnx" else None,
+            opset=opset_of(graph) if "onnx" in evidence.models else None,
             spellings=[meanings[flag] for flag in flags if flag in meanings],
             options="\n".join(f"{key} = {value}" for key, value in evidence.target.options.items()),
             log=evidence.outcome.log.strip()[-2000:],
@@ -105,18 +113,19 @@ def _report(finding: Finding, evidence: Evidence) -> str:
 
 def _reproducer(finding: Finding, evidence: Evidence, input_files: list[str]) -> str:
     target, graph = evidence.target, evidence.case.graph
+    size = sum(map(len, evidence.models.values())) + sum(values.nbytes for values in evidence.case.inputs.values())
     settings: dict[str, Any] = {
         "KIND": str(finding.kind),
-        "MESSAGE": pattern_of(finding.title),
-        "MODEL": MODEL_FILES.get(target.format, "case.json"),
+        "MESSAGE": pattern_of(finding.title) if not target.definition.complains_in_log else "",
+        "MODEL": ["case.json"] if target.format == "graph" else [n for f in evidence.models for n in MODEL_FILES[f]],
         "INPUT_FILES": input_files,
         "OUTPUTS": list(graph.outputs),
         "OPTIONS": target.options,
-        "ENVIRONMENT": {**ENVIRONMENT, **target.definition.env},
+        "ENVIRONMENT": {**ENVIRONMENT, **target.definition.environment()},
         "DECLINES": list(target.definition.declines),
-        "TIMEOUT": target.definition.timeout,
+        "TIMEOUT": target.definition.timeout * allowance_for(size / 2**20, len(graph.outputs)),
         "MEMORY_MB": target.definition.memory_mb if finding.message == OUT_OF_MEMORY else None,
     }
     runner = target.runner.read_text("utf-8").replace("from __future__ import annotations\n\n", "")
     body = "\n".join(f"    {line}" if line else "" for line in runner.splitlines())
-    return _templates().get_template("repro.py.j2").render(settings=settings, runner=body, finding=finding)
+    return templates().get_template("repro.py.j2").render(settings=settings, runner=body, finding=finding)

@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 
 from difftest.adapters.targets import Target
+from difftest.reports.models import answer
 from difftest.results.tally import STATUSES, Summary
+from difftest.results.verification import LintResult, Verification
 
 
 def summary_object(summary: Summary) -> dict[str, Any]:
@@ -39,3 +41,20 @@ def targets_object(targets: Iterable[Target]) -> dict[str, Any]:
         version = None if missing else target.installed_version()
         rows[target.name] = {"format": target.format, "version": version, "missing": missing}
     return {"targets": rows}
+
+
+def check_object(summary: Summary) -> dict[str, Any]:
+    document = summary_object(summary)
+    for name, target in summary.targets.items():
+        if target.coverage:
+            document["targets"][name].update(msgspec.to_builtins(target.coverage), answer=answer(target.coverage))
+    return {**document, "notes": summary.notes, "problems": msgspec.to_builtins(summary.problems)}
+
+
+def lint_object(result: LintResult) -> dict[str, Any]:
+    errors = len(result.errors)
+    return {**msgspec.to_builtins(result), "errors": errors, "warnings": len(result.problems) - errors}
+
+
+def verify_object(result: Verification) -> dict[str, Any]:
+    return {**msgspec.to_builtins(result), "over_tolerance": len(result.over_tolerance)}

@@ -3,41 +3,53 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
-from rich.text import Text
+from rich.text import Text as RichText
 
 from difftest.adapters.targets import Target
-from difftest.reports.describe import symptom
+from difftest.reports.describe import printable, symptom
 from difftest.results.finding import Finding
 from difftest.results.tally import STATUSES, Summary, Tally
 
 
-def _table(*headers: str, numbers_from: int = 99) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
+class Text(RichText):
+    """Names come from users' files, so control characters in them are shown, not obeyed."""
+
+    def __init__(self, text: str = "", style: Any = "", **options: Any) -> None:
+        super().__init__(printable(text), style, **options)
+
+    def append(self, text: Any, style: Any = None) -> "Text":
+        super().append(printable(text) if isinstance(text, str) else text, style)
+        return self
+
+
+def table(*headers: str, numbers_from: int = 99) -> Table:
+    rows = Table(box=None, pad_edge=False, header_style="bold")
     for position, header in enumerate(headers):
-        table.add_column(header, justify="right" if position >= numbers_from else "left", overflow="fold")
-    return table
+        rows.add_column(header, justify="right" if position >= numbers_from else "left", overflow="fold")
+    return rows
 
 
 def _counts(tally: Tally) -> Table:
-    table = _table("target", "version", *STATUSES, "findings", numbers_from=2)
+    rows = table("target", "version", *STATUSES, "findings", numbers_from=2)
     found = Counter(finding.target for finding in tally.findings)
     for name, target in tally.targets.items():
         numbers = [*(target.counts[status] for status in STATUSES), found[name]]
-        table.add_row(Text(name), Text(target.version), *(f"{number:,}" for number in numbers))
-    return table
+        rows.add_row(Text(name), Text(target.version), *(f"{number:,}" for number in numbers))
+    return rows
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _headline(finding: Finding) -> Text:
     ops = " > ".join(finding.ops) if len(finding.ops) <= 4 else f"{len(finding.ops)} nodes"
-    return Text.assemble((f"{finding.target} {finding.kind}", "bold red"), f" in {ops}")
+    return Text().append(f"{finding.target} {finding.kind}", "bold red").append(f" in {ops}")
 
 
 class Progress:
@@ -60,57 +72,64 @@ class Progress:
         for finding in tally.findings:
             if finding.path not in self._announced:
                 self._announced.add(finding.path)
-                self._console.print(Text.assemble(f"{seconds:4.0f} s  ", _headline(finding)), soft_wrap=True)
+                self._console.print(Text(f"{seconds:4.0f} s  ").append(_headline(finding)), soft_wrap=True)
         if self._console.is_terminal:
-            status = Text(f"\n{seconds:.0f} s, {_count(tally.cases, 'case')}, {tally.cases / seconds:,.0f} a second")
+            status = Text(f"\n{seconds:.0f} s, {counted(tally.cases, 'case')}, {tally.cases / seconds:,.0f} a second")
             self._live.update(Group(status, _counts(tally)), refresh=True)
 
 
-def _warnings(summary: Summary) -> Iterator[str]:
+def warnings(summary: Summary) -> Iterator[str]:
     for name, target in summary.tally.targets.items():
         if target.error:
             yield f"{name} {target.error}"
-        elif not target.judged:
+        elif not (target.judged or target.coverage):
             cause = "it had no time to finish a case" if not target.counts.total() else "no check was tight enough"
             if target.declined:
                 cause = target.declined.most_common(1)[0][0]
             yield f"{name} judged nothing: {cause}"
         if unconfirmed := target.counts["unconfirmed"]:
-            yield f"{name} raised {_count(unconfirmed, 'alarm')} that a rerun did not confirm, counted as undecided"
+            yield f"{name} raised {counted(unconfirmed, 'alarm')} that a rerun did not confirm, counted as undecided"
     for trace, number in summary.tally.harness_errors.most_common(3):
-        yield f"difftest itself failed on {_count(number, 'case')}. This is no finding; please report it:\n{trace}"
+        yield f"difftest itself failed on {counted(number, 'case')}. This is no finding; please report it:\n{trace}"
 
 
-def _summary_parts(summary: Summary) -> Iterator[RenderableType]:
-    tally = summary.tally
-    for finding in tally.findings:
-        hits = f"  ({_count(finding.hits, 'hit')}{'' if finding.reduced else ', not reduced'})"
-        yield Text.assemble(_headline(finding), hits)
+def finding_lines(findings: Iterable[Finding]) -> Iterator[Text]:
+    for finding in findings:
+        hits = f"  ({counted(finding.hits, 'hit')}{'' if finding.reduced else ', not reduced'})"
+        yield _headline(finding).append(hits)
         yield Text("  " + textwrap.shorten(symptom(finding), 220, placeholder=" ..."))
         yield Text(f"  {finding.path}", "dim")
+
+
+def summary_parts(summary: Summary) -> Iterator[RenderableType]:
+    tally = summary.tally
+    yield from finding_lines(tally.findings)
     if tally.findings:
         yield Text()
     yield _counts(tally)
     yield Text()
-    for warning in _warnings(summary):
+    for warning in warnings(summary):
         yield Text(warning, "yellow")
-    closing = f"{_count(len(tally.findings), 'finding')} from {_count(tally.cases, 'case')} in {summary.seconds:.1f} s"
+    closing = (
+        f"{counted(len(tally.findings), 'finding')} from {counted(tally.cases, 'case')} in {summary.seconds:.1f} s"
+    )
     if not any(target.judged for target in tally.targets.values()):
         closing = "Nothing could be judged"
     closing += ", interrupted" * summary.interrupted + ("." if summary.seed is None else f". Seed {summary.seed}.")
     yield Text(closing, "bold")
 
 
-def print_summary(console: Console, summary: Summary) -> None:
-    for part in _summary_parts(summary):
+def show(console: Console, parts: Iterable[RenderableType]) -> None:
+    for part in parts:
         console.print(part, soft_wrap=isinstance(part, Text))
 
 
 def print_targets(console: Console, targets: Iterable[Target]) -> None:
-    table = _table("target", "format", "version", "status")
+    rows = table("target", "format", "version", "status")
     for target in targets:
         missing = target.missing()
-        ready = f"ready, when named ({target.source})" if target.source else "ready"
+        ready = "ready" if target.runs_by_default else "runs when named"
+        ready += f" ({target.source})" if target.source else ", and is installed then" * bool(target.definition.version)
         status = Text(f"missing: {missing}", "yellow") if missing else Text(ready)
-        table.add_row(Text(target.name), target.format, Text("" if missing else target.installed_version()), status)
-    console.print(table)
+        rows.add_row(Text(target.name), target.format, Text("" if missing else target.installed_version()), status)
+    console.print(rows)

@@ -24,5 +24,7 @@ def unknown(what: str, name: str, known: Collection[str]) -> str:
     """The message for a mistyped name."""
     close = get_close_matches(name.lower(), known, n=1)
     return (
-        f"unknown {what} {name!r}. " + (f"Did you mean {close[0]!r}? " if close else "") + f"Known: {', '.join(known)}"
+        f"unknown {what} {name!r}. "
+        + (f"Did you mean {close[0]!r}? " if close else "")
+        + f"Known: {', '.join(list(known)[:64])}{' ...' * (len(known) > 64)}"
     )

@@ -6,9 +6,32 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from difftest.graph.validity import Problem
 from difftest.results.finding import Finding, Signature
 
 STATUSES = ("passed", "failed", "unsupported", "undecided")
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What `check` established on one target. An edge is a tensor between two nodes, which an optimizer could fuse.
+
+    `wrong` holds (node, operator, symptom) in execution order, and `loose` what was not judged tightly. `grows_from` is the
+    first node that differs from exact rounding, and `difference` the largest at the outputs, in stored units.
+    """
+
+    status: str
+    nodes: int
+    opaque: int = 0
+    tight_nodes: int = 0
+    edges: int = 0
+    tight_edges: int = 0
+    wrong: list[tuple[str, str, str]] = field(default_factory=list)
+    loose: list[str] = field(default_factory=list)
+    reason: str = ""
+    grows_from: str | None = None
+    difference: float = 0
+    captured: bool = False
 
 
 @dataclass
@@ -19,6 +42,11 @@ class TargetTally:
     counts: Counter[str] = field(default_factory=Counter)
     declined: Counter[str] = field(default_factory=Counter)
     error: str | None = None
+    coverage: Coverage | None = None
+
+    def record(self, coverage: Coverage) -> None:
+        self.coverage = coverage
+        self.counts[coverage.status] += 1
 
     @property
     def judged(self) -> int:
@@ -72,10 +100,26 @@ class Summary:
     required: tuple[str, ...] = ()
     seed: int | None = None
     interrupted: bool = False
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.tally.findings
+
+    @property
+    def targets(self) -> dict[str, TargetTally]:
+        return self.tally.targets
+
+    @property
+    def invalid(self) -> bool:
+        return any(problem.severity == "error" for problem in self.problems)
 
     @property
     def exit_code(self) -> int:
         targets = self.tally.targets
+        if self.invalid:
+            return 2
         if self.tally.harness_errors or any(targets[name].error for name in self.required):
             return 3
         if not any(target.judged for target in targets.values()):

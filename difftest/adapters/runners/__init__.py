@@ -2,7 +2,6 @@
 
 A vendor's runner imports only the standard library, NumPy and its runtime, and defines:
 
-    version() -> str
     load(model: bytes, options: dict, outputs: list[str]) -> run
     run(inputs: dict[str, ndarray]) -> list[ndarray]    inputs in the model's order, results in that of `outputs`
 

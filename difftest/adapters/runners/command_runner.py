@@ -22,10 +22,6 @@ class CommandError(Exception):
         self.stage = "compile" if status == "compile-error" else "run"
 
 
-def version() -> str:
-    return "unknown"
-
-
 def _call(command: list[str], folder: str) -> None:
     with tempfile.TemporaryFile() as log:
         try:

@@ -1,30 +1,28 @@
-"""Runs a .tflite model on the LiteRT interpreter."""
+"""Runs a .tflite model on the interpreter of LiteRT, or of tflite-runtime before it."""
 
 from __future__ import annotations
 
-from importlib import metadata
+import os
+from importlib import import_module
 from typing import Any
 
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+api = import_module(os.environ.get("LITERT_MODULE", "ai_edge_litert") + ".interpreter")
 
 RESOLVERS = {"reference": "BUILTIN_REF", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "xnnpack": "BUILTIN"}
 
 
-def version() -> str:
-    return metadata.version("ai-edge-litert")
-
-
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
-    resolver = OpResolverType[RESOLVERS[options["kernels"]]]
-    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=resolver, num_threads=1)
+    resolver = api.OpResolverType[RESOLVERS[options["kernels"]]]
+    interpreter = api.Interpreter(model_content=model, experimental_op_resolver_type=resolver, num_threads=1)
     interpreter.allocate_tensors()
-    details = interpreter.get_input_details() + interpreter.get_output_details()
-    index = {detail["name"]: detail["index"] for detail in details}
+    sources, results = (
+        [d["index"] for d in ds] for ds in (interpreter.get_input_details(), interpreter.get_output_details())
+    )
 
     def run(inputs: dict[str, Any]) -> list[Any]:
-        for name, values in inputs.items():
-            interpreter.set_tensor(index[name], values)
+        for index, values in zip(sources, inputs.values()):
+            interpreter.set_tensor(index, values)
         interpreter.invoke()
-        return [interpreter.get_tensor(index[name]) for name in outputs]
+        return [interpreter.get_tensor(index) for index in results]
 
     return run

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib import metadata
 from typing import Any
 
 import msgspec
@@ -10,10 +9,6 @@ import msgspec
 from difftest.graph import stored
 from difftest.npu.compiler import compile_graph
 from difftest.npu.hardware import Hardware
-
-
-def version() -> str:
-    return metadata.version("quant-difftest")
 
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:

@@ -10,10 +10,6 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
 
-def version() -> str:
-    return onnxruntime.__version__
-
-
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = settings.inter_op_num_threads = 1

@@ -1,4 +1,4 @@
-"""Runs an ONNX or .tflite model on OpenVINO's CPU plugin."""
+"""Runs an ONNX, .tflite or IR model on OpenVINO's CPU plugin."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ CORE = openvino.Core()
 CONFIG = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": "1", "ENABLE_CPU_PINNING": "NO"}
 
 
-def version() -> str:
-    return openvino.get_version().split("-")[0]
-
-
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
-    with tempfile.NamedTemporaryFile(suffix="." + options["format"]) as file:
-        file.write(model)
-        file.flush()
-        compiled = CORE.compile_model(CORE.read_model(file.name), "CPU", {**CONFIG, **options["config"]})
+    if model.startswith(b"<"):  # an IR: its XML, a zero byte and its weights
+        xml, _, weights = model.partition(b"\0")
+        compiled = CORE.compile_model(CORE.read_model(xml, weights), "CPU", {**CONFIG, **options["config"]})
+    else:
+        with tempfile.NamedTemporaryFile(suffix="." + options["format"]) as file:
+            file.write(model)
+            file.flush()
+            compiled = CORE.compile_model(CORE.read_model(file.name), "CPU", {**CONFIG, **options["config"]})
     request = compiled.create_infer_request()
 
     def run(inputs: dict[str, Any]) -> list[Any]:
-        request.infer(inputs)
+        request.infer(list(inputs.values()))
         return [tensor.data.copy() for tensor in request.output_tensors]  # by position: equal outputs share one name
 
     return run

@@ -8,10 +8,6 @@ import tvm
 from tvm import relax
 
 
-def version() -> str:
-    return tvm.__version__
-
-
 def _imported(model: bytes, format: str) -> Any:
     if format == "onnx":
         import onnx

@@ -1,4 +1,4 @@
-"""The worker process, `python worker.py RUNNER_FILE`, and the messages that it exchanges with its supervisor.
+"""The worker process, `python worker.py RUNNER_FILE PACKAGE`, and the messages that it exchanges with its supervisor.
 
 Like the runners it must work under any Python with NumPy. A message is a JSON header followed by raw arrays.
 """
@@ -15,6 +15,7 @@ import struct
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ def _answer(load: Any, request: dict[str, Any], arrays: list[np.ndarray], send: 
         for sample in range(len(inputs[0])):
             feeds = {name: np.array(values[sample]) for name, values in zip(request["inputs"], inputs)}
             results.append([np.array(result) for result in run(feeds)])
+            if any(result.dtype.hasobject for result in results[-1]):
+                raise NotImplementedError("difftest cannot take an output that is no tensor of numbers")
     except Exception as error:
         traceback.print_exc()
         status = getattr(error, "status", stage + "-error")
@@ -79,7 +82,8 @@ def main() -> None:
         replies.flush()
 
     runner = runpy.run_path(sys.argv[1])
-    send({"version": runner["version"]()})
+    installed = metadata.distributions(name=sys.argv[2]) if sys.argv[2] else ()
+    send({"version": next((distribution.version for distribution in installed), "unknown")})
     while True:
         request, arrays = unpack(read)
         os.ftruncate(2, 0)

@@ -17,15 +17,13 @@ def _window(writer: Writer, node: Node, kernel: Shape) -> dict[str, Any]:
         attrs["dilations"] = unless_default(node, over.dilation, (1, 1))
     if node.attrs.get("ceil_mode"):
         # Before opset 22 a last window that starts in the padding was kept, and runtimes differ on it.
-        reach = ((k - 1) * d + 1 for k, d in zip(kernel, over.dilation))
-        spans = (n + before + after - r for n, before, after, r in zip(image, over.before, over.after, reach))
-        if writer.opset < 22 and over.output != tuple(-(-span // s) + 1 for span, s in zip(spans, over.stride)):
+        if writer.opset < 22 and over.drops_window(image):
             raise Unsupported("ONNX: ceil_mode drops a window that starts in the padding only from opset 22")
         return {**attrs, "pads": unless_default(node, over.before + over.after, (0, 0, 0, 0))}
     named = {"valid": "VALID", "same": "SAME_UPPER"}.get(node.attrs["padding"])
     # For a pool whose last window ends short of the edge, ONNX's formula for SAME_UPPER gives negative padding, which
     # it does not define. That is not our meaning, in which padding stops at zero.
-    short = any((count - 1) * s + k < length for count, s, k, length in zip(over.output, over.stride, kernel, image))
+    short = over.ends_short(image)
     if named and "auto_pad" in node.spelling and not (short and named == "SAME_UPPER" and node.op in pool.OPERATORS):
         return {**attrs, "auto_pad": named}
     return {**attrs, "pads": unless_default(node, over.before + over.after, (0, 0, 0, 0))}

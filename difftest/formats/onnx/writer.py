@@ -19,6 +19,7 @@ ELEMENT_TYPES = {
     "float32": TensorProto.FLOAT,
     "float64": TensorProto.DOUBLE,
 }
+DTYPES_BY_CODE = {code: name for name, code in ELEMENT_TYPES.items()}
 CONTRIB_DOMAIN = "com.microsoft"
 
 

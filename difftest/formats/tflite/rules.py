@@ -170,3 +170,5 @@ def limits(graph: Graph, node: Node) -> Iterator[str]:
             yield "the weights or the bias have a type that does not go with the input's"
         elif weights.dtype == "int8" and (weights.data is None or weights.data.min() < -127):
             yield "int8 weights are constant, with values from -127"
+        elif bias and weights.quantization and np.max(bias[0].step) * 2.0**-23 > 0.02 * np.min(tensors[-1].step):
+            yield "the bias's scale must match to 0.02 output steps, which float32 cannot hold here"

@@ -102,7 +102,8 @@ class AlignedBuffer:
         builder.Prep(16, len(self._data))
         data = builder.CreateByteVector(self._data)
         schema.BufferStart(builder)
-        schema.BufferAddData(builder, data)
+        if self._data:
+            schema.BufferAddData(builder, data)
         return schema.BufferEnd(builder)
 
 

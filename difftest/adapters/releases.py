@@ -1,0 +1,89 @@
+"""Environments that hold one release of a runtime. uv builds them, and the user's cache keeps them."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+from uv import find_uv_bin
+
+from difftest.results.errors import TargetUnavailable, UsageError
+
+_PYTHONS = [f"3.{minor}" for minor in range(14, 7, -1)]
+_SETTLING = timedelta(days=14)
+"""Dependencies are as they stood so long after the release, since later ones often break it."""
+
+
+def environment(package: str, release: str, companions: Sequence[str], workspace: Path) -> Path:
+    """The Python that has `package` at `release`, which is a version or the path of a wheel."""
+    requirement, label = f"{package}=={release}", release
+    if release.endswith(".whl"):
+        wheel = (workspace / Path(release).expanduser()).resolve()
+        if not wheel.is_file():
+            raise UsageError(f"there is no wheel at {release}")
+        with wheel.open("rb") as file:
+            requirement, label = f"{package} @ {wheel.as_uri()}", hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    elif not re.fullmatch(r"\d[\w.!+]*", release):
+        raise UsageError(f"{release!r} is neither a version nor the path of a .whl file")
+    folder = Path(os.environ.get("DIFFTEST_CACHE") or user_cache_path("difftest")).resolve() / f"{package}-{label}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    python = folder / "bin" / "python"
+    with FileLock(f"{folder}.lock"):
+        if not ((folder / "complete").exists() and python.exists()):
+            print(f"Building an environment for {requirement} in {folder}", file=sys.stderr)
+            _build(folder, requirement, companions)
+            (folder / "complete").touch()
+    return python
+
+
+def _uv(*words: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [find_uv_bin(), "--quiet", "--color=never", *words], input=stdin, capture_output=True, text=True
+    )
+
+
+def _build(folder: Path, requirement: str, companions: Sequence[str]) -> None:
+    own = f"{sys.version_info.major}.{sys.version_info.minor}"
+    suitable, complaint = [], ""
+    for version in dict.fromkeys([own, *_PYTHONS]):
+        options = ("--no-deps", "--only-binary=:all:", "--format=pylock.toml", "--python", sys.executable)
+        locked = _uv("pip", "compile", "-", *options, f"--python-version={version}", stdin=requirement)
+        if locked.returncode:
+            complaint = complaint or " ".join(locked.stderr.split())
+            if "no version of" in complaint or "filename" in complaint or "metadata name" in complaint:
+                raise UsageError(f"{requirement} cannot be found: {complaint}")
+            continue
+        suitable.append(version)
+        shutil.rmtree(folder, ignore_errors=True)
+        if _uv("venv", "--no-project", "--python", sys.executable if version == own else version, folder).returncode:
+            continue
+        dates = [
+            w["upload-time"]
+            for w in tomllib.loads(locked.stdout)["packages"][0].get("wheels", ())
+            if "upload-time" in w
+        ]
+        cutoff = [f"--exclude-newer={(max(dates) + _SETTLING).date()}"] if dates else []
+        words = (
+            "pip",
+            "install",
+            "--python",
+            str(folder / "bin" / "python"),
+            *cutoff,
+            requirement,
+            "numpy",
+            *companions,
+        )
+        if (installed := _uv(*words)).returncode:
+            raise TargetUnavailable(f"{requirement} cannot be installed: {' '.join(installed.stderr.split())}")
+        return
+    if suitable:
+        raise TargetUnavailable(f"{requirement} needs Python {' or '.join(suitable)}: put one on PATH")
+    raise TargetUnavailable(f"{requirement} cannot be installed: {complaint}")

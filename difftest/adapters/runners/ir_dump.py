@@ -1,0 +1,64 @@
+"""Has OpenVINO read an IR, and lists its operators. It is run like a runner, so that a crash stays in the worker."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["CI"] = "true"
+
+import openvino
+from openvino.passes import ConstantFolding, Manager
+
+
+def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
+    """The run gives the list as JSON, then the constants that it refers to. `shapes` are those of the inputs, in order."""
+    xml, _, weights = model.partition(b"\0")
+    network = openvino.Core().read_model(xml, weights)
+    by_name = {parameter.get_friendly_name(): parameter for parameter in network.get_parameters()}
+    network.reshape(
+        {by_name[name].output(0): openvino.PartialShape(shape) for name, shape in options["shapes"].items()}
+    )
+    folded, manager = network.clone(), Manager()
+    manager.register_pass(ConstantFolding())
+    manager.run_passes(folded)
+    twins = {op.get_friendly_name(): op for op in folded.get_ordered_ops()}
+    constants, rows = list[Any](), []
+
+    def operand(op: Any, position: int) -> Any:
+        """A constant's number, or a [layer, port]. Shape arithmetic is taken folded."""
+        value, twin = op.input_value(position), twins.get(op.get_friendly_name())
+        source = value.get_node()
+        if (
+            twin is not None
+            and value.get_element_type().get_type_name() in ("i32", "i64")
+            and twin.get_input_size() > position
+        ):
+            computed = twin.input_value(position).get_node()
+            source = computed if computed.get_type_name() == "Constant" else source
+        if source.get_type_name() != "Constant":
+            return [source.get_friendly_name(), value.get_index()]
+        kind = source.get_output_element_type(0).get_type_name()
+        wider = {"i4": np.int8, "u4": np.uint8, "bf16": np.float32}
+        constants.append(np.array(source.get_data(dtype=wider[kind], copy=True) if kind in wider else source.data))
+        return len(constants) - 1
+
+    for op in network.get_ordered_ops():
+        if op.get_type_name() != "Constant":
+            results = [
+                [
+                    y.get_element_type().get_type_name(),
+                    list(y.get_shape()) if y.get_partial_shape().is_static else None,
+                    sorted(y.get_names()),
+                ]
+                for y in op.outputs()
+            ]
+            operands = [operand(op, position) for position in range(op.get_input_size())]
+            rows.append([op.get_type_name(), op.get_friendly_name(), operands, results, op.get_attributes()])
+    order = [[op.get_friendly_name() for op in ops] for ops in (network.get_parameters(), network.get_results())]
+    text = json.dumps([rows, *order], default=str).encode()
+    return lambda inputs: [np.frombuffer(text, np.uint8), *constants]

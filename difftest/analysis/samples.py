@@ -1,0 +1,41 @@
+"""Inputs for a model that came without any."""
+
+from math import prod
+
+import numpy as np
+
+from difftest.graph import INTEGER_RANGE, Array, Graph, Tensor
+from difftest.graph.tensor import OTHER
+from difftest.graph.validity import tensor_faults
+
+_SMALL = 1 << 18
+"""A model with fewer computed elements gets three samples."""
+
+
+def generated(graph: Graph, seed: int) -> dict[str, Array]:
+    rng, count = (
+        np.random.default_rng(seed),
+        3 if sum(prod(graph.tensors[n].shape) for n in graph.producers) < _SMALL else 1,
+    )
+    return {name: made_up(rng, graph, graph.tensors[name], count) for name in graph.inputs}
+
+
+def made_up(rng: np.random.Generator, graph: Graph, tensor: Tensor, count: int) -> Array:
+    """Over the whole range that the tensor's scale, or that of its first quantize, allows. Indices are 0 or 1."""
+    shape = (count, *tensor.shape)
+    if tensor.is_float:
+        for reader in graph.consumers[tensor.name]:
+            stored = graph.tensors[reader.name]
+            if (
+                reader.op != "opaque"
+                and stored.quantization
+                and stored.shape == tensor.shape
+                and not any(tensor_faults(stored))
+            ):
+                lowest, highest = INTEGER_RANGE[stored.dtype]
+                return stored.real(rng.uniform(lowest, highest, shape)).astype(tensor.dtype)
+        return rng.uniform(-1, 1, shape).astype(tensor.dtype)
+    if tensor.dtype == OTHER:
+        return np.zeros(shape, np.uint8)
+    lowest, highest = INTEGER_RANGE[tensor.dtype] if np.dtype(tensor.storage).itemsize <= 2 else (0, 1)
+    return rng.integers(lowest, highest, shape, endpoint=True).astype(tensor.storage)

@@ -1,0 +1,87 @@
+"""`check`, `lint` and `verify` from Python. They take what the commands take, and docs/api.md has examples.
+
+Bad input raises UsageError, and a named target that cannot be set up raises TargetUnavailable.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+from difftest.campaign import check as _check
+from difftest.campaign import verify as _verify
+from difftest.campaign.given import Given
+from difftest.campaign.sources import open_model
+from difftest.formats.tensors import LAYOUTS
+from difftest.graph import Array, Shape
+from difftest.results.errors import TargetUnavailable, UsageError, unknown
+from difftest.results.tally import Summary
+from difftest.results.verification import LintResult, Verification
+
+__all__ = ["LintResult", "Summary", "TargetUnavailable", "UsageError", "Verification", "check", "lint", "verify"]
+
+File = str | PathLike[str]
+Shapes = Sequence[int] | Mapping[str, Sequence[int]] | None
+
+
+def check(
+    model: File,
+    *,
+    targets: Sequence[str] = (),
+    inputs: Given | None = None,
+    shape: Shapes = None,
+    outputs: File | Mapping[str, Array] | None = None,
+    arithmetic: str | None = None,
+    dump_names: str = "{name}",
+    dump_layout: str | None = None,
+    seed: int = 0,
+    out: File = "reports",
+) -> Summary:
+    """Run a model or a finding's folder on the targets, or judge captured `outputs`, and file what is wrong."""
+    if dump_layout is not None and dump_layout.lower() not in LAYOUTS:
+        raise UsageError(unknown("layout", dump_layout, LAYOUTS))
+    request = _check.Request(
+        Path(model),
+        Path.cwd(),
+        Path(out),
+        [targets] if isinstance(targets, str) else targets,
+        inputs,
+        _shapes(shape),
+        outputs if outputs is None or isinstance(outputs, Mapping) else Path(outputs),
+        arithmetic,
+        dump_names,
+        dump_layout and dump_layout.lower(),
+        seed,
+    )
+    return _check.check(request)
+
+
+def lint(model: File, *, shape: Shapes = None) -> LintResult:
+    """Every problem of a model."""
+    opened = open_model(Path(model), None, _shapes(shape), seed=0, any_shape=True)
+    return LintResult(len(opened.model.graph.nodes), opened.problems, opened.model.notes)
+
+
+def verify(
+    model: File,
+    *,
+    float_model: File | None = None,
+    inputs: Given | None = None,
+    shape: Shapes = None,
+    target: str | None = None,
+    whole_model: bool = False,
+    tolerance: float = 5,
+    seed: int = 0,
+) -> Verification:
+    """Compare each quantized layer with its float twin."""
+    if not 0 <= tolerance < math.inf:
+        raise UsageError(f"the tolerance is a number of steps from 0 up, not {tolerance}")
+    twin = None if float_model is None else Path(float_model)
+    return _verify.verify(Path(model), twin, inputs, _shapes(shape), target, whole_model, tolerance, seed)
+
+
+def _shapes(shape: Shapes) -> dict[str | None, Shape]:
+    given = {} if shape is None else {**shape} if isinstance(shape, Mapping) else {None: shape}
+    if any(length < 1 for lengths in given.values() for length in lengths):
+        raise UsageError("a shape's dimensions are 1 or more")
+    return {name: tuple(lengths) for name, lengths in given.items()}

@@ -1,0 +1,72 @@
+"""Judges tensors that were captured on a device."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from difftest.campaign.bench import Bench, Subject, Trial
+from difftest.campaign.triage import Triage, signature_of
+from difftest.graph import OPAQUE, Array, Case, Node, Values
+from difftest.npu.compiler import compile_graph
+from difftest.npu.hardware import Hardware
+from difftest.ops import evaluate
+from difftest.oracle.pieces import judge_piece, pieces
+from difftest.oracle.verdict import Judge
+from difftest.results.errors import Unsupported
+from difftest.results.outcome import Outcome
+from difftest.results.tally import Coverage
+
+
+def judge_captured(bench: Bench, subject: Subject, recorded: Values, triage: Triage, origin: str) -> Coverage:
+    """Vouches only for the tensors in `recorded`, which holds the inputs too, as far as they are known."""
+    graph = subject.case.graph
+    tight, wrong, loose = set[str](), [], []
+    for nodes in pieces(graph, recorded):
+        last, window = nodes[-1], graph.window(nodes)
+        if not all(name in recorded for name in window.inputs):
+            loose.append(last.name)
+            continue
+        piece = judge_piece(graph, nodes, recorded, bench.arithmetic)
+        outputs = {name: recorded[name] for name in last.outputs if name in recorded}
+        case = Case.fed(replace(window, outputs=tuple(outputs)), recorded)
+        if piece.violations:
+            wrong.append((last.name, last.op, f"mismatch by {max(v.excess for v in piece.violations):.4g}"))
+            _file(bench, subject.like(case), outputs, triage, origin)
+        elif piece.tight or _has_witness(bench, case, nodes, outputs):
+            tight.add(last.name)
+        else:
+            loose.append(last.name)
+    status = "failed" if wrong else "passed" if tight and not loose else "undecided"
+    reason = "their bounds are loose: capture more of the layers before them, and the inputs" if loose else ""
+    opaque = Counter(graph.ops)[OPAQUE]
+    return Coverage(status, len(graph.nodes), opaque, len(tight), 0, 0, wrong, loose, reason, captured=True)
+
+
+def _has_witness(bench: Bench, case: Case, nodes: list[Node], outputs: Mapping[str, Array]) -> bool:
+    """Whether a run that is legal layer by layer gives these very values: exact rounding, or the emulator's."""
+    if any(node.op == OPAQUE for node in nodes):
+        return False
+    exposed, runs = replace(case, graph=case.graph.exposed()), [evaluate(case)]
+    try:
+        program = compile_graph(exposed.graph, Hardware())
+        results = [program.run({name: x[i] for name, x in case.inputs.items()}) for i in range(case.samples)]
+        runs.append({name: np.stack([result[name] for result in results]) for name in exposed.graph.outputs})
+    except Unsupported:
+        pass
+    for run in runs:
+        if all(np.array_equal(run[name], values) for name, values in outputs.items()):
+            verdict = Judge(exposed, bench.arithmetic).layers({name: run[name] for name in exposed.graph.outputs})
+            if verdict.tight and not verdict.violations:
+                return True
+    return False
+
+
+def _file(bench: Bench, piece: Subject, outputs: Values, triage: Triage, origin: str) -> None:
+    """Nothing can be run again, so the finding is the piece as it is."""
+    trial = Trial(piece, Outcome("ran", outputs), piece.judge(bench.arithmetic).whole(outputs))
+    signature = signature_of(bench, trial)
+    if signature not in triage.tally.filed:
+        triage.tally.filed[signature] = triage.write(bench, trial, signature, origin, reduced=False)
+    triage.tally.hits[signature] += 1

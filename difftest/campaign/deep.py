@@ -1,0 +1,246 @@
+"""Judges a model of any depth on one target: untouched, then node by node, then across every edge that could fuse."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from difftest.analysis.samples import made_up
+from difftest.campaign.bench import Bench, Examination, Subject, Trial
+from difftest.campaign.triage import Triage
+from difftest.graph import OPAQUE, Array, Case, Graph, Node, Values
+from difftest.ops import evaluate
+from difftest.oracle.pieces import judge_piece, pieces
+from difftest.results.outcome import Verdict
+from difftest.results.tally import Coverage
+
+
+class Reference:
+    """The exactly rounded values of a case, shared by its targets. Opaque nodes give what one of them recorded, if any did."""
+
+    def __init__(self, case: Case) -> None:
+        self._case, self.recorded = case, dict[str, Array]()
+
+    @cached_property
+    def values(self) -> Values:
+        case, rng = self._case, np.random.default_rng(0)
+        return evaluate(case, lambda y: self.recorded.get(y.name, made_up(rng, case.graph, y, case.samples)))
+
+    def given(self, recorded: Values) -> Values:
+        """With that target's own results for the opaque nodes."""
+        opaque = {name for node in self._case.graph.nodes if node.op == OPAQUE for name in node.outputs}
+        if not opaque or not opaque <= recorded.keys():
+            return self.values
+        self.recorded.update((name, recorded[name]) for name in opaque)
+        return evaluate(self._case, lambda y: recorded[y.name])
+
+
+class Inspection:
+    def __init__(self, bench: Bench, subject: Subject, reference: Reference, triage: Triage, origin: str) -> None:
+        self._bench, self._subject, self._reference, self._triage, self._origin = (
+            bench,
+            subject,
+            reference,
+            triage,
+            origin,
+        )
+        graph = self._graph = subject.case.graph
+        known = {node.name for node in graph.nodes if node.op != OPAQUE}
+        self._exposed = subject.exposed_for(bench.target)
+        self._edges = [
+            name
+            for name in self._exposed.case.graph.outputs
+            if name not in graph.outputs
+            and graph.producers[name].name in known
+            and known & {n.name for n in graph.consumers[name]}
+        ]
+        self._tight_nodes, self._tight_edges, self._wrong = set[str](), set[str](), dict[str, str]()
+        self._declined: dict[str, str] = {}
+        self._alarms: list[Trial] = []
+        self._failed = self._unconfirmed = False
+        self._drift: tuple[str, float] | None = None
+        self._nodes = len(known)
+
+    def run(self) -> Coverage:
+        whole = self._bench.attempt(self._subject)
+        layers = whole if self._exposed is self._subject or not whole.verdict else self._bench.run(self._exposed)
+        if layers.outcome.status == "ran":
+            self._in_place(whole, layers)
+        else:
+            self._by_cutting()
+        refusal = ""
+        for trial in dict.fromkeys((whole, layers)):
+            if trial.kind and not any((a.kind, a.title) == (trial.kind, trial.title) for a in self._alarms):
+                refusal = refusal or self._file_whole(trial)
+        if whole.verdict is None and not whole.kind:
+            refusal = next(iter(self._declined.values()), whole.outcome.message)
+        return self._coverage(refusal, down=whole.outcome.status == "down")
+
+    def _coverage(self, refusal: str, down: bool) -> Coverage:
+        graph = self._graph
+        complete = len(self._tight_nodes) == self._nodes > 0 and len(self._tight_edges) == len(self._edges)
+        status = "passed" if complete and not self._unconfirmed else "undecided"
+        status = (
+            "failed" if self._failed else "unsupported" if refusal and not down else "undecided" if down else status
+        )
+        wrong = sorted(self._wrong, key=graph.positions.__getitem__)
+        loose = [
+            n.name
+            for n in graph.nodes
+            if n.op != OPAQUE and n.name not in {*self._tight_nodes, *wrong, *self._declined}
+        ]
+        return Coverage(
+            status,
+            nodes=len(graph.nodes),
+            opaque=len(graph.nodes) - self._nodes,
+            tight_nodes=len(self._tight_nodes),
+            edges=len(self._edges),
+            tight_edges=len(self._tight_edges),
+            wrong=[(name, graph.producers[name].op, self._wrong[name]) for name in wrong],
+            loose=loose
+            or [name for name in self._edges if name not in self._tight_edges][: 5 * (status == "undecided")],
+            reason=refusal or ("an alarm did not come back when it was run again" if self._unconfirmed else ""),
+            grows_from=self._drift[0] if self._drift else None,
+            difference=self._drift[1] if self._drift else 0,
+        )
+
+    def _file(self, node: Node | None, alarm: Trial, layers: Trial | None = None) -> None:
+        self._alarms.append(alarm)
+        if self._triage.handle(self._bench, Examination("failed", alarm=alarm, layers=layers), self._origin):
+            self._failed = True
+            if node:
+                self._wrong[node.name] = f"{alarm.kind} by {alarm.excess:.4g}" if alarm.verdict else str(alarm.kind)
+        else:
+            self._unconfirmed = True
+
+    def _file_whole(self, trial: Trial) -> str:
+        """An error that needs an opaque node may be that node's right answer to our inputs, so nobody is blamed for it."""
+        graph = trial.case.graph
+        known = [node for node in graph.nodes if node.op != OPAQUE]
+        if len(known) < len(graph.nodes) and trial.verdict is None:
+            rest = self._bench.attempt(self._window(known, self._reference.values)) if known else None
+            if rest is None or (rest.kind, rest.title) != (trial.kind, trial.title):
+                return f"fails only with its opaque nodes: {trial.outcome.message}"
+            trial = rest
+        self._file(graph.producers[trial.verdict.violations[0].tensor] if trial.verdict else None, trial)
+        return ""
+
+    def _window(self, nodes: Iterable[Node], values: Values) -> Subject:
+        return self._subject.like(Case.fed(self._graph.window(nodes), values))
+
+    def _in_place(self, whole: Trial, layers: Trial) -> None:
+        """The model stays whole, and only its list of outputs changes."""
+        recorded = {**self._subject.case.inputs, **layers.outcome.outputs}
+        for nodes in self._tight(layers, recorded, pieces(self._graph, recorded)):
+            self._tight_nodes.update(node.name for node in nodes)
+        for hidden in _rounds(self._graph, [name for name in self._edges if not self._touches_wrong(name)]):
+            outputs = tuple(name for name in layers.case.graph.outputs if name not in hidden)
+            same = set(outputs) == set(self._graph.outputs)
+            trial = (
+                whole
+                if same
+                else self._bench.run(
+                    self._subject.like(replace(layers.case, graph=replace(self._graph, outputs=outputs)))
+                )
+            )
+            if trial.outcome.status == "ran":
+                self._across_edges(trial, hidden, recorded)
+        self._cut_edges(recorded)
+        self._drift = _drift(self._graph, recorded, whole.outcome.outputs, self._reference.given(recorded))
+
+    def _across_edges(self, trial: Trial, hidden: set[str], recorded: Values) -> None:
+        """A piece that reads and gives just what it did with its edge exposed is as legal as its nodes were."""
+        seen = {**self._subject.case.inputs, **trial.outcome.outputs}
+        same = {name for name, values in seen.items() if np.array_equal(values, recorded[name])}
+        spanning = [nodes for nodes in pieces(self._graph, seen) if any(hidden.intersection(n.inputs) for n in nodes)]
+        changed = [nodes for nodes in spanning if not self._unchanged(nodes, same, seen)]
+        loose = {nodes[-1].name for nodes in changed} - {nodes[-1].name for nodes in self._tight(trial, seen, changed)}
+        doubtful = {name for nodes in spanning if nodes[-1].name in loose for node in nodes for name in node.inputs}
+        self._tight_edges |= hidden - doubtful
+
+    def _unchanged(self, nodes: list[Node], same: set[str], seen: Values) -> bool:
+        edges = {name for node in nodes for name in node.inputs + node.outputs if name in seen}
+        return edges <= same and all(node.name in self._tight_nodes for node in nodes)
+
+    def _tight(self, trial: Trial, values: Values, candidates: list[list[Node]]) -> Iterator[list[Node]]:
+        """The pieces that are legal and tight. Wrong ones are filed."""
+        for nodes in candidates:
+            piece = judge_piece(self._graph, nodes, values, self._bench.arithmetic)
+            if piece.violations and not any(node.name in self._wrong for node in nodes):
+                alarm = replace(trial, verdict=Verdict({}, piece.violations, tight=False), layered=True)
+                self._file(nodes[-1], alarm, alarm)
+            elif piece.tight and not piece.violations:
+                yield nodes
+
+    def _touches_wrong(self, edge: str) -> bool:
+        nodes = [self._graph.producers[edge], *self._graph.consumers[edge]]
+        return any(node.name in self._wrong or node.name in self._declined or node.op == OPAQUE for node in nodes)
+
+    def _by_cutting(self) -> None:
+        """The target does not run the model, but may run its pieces."""
+        values = self._reference.values
+        for nodes in pieces(
+            self._graph, {name: values[name] for name in (*self._graph.inputs, *self._exposed.case.graph.outputs)}
+        ):
+            if self._passes_cut(nodes, values):
+                self._tight_nodes.update(node.name for node in nodes)
+        self._cut_edges(values)
+
+    def _cut_edges(self, values: Values) -> None:
+        for edge in self._edges:
+            writer, readers = self._graph.producers[edge], self._graph.consumers[edge]
+            if edge in self._tight_edges or any(
+                n.name in self._wrong or n.name in self._declined for n in (writer, *readers)
+            ):
+                continue
+            if all(self._passes_cut(self._graph.cone([writer, r], values), values) for r in readers if r.op != OPAQUE):
+                self._tight_edges.add(edge)
+
+    def _passes_cut(self, nodes: list[Node], values: Values) -> bool:
+        """Loose bounds are made up for by equal results with the inner tensors exposed, and tight layers there."""
+        if not self._graph.window(nodes).inputs:
+            return False
+        trial = self._bench.attempt(self._window(nodes, values))
+        if trial.kind:
+            self._file(nodes[-1], trial)
+        elif trial.verdict is None:
+            self._declined[nodes[-1].name] = trial.outcome.message
+        if trial.kind or trial.verdict is None or trial.verdict.tight or len(nodes) == 1:
+            return not trial.kind and trial.verdict is not None and trial.verdict.tight
+        layers = self._bench.attempt(trial.subject.exposed_for(self._bench.target), layered=True)
+        legal = layers.verdict is not None and layers.verdict.tight and not layers.kind
+        return legal and all(
+            np.array_equal(y, layers.outcome.outputs[name]) for name, y in trial.outcome.outputs.items()
+        )
+
+
+def _rounds(graph: Graph, edges: list[str]) -> Iterator[set[str]]:
+    """Sets of edges to hide together, in which no node both reads and writes a hidden one."""
+    while edges:
+        hidden: set[str] = set()
+        for edge in edges:
+            around = [
+                *graph.producers[edge].inputs,
+                *(name for reader in graph.consumers[edge] for name in reader.outputs),
+            ]
+            if hidden.isdisjoint(around):
+                hidden.add(edge)
+        edges = [edge for edge in edges if edge not in hidden]
+        yield hidden
+
+
+def _drift(graph: Graph, recorded: Values, outputs: Values, exact: Values) -> tuple[str, float] | None:
+    """The first node whose stored values differ from exact rounding, and how far the outputs end up from it."""
+    differing = (
+        n
+        for n in graph.producers
+        if n in recorded and graph.tensors[n].quantization and (recorded[n] != exact[n]).any()
+    )
+    distances = [
+        np.nan_to_num(np.abs(y.astype(np.float64) - exact[name])).max(initial=0)
+        for name, y in outputs.items()
+        if name in exact
+    ]
+    first = next(differing, None)
+    return (graph.producers[first].name, float(max(distances, default=0))) if first else None

@@ -1,0 +1,88 @@
+"""What `check` and `verify` work on: a model file or a finding's folder, with inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from difftest.analysis.calibration import is_float_model, quantized
+from difftest.analysis.lint import lint
+from difftest.analysis.samples import generated, made_up
+from difftest.campaign.given import Given, Inputs
+from difftest.campaign.loading import load_model
+from difftest.corpus import findings
+from difftest.formats.model import Model, Shapes
+from difftest.graph import Array, Case, Shape
+from difftest.graph.validity import Problem
+from difftest.ops import evaluate
+from difftest.results.errors import UsageError
+from difftest.results.finding import Finding
+
+_MODEL_SUFFIXES = (".tflite", ".onnx", ".xml")
+
+
+@dataclass(frozen=True)
+class Opened:
+    """`inputs` are the user's, if there are any. `files` are a finding's own model files, by format."""
+
+    model: Model
+    problems: list[Problem]
+    inputs: dict[str, Array]
+    files: dict[str, bytes]
+    finding: Finding | None = None
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity == "error"]
+
+    def case(self, seed: int) -> Case:
+        if not self.inputs:
+            self.model.notes.append(f"Inputs were generated from seed {seed}.")
+        return Case(self.model.graph, self.inputs or generated(self.model.graph, seed))
+
+
+def open_model(
+    path: Path,
+    given: Given | None,
+    shapes: Mapping[str | None, Shape],
+    seed: int,
+    like: Sequence[Shape] = (),
+    any_shape: bool = False,
+) -> Opened:
+    """A folder is a finding's, or holds one model and perhaps its inputs.npz. `like` are shapes for dynamic inputs."""
+    if (path / "case.json").exists():
+        stored = findings.load(path)
+        model = Model(stored.case.graph, "case")
+        return Opened(
+            model,
+            lint(model),
+            Inputs(given).values(model) if given else dict(stored.case.inputs),
+            stored.models,
+            stored.finding,
+        )
+    if path.is_dir():
+        models = [file for file in sorted(path.iterdir()) if file.suffix.lower() in _MODEL_SUFFIXES]
+        if len(models) != 1:
+            raise UsageError(
+                f"{path} has no case.json and {len(models)} model files. Give a model, or a finding's folder"
+            )
+        given = given or (path / "inputs.npz" if (path / "inputs.npz").exists() else None)
+        path = models[0]
+    inputs = Inputs(given)
+    model = load_model(path, Shapes(shapes, inputs.shapes() or dict(enumerate(like)), any_shape), seed)
+    opened = Opened(model, lint(model), {}, {})
+    return opened if opened.errors or not inputs else replace(opened, inputs=inputs.values(model))
+
+
+def calibrated(model: Model, case: Case, seed: int) -> tuple[Model, Case]:
+    """A float model's quantized twin and its inputs. Any other model is returned as it is."""
+    if not is_float_model(model.graph):
+        return model, case
+    rng = np.random.default_rng(seed)
+    graph = quantized(model.graph, evaluate(case, lambda y: made_up(rng, model.graph, y, case.samples)))
+    note = (
+        "The model is float. It was quantized to int8 by calibration on the inputs, and that twin is what was judged."
+    )
+    inputs = {name: graph.tensors[name].store(model.graph.tensors[name].real(x)) for name, x in case.inputs.items()}
+    return replace(model, graph=graph, source=None, notes=[*model.notes, note]), Case(graph, inputs)

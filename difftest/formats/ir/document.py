@@ -1,0 +1,173 @@
+"""The XML of an IR: its inputs, made-up weights for it, and more outputs."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from itertools import permutations
+from math import prod, sqrt
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+import numpy as np
+
+from difftest.formats.model import MAX_ELEMENTS
+from difftest.graph import Array, Graph, Shape
+from difftest.results.errors import Unsupported, UsageError
+
+TYPES = {
+    **{f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32)},
+    "i64": "int64",
+    "f16": "float16",
+    "f32": "float32",
+    "f64": "float64",
+    "boolean": "bool",
+}
+
+
+def parse(xml: bytes) -> Element:
+    try:
+        net = ElementTree.fromstring(xml)
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise UsageError(f"is truncated or damaged XML ({error})") from None
+    if net.tag != "net" or net.find("layers/layer") is None or net.find("edges/edge") is None:
+        raise UsageError("is XML, but no OpenVINO IR")
+    return net
+
+
+def joined(net: Element, weights: bytes) -> bytes:
+    """As a runner takes it."""
+    return ElementTree.tostring(net) + b"\0" + weights
+
+
+def _dims(port: Element | None) -> Shape:
+    """-1 for a dynamic one."""
+    return tuple(
+        int(text) if (text := (dim.text or "").strip()).isdigit() else -1
+        for dim in ([] if port is None else port.findall("dim"))
+    )
+
+
+def declared_inputs(net: Element) -> dict[str, tuple[int | None, ...]]:
+    layers = net.findall("layers/layer[@type='Parameter']")
+    return {
+        layer.get("name", ""): tuple(n if n > 0 else None for n in _dims(layer.find("output/port"))) for layer in layers
+    }
+
+
+def synthesize(net: Element, seed: int) -> bytes:
+    """Weights for an IR that came without. Shapes and axes follow from the ports, and the rest is random. Edits `net`."""
+    layers, rng, weights = (
+        {layer.get("id"): layer for layer in net.findall("layers/layer")},
+        np.random.default_rng(seed),
+        bytearray(),
+    )
+    readers = {
+        edge.get("from-layer"): (layers[edge.get("to-layer")], int(edge.get("to-port", 0)))
+        for edge in net.findall("edges/edge")
+    }
+    for number, layer in layers.items():
+        data = layer.find("data")
+        if layer.get("type") != "Const" or data is None or number not in readers:
+            continue
+        reader, port = readers[number]
+        while reader.get("type") == "Convert" and reader.get("id") in readers:
+            reader, port = readers[reader.get("id")]
+        dtype, shape = TYPES[data.get("element_type", "")], _dims(layer.find("output/port"))
+        if len(weights) + prod(shape) > MAX_ELEMENTS:
+            raise UsageError(f"is too large: its constants pass {MAX_ELEMENTS:,} elements")
+        values = _structure(reader) if dtype in ("int32", "int64") else _numbers(rng, reader, port, dtype, shape)
+        raw = np.array(values, dtype).reshape(shape).tobytes()
+        data.set("offset", str(len(weights)))
+        data.set("size", str(len(raw)))
+        weights += raw + bytes(-len(raw) % 8)
+    return bytes(weights)
+
+
+def _numbers(rng: np.random.Generator, reader: Element, port: int, dtype: str, shape: Shape) -> Array:
+    kind = reader.get("type")
+    if not dtype.startswith("float"):
+        return (
+            np.zeros(shape) if kind == "Subtract" and port else rng.integers(0 if dtype[0] == "u" else -127, 128, shape)
+        )
+    if kind == "FakeQuantize" and port:
+        levels = int(next(iter(reader.findall("data"))).get("levels", 256))
+        return np.full(shape, (-(levels // 2) if port % 2 else (levels - 1) // 2) / 32)
+    if kind in ("PReLU", "Multiply", "Divide"):
+        return rng.uniform(0.05, 0.5, shape)
+    if kind in ("Convolution", "GroupConvolution", "MatMul", "FakeQuantize") and shape:
+        return rng.normal(0, sqrt(2 * shape[0] / prod(shape)), shape)
+    return rng.normal(0, 0.1, shape)
+
+
+def _structure(reader: Element) -> Shape:
+    kind, x, y = reader.get("type", ""), _dims(reader.find("input/port")), _dims(reader.find("output/port"))
+    if kind == "Reshape":
+        return y
+    if kind == "Transpose" and len(x) <= 6:
+        for order in ((0, 3, 1, 2), (0, 2, 3, 1), *permutations(range(len(x)))):
+            if len(order) == len(x) and tuple(x[axis] for axis in order) == y:
+                return order
+    if kind.startswith("Reduce") and (len(x) == len(y) or y == x[: len(y)]):
+        return tuple(axis for axis, length in enumerate(x) if axis >= len(y) or y[axis] != length)
+    raise UsageError(
+        f"has no .bin beside it, and the constant that {kind} {reader.get('name')!r} reads cannot be inferred"
+    )
+
+
+class IrSource:
+    """`places` gives each tensor's layer and port. A quantized one is the float output of a FakeQuantize there."""
+
+    format = "ir"
+
+    def __init__(self, net: Element, weights: bytes, graph: Graph, places: Mapping[str, tuple[str, int]]) -> None:
+        self.data = joined(net, weights)
+        self._net, self._weights, self._graph, self._places = net, weights, graph, places
+
+    def shows(self, name: str) -> bool:
+        return name in self._places
+
+    def cut(self, graph: Graph) -> bytes:
+        """Only outputs can change. Smaller pieces are translated to ONNX."""
+        if len(graph.nodes) != len(self._graph.nodes) or not all(map(self.shows, graph.outputs)):
+            raise Unsupported("an IR is not cut")
+        net, weights = deepcopy(self._net), bytearray(self._weights)
+        (layers,), (edges,) = net.findall("layers"), net.findall("edges")
+        by_name, results = {layer.get("name"): layer for layer in layers}, layers.findall("layer[@type='Result']")
+        count = max(int(layer.get("id", 0)) for layer in layers)
+        for result in results:
+            layers.remove(result)
+            for edge in edges.findall(f"edge[@to-layer='{int(result.get('id', 0))}']"):
+                edges.remove(edge)
+
+        def add(kind: str, *operands: tuple[str, str], **data: str) -> tuple[str, str]:
+            nonlocal count
+            count += 1
+            layer = SubElement(layers, "layer", id=str(count), name=f"difftest{count}", type=kind, version="opset5")
+            SubElement(layer, "data", data)
+            ports = SubElement(layer, "input")
+            for port, (source, source_port) in enumerate(operands):
+                SubElement(ports, "port", id=str(port))
+                SubElement(
+                    edges,
+                    "edge",
+                    {"from-layer": source, "from-port": source_port, "to-layer": str(count), "to-port": str(port)},
+                )
+            if kind != "Result":
+                SubElement(SubElement(layer, "output"), "port", id=str(len(operands)))
+            return str(count), str(len(operands))
+
+        def constant(values: Array) -> tuple[str, str]:
+            weights.extend(bytes(-len(weights) % 8))
+            offset, raw = len(weights), np.asarray(values, np.float32).tobytes()
+            weights.extend(raw)
+            shape = ",".join(map(str, np.shape(values)))
+            return add("Const", element_type="f32", shape=shape, offset=str(offset), size=str(len(raw)))
+
+        for name in graph.outputs:
+            tensor, (layer_name, position) = graph.tensors[name], self._places[name]
+            layer = by_name[layer_name]
+            value = layer.get("id", ""), layer.findall("output/port")[position].get("id", "")
+            if tensor.quantization:
+                steps = add("Add", add("Multiply", value, constant(1 / tensor.scale)), constant(tensor.zero_point))
+                value = add("Convert", add("Round", steps, mode="half_to_even"), destination_type=tensor.dtype[0] + "8")
+            add("Result", value)
+        return joined(net, bytes(weights))

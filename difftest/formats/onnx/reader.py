@@ -1,0 +1,158 @@
+"""Reads an ONNX model into a graph: node by node, with constants and shape arithmetic folded, then fused."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from difftest.formats.fusion import fused
+from difftest.formats.model import MAX_ELEMENTS, Model, Shapes
+from difftest.formats.onnx import float_readers, movement_readers, quantized_readers
+from difftest.formats.onnx.call import Call, Context
+from difftest.formats.onnx.loading import load
+from difftest.formats.onnx.source import OnnxSource, reads
+from difftest.formats.onnx.writer import CONTRIB_DOMAIN, DTYPES_BY_CODE, ELEMENT_TYPES
+from difftest.graph import Array, Spelling, Tensor
+from difftest.graph.tensor import OTHER
+from difftest.graph.validity import Problem
+from difftest.results.errors import UsageError
+
+_STANDARD = {**float_readers.READERS, **movement_readers.READERS, **quantized_readers.READERS}
+READERS = {"": _STANDARD, "ai.onnx": _STANDARD, CONTRIB_DOMAIN: quantized_readers.CONTRIB_READERS}
+_NEVER_FOLDED = ("DequantizeLinear", "QuantizeLinear", "Loop", "Scan", "If", "Bernoulli", "Multinomial", "Dropout")
+
+
+def read(data: bytes, folder: Path, shapes: Shapes, observed: Mapping[str, Tensor] | None = None) -> Model:
+    """`observed` gives the type and shape of outputs of opaque nodes, as a runtime showed them."""
+    model, data = load(data, folder)
+    try:
+        return _Reader(model, observed or {}).read(data, shapes)
+    except (LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"is a damaged ONNX file ({error})") from None
+
+
+def _declared(name: str, kind: onnx.TypeProto) -> Tensor | None:
+    """None unless the type and the whole shape are given."""
+    tensor = kind.tensor_type
+    if not (tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)):
+        return None
+    return Tensor(name, DTYPES_BY_CODE.get(tensor.elem_type, OTHER), tuple(dim.dim_value for dim in tensor.shape.dim))
+
+
+def constant_from(name: str, values: Array) -> Tensor:
+    tensor = Tensor(name, values.dtype.name if values.dtype.name in ELEMENT_TYPES else OTHER, values.shape)
+    return replace(tensor, data=values if tensor.dtype == OTHER else values.astype(tensor.storage, copy=False))
+
+
+class _Reader:
+    def __init__(self, model: onnx.ModelProto, observed: Mapping[str, Tensor]) -> None:
+        self._model, self._observed = model, observed
+        self._opsets = {
+            opset.domain.replace("ai.onnx", "") if opset.domain == "ai.onnx" else opset.domain: opset.version
+            for opset in model.opset_import
+        }
+        self._context = Context(self._opsets.get("", 13))
+        self._stated = {value.name: value.type for value in (*model.graph.value_info, *model.graph.output)}
+        self._shapes: dict[str, Array] = {}
+        self._guessed: list[str] = []
+
+    def read(self, data: bytes, shapes: Shapes) -> Model:
+        body, context, notes = self._model.graph, self._context, list[str]()
+        try:
+            onnx.checker.check_model(data, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, UnicodeDecodeError) as error:
+            context.problems.append(Problem(f"onnx.checker: {' '.join(str(error).split())}"))
+        for initializer in body.initializer:
+            context.declare(constant_from(initializer.name, onnx.numpy_helper.to_array(initializer)))
+        inputs = {value.name: value.type.tensor_type for value in body.input if value.name not in context.tensors}
+        dims = {
+            name: tuple(d.dim_value if d.dim_value > 0 else None for d in t.shape.dim) for name, t in inputs.items()
+        }
+        for name, shape in shapes.fixed(dims, notes).items():
+            context.undecided(context.declare(Tensor(name, DTYPES_BY_CODE.get(inputs[name].elem_type, OTHER), shape)))
+        for node in body.node:
+            self._add(node)
+        literal = context.graph(list(inputs), [value.name for value in body.output])
+        if any(node.op == "dequantize" and len(literal.consumers[node.name]) > 1 for node in literal.nodes):
+            context.flags.add("shared_dequantize")
+        graph, aliases = fused(replace(literal, spelling=Spelling(context.opset, frozenset(context.flags))))
+        source = OnnxSource(data, self._model, self._shapes)
+        return Model(graph, "onnx", source, context.problems, notes, aliases, tuple(self._guessed))
+
+    def _add(self, node: onnx.NodeProto) -> None:
+        context, names = self._context, list(filter(None, node.output))
+        if unknown := [name for name in node.input if name and name not in context.tensors]:
+            raise ValueError(f"{node.op_type} reads {unknown[0]!r}, which nothing before it writes")
+        if not names or self._folded(node):
+            return
+        reader = READERS.get(node.domain, {}).get(node.op_type)
+        if reader and context.translated(
+            lambda: reader(Call(context, node, partial(self._inferred, node))), node.op_type, names[0]
+        ):
+            return
+        try:
+            outputs = self._inferred(node)
+        except (ValueError, LookupError):
+            outputs = [self._guess(name, node) for name in names]
+        context.opaque(node.op_type, reads(node), outputs)
+        for tensor in outputs:
+            context.undecided(tensor)
+
+    def _guess(self, name: str, node: onnx.NodeProto) -> Tensor:
+        if known := self._observed.get(name) or _declared(name, self._stated.get(name, onnx.TypeProto())):
+            return known
+        self._guessed.append(name)
+        first = self._context.tensors[node.input[0]] if node.input and node.input[0] else Tensor("", "float32", (1,))
+        return Tensor(name, first.dtype, first.shape)
+
+    def _inferred(self, node: onnx.NodeProto) -> list[Tensor]:
+        """Raises ValueError unless ONNX's inference gives every output in full."""
+        inputs = [self._context.tensors[name] for name in node.input if name]
+        dequantized = [t for t in inputs if t.quantization and t.data is not None]
+        types = {
+            t.name: onnx.helper.make_tensor_type_proto(
+                ELEMENT_TYPES["float32" if t in dequantized else t.dtype], t.shape
+            )
+            for t in inputs
+        }
+        small = [t for t in inputs if t.data is not None and t.data.size <= 64 and t not in dequantized]
+        values = {t.name: onnx.numpy_helper.from_array(np.asarray(t.data)) for t in small}
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self._opsets[node.domain], node.domain)
+            found = onnx.shape_inference.infer_node_outputs(
+                schema, node, types, values, opset_imports=list(self._model.opset_import)
+            )
+        except (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            raise ValueError(error) from None
+        outputs = [_declared(name, found[name]) for name in node.output if name]
+        if not all(outputs):
+            raise ValueError("a shape depends on data")
+        return [tensor for tensor in outputs if tensor]
+
+    def _folded(self, node: onnx.NodeProto) -> bool:
+        """Compute a node that needs only constants and shapes, unless its result would be huge."""
+        context = self._context
+        inputs = [context.tensors[name] for name in node.input if name]
+        measures = node.op_type in ("Shape", "Size") and not node.domain
+        if node.domain or node.op_type in _NEVER_FOLDED or node.op_type.startswith("Random"):
+            return False
+        if not measures and any(tensor.data is None or tensor.quantization for tensor in inputs):
+            return False
+        with suppress(Exception):  # whatever ONNX's reference implementation cannot compute stays a node
+            if inputs and max(prod(y.shape) for y in self._inferred(node)) > MAX_ELEMENTS:
+                return False
+            from onnx.reference import ReferenceEvaluator
+
+            feeds = {t.name: np.broadcast_to(np.int8(0), t.shape) if measures else t.data for t in inputs}
+            results = ReferenceEvaluator(node, opsets=self._opsets).run(None, feeds)
+            for name, values in zip(node.output, results):
+                context.declare(constant_from(name, np.asarray(values)))
+                if measures:
+                    self._shapes[name] = np.asarray(values)
+            return True
+        return False

@@ -1,0 +1,71 @@
+"""Cuts pieces out of a .tflite file."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from difftest.formats.tflite.writer import AlignedBuffer, serialized
+from difftest.graph import Graph
+from difftest.results.errors import Unsupported
+
+
+def indices(vector: Any) -> list[int]:
+    """An absent vector is an empty one."""
+    return [] if vector is None else [int(index) for index in vector]
+
+
+def contents(buffer: Any, data: bytes) -> bytes:
+    """A buffer lies in the flatbuffer, or at an offset behind it."""
+    if buffer.offset > 1:
+        return data[buffer.offset : buffer.offset + buffer.size]
+    return b"" if buffer.data is None else bytes(buffer.data)
+
+
+class TfliteSource:
+    format = "tflite"
+
+    def __init__(self, data: bytes, model: Any, names: Sequence[str]) -> None:
+        self.data = self._original = data
+        self._model, self._names = model, names
+        self._index = {name: index for index, name in enumerate(names)}
+
+    def shows(self, name: str) -> bool:
+        return name in self._index
+
+    def cut(self, graph: Graph) -> bytes:
+        if not all(map(self.shows, (*graph.inputs, *graph.outputs))):
+            raise Unsupported("the piece ends inside one of the file's operators")
+        model, body = copy(self._model), copy(self._model.subgraphs[0])
+        inputs, outputs = ([self._index[name] for name in names] for names in (graph.inputs, graph.outputs))
+        needed, operators = {self._index[name] for name in graph.producers if self.shows(name)}, list[Any]()
+        for operator in reversed(body.operators):
+            if not needed.isdisjoint(indices(operator.outputs)):
+                operators.insert(0, copy(operator))
+                needed.update(set(indices(operator.inputs)) - set(inputs))
+        lists = [(operator, role) for operator in operators for role in ("inputs", "outputs", "intermediates")]
+        kept = sorted({*inputs, *outputs, *(i for owner, role in lists for i in indices(getattr(owner, role)))} - {-1})
+        position = {-1: -1, **{old: new for new, old in enumerate(kept)}}
+        body.inputs, body.outputs = inputs, outputs
+        for owner, role in [*lists, (body, "inputs"), (body, "outputs")]:
+            if getattr(owner, role) is not None:
+                setattr(owner, role, np.array([position[i] for i in indices(getattr(owner, role))], np.int32))
+        body.operators, body.tensors = operators, [self._tensor(index, graph) for index in kept]
+        model.subgraphs = [body, *model.subgraphs[1:]]
+        codes = sorted({operator.opcodeIndex for operator in operators})
+        if len(model.subgraphs) == 1:  # a runtime refuses a file that so much as lists an operator that it lacks
+            model.operatorCodes = [model.operatorCodes[code] for code in codes]
+            for operator in operators:
+                operator.opcodeIndex = codes.index(operator.opcodeIndex)
+        used = {tensor.buffer for subgraph in model.subgraphs for tensor in subgraph.tensors or ()}
+        model.buffers = [AlignedBuffer(contents(b, self._original) * (i in used)) for i, b in enumerate(model.buffers)]
+        model.signatureDefs = model.metadata = model.metadataBuffer = None
+        return serialized(model)
+
+    def _tensor(self, index: int, graph: Graph) -> Any:
+        tensor, name = copy(self._model.subgraphs[0].tensors[index]), self._names[index]
+        tensor.name, tensor.shapeSignature = name, None
+        if name in graph.tensors and graph.tensors[name].data is None:
+            tensor.shape = np.array(graph.tensors[name].shape, np.int32)
+        return tensor

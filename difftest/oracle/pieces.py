@@ -1,0 +1,42 @@
+"""Judges a deep model piece by piece: each recorded tensor by the nodes that lead to it from other recorded ones."""
+
+from dataclasses import dataclass
+
+from difftest.graph import OPAQUE, Case, Graph, Node, Values
+from difftest.oracle.arithmetic import Arithmetic
+from difftest.oracle.verdict import Judge
+from difftest.results.outcome import Violation
+
+_CONTEXT = 2
+"""A node may read a recorded tensor unrounded, so on an alarm so many layers of its writers are judged along."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`nodes` end in the one that writes the judged tensors."""
+
+    nodes: list[Node]
+    violations: list[Violation]
+    tight: bool
+
+
+def pieces(graph: Graph, recorded: Values) -> list[list[Node]]:
+    """`recorded` holds the inputs too."""
+    ends = [node for node in graph.nodes if node.op != OPAQUE and any(name in recorded for name in node.outputs)]
+    return [graph.cone([node], recorded) for node in ends]
+
+
+def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: Arithmetic) -> Piece:
+    outputs = {name: recorded[name] for name in nodes[-1].outputs if name in recorded}
+    if not graph.window(nodes).inputs:
+        return Piece(nodes, [], tight=False)
+    verdict = Judge(Case.fed(graph.window(nodes), recorded), arithmetic).whole(outputs)
+    if verdict.violations and arithmetic.optimizers:
+        wider = nodes
+        for _ in range(_CONTEXT):
+            writers = [graph.producers[name] for node in wider for name in node.inputs if name in graph.producers]
+            wider = graph.cone([*wider, *writers], recorded)
+        context = graph.window(wider)
+        known = {name: recorded[name] for name in context.producers if name in recorded}
+        verdict = Judge(Case.fed(context, recorded), arithmetic).layers(outputs, known)
+    return Piece(nodes, verdict.violations, verdict.tight)

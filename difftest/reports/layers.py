@@ -1,0 +1,25 @@
+"""The errors that `verify` measured, as CSV and as a chart."""
+
+import csv
+import io
+from dataclasses import astuple, fields
+
+from difftest.reports.folder import templates
+from difftest.results.verification import LayerError, Verification
+
+
+def as_csv(result: Verification) -> str:
+    """A name that a spreadsheet would run as a formula gets an apostrophe before it."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(field.name for field in fields(LayerError))
+    for layer in result.layers:
+        writer.writerow(
+            f"'{v}" if isinstance(v, str) and v.startswith(tuple("=+-@\t\r")) else v for v in astuple(layer)
+        )
+    return text.getvalue()
+
+
+def as_svg(result: Verification) -> str:
+    widest = max([result.tolerance, 1e-9, *(layer.max_error for layer in result.layers)])
+    return templates().get_template("layers.svg").render(result=result, unit=420 / widest)

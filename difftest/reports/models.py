@@ -1,0 +1,103 @@
+"""What `check`, `lint` and `verify` print for people."""
+
+import textwrap
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from difftest.graph.validity import Problem
+from difftest.reports.terminal import Text, counted, finding_lines, table, warnings
+from difftest.results.tally import Coverage, Summary
+from difftest.results.verification import LintResult, Verification
+
+_LISTED = 4
+_STYLES = {"passed": "green", "failed": "bold red", "error": "bold red", "warning": "yellow"}
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
+
+
+def _preamble(notes: list[str], problems: list[Problem]) -> Iterator[Text]:
+    yield from (Text().append(f"{p.severity}: ", _STYLES[p.severity]).append(str(p)) for p in problems)
+    yield from (Text(f"note: {note}") for note in notes)
+
+
+def answer(coverage: Coverage) -> str:
+    reason = textwrap.shorten(coverage.reason, 240, placeholder=" ...")
+    if coverage.wrong:
+        (node, op, kind), later = coverage.wrong[0], [f"{name!r} ({op})" for name, op, _ in coverage.wrong[1:]]
+        return f"first wrong node: {node!r} ({op}), {kind}" + (f". Also {_some(later)}" if later else "")
+    if coverage.status == "failed":
+        return "fails in a way that no single node or edge does: see its finding"
+    if coverage.status != "passed":
+        loose = f"not judged tightly: {_some(list(map(repr, coverage.loose)))}" if coverage.loose else ""
+        return "; ".join(filter(None, (loose, reason))) or "nothing could be judged"
+    if coverage.captured:
+        return "every captured tensor is legal"
+    if coverage.grows_from is None:
+        return "legal, and every layer is exactly rounded"
+    return f"legal rounding, which grows from node {coverage.grows_from!r} to {coverage.difference:.4g} at the outputs"
+
+
+def check_parts(summary: Summary) -> Iterator[RenderableType]:
+    covered = {name: (target, target.coverage) for name, target in summary.tally.targets.items() if target.coverage}
+    yield from _preamble(summary.notes, summary.problems)
+    if summary.invalid:
+        yield from (Text(f"{name}: {answer(coverage)}") for name, (_, coverage) in covered.items())
+        yield Text("The model is invalid, so no runtime is blamed.", "bold")
+        return
+    rows = table("target", "version", "verdict", "tight nodes", "tight edges", numbers_from=3)
+    for name, (target, c) in covered.items():
+        edges = "" if c.captured else f"{c.tight_edges}/{c.edges}"
+        rows.add_row(
+            Text(name),
+            Text(target.version),
+            Text(c.status, _STYLES.get(c.status, "")),
+            f"{c.tight_nodes}/{c.nodes}",
+            edges,
+        )
+    yield from (Text(), rows, Text())
+    yield from (Text().append(f"{name}: ", "bold").append(answer(coverage)) for name, (_, coverage) in covered.items())
+    if opaque := max((coverage.opaque for _, coverage in covered.values()), default=0):
+        yield Text(f"Not judged anywhere: {counted(opaque, 'opaque node')}.", "yellow")
+    yield Text()
+    yield from finding_lines(summary.findings)
+    yield from (Text(warning, "yellow") for warning in warnings(summary))
+    closing = (
+        counted(len(summary.findings), "finding")
+        if summary.exit_code != 3 or summary.findings
+        else "No target was judged in full"
+    )
+    yield Text(f"{closing}, in {summary.seconds:.1f} s.", "bold")
+
+
+def lint_parts(result: LintResult) -> Iterator[RenderableType]:
+    yield from _preamble(result.notes, result.problems)
+    errors, others = len(result.errors), len(result.problems) - len(result.errors)
+    yield Text(
+        f"{counted(errors, 'error')} and {counted(others, 'warning')} in {counted(result.nodes, 'node')}.", "bold"
+    )
+
+
+def verify_parts(result: Verification) -> Iterator[RenderableType]:
+    yield from _preamble(result.notes, [])
+    rows = table("max", "mean", "SQNR dB", "", "operator", "tensor")
+    for column in rows.columns[:3]:
+        column.justify = "right"
+    widest = max([result.tolerance, 1e-9, *(layer.max_error for layer in result.layers)])
+    for layer in result.layers:
+        style, ratio = (
+            "red" * (layer.max_error > result.tolerance),
+            "" if layer.sqnr_db is None else f"{layer.sqnr_db:.1f}",
+        )
+        bar = Text("#" * round(12 * layer.max_error / widest), style)
+        rows.add_row(
+            Text(f"{layer.max_error:.2f}", style), f"{layer.mean_error:.2f}", ratio, bar, layer.op, Text(layer.tensor)
+        )
+    yield rows
+    if result.not_verified:
+        yield Text(f"Not verified: {_some(result.not_verified)}", "yellow")
+    scope = "with drift from the input on" if result.whole_model else "each on its own inputs"
+    over = f"{len(result.over_tolerance)} of {counted(len(result.layers), 'layer')} over {result.tolerance:g} steps"
+    yield Text(f"{over}, {scope}." if result.layers else "No layer could be verified.", "bold")

@@ -1,0 +1,51 @@
+"""What `lint` and `verify` give."""
+
+from dataclasses import dataclass
+
+from difftest.graph.validity import Problem
+
+
+@dataclass(frozen=True)
+class LintResult:
+    nodes: int
+    problems: list[Problem]
+    notes: list[str]
+
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.severity == "error"]
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.errors else 0
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """Errors are in steps of `tensor`. `sqnr_db` is None where there is no error, or no signal."""
+
+    node: str
+    op: str
+    tensor: str
+    max_error: float
+    mean_error: float
+    sqnr_db: float | None
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`layers` are worst first. `not_verified` are the nodes that are opaque, give floats, or have no twin."""
+
+    layers: list[LayerError]
+    not_verified: list[str]
+    tolerance: float
+    whole_model: bool
+    notes: list[str]
+
+    @property
+    def over_tolerance(self) -> list[LayerError]:
+        return [layer for layer in self.layers if layer.max_error > self.tolerance]
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if not self.layers else 1 if self.over_tolerance else 0
