@@ -11,7 +11,7 @@ FileFormat = Literal["onnx", "tflite"]
 
 _TFLITE_DECLINES = (
     r"(?i)not (currently |yet )?supported|unsupported (by op|(data )?type|op)|only supports",
-    r"type == kTfLite\w+ .*was not true",  # the list of a kernel's types
+    r"type == kTfLite\w+ .*was not true|->type != kTfLite",  # the list of a kernel's types
     r"Didn't find op for builtin opcode|Encountered unresolved custom op|Failed to get registration",
 )
 
@@ -21,12 +21,14 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
 
     Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs. A runtime
     that `complains_in_log` prints its reason, and raises only a general error. `runner` is needed unless it is the adapter's.
+    It `lacks` types on which it computes nothing, and which it does not refuse in so many words.
     """
 
     packages: ClassVar[tuple[str, ...]] = ()
     declines: ClassVar[tuple[str, ...]] = ()
     errors_name_their_cause: ClassVar[bool] = False
     complains_in_log: ClassVar[bool] = False
+    lacks: ClassVar[tuple[str, ...]] = ()
     runner: ClassVar[str | None] = None
 
     arithmetic: str | None = None
@@ -88,7 +90,11 @@ class TfliteRuntime(LiteRT, tag="tflite-runtime", kw_only=True, frozen=True):
 
 class Micro(Definition, tag="micro", kw_only=True, frozen=True):
     packages = ("tflite-micro",)
-    declines = _TFLITE_DECLINES
+    declines = (
+        *_TFLITE_DECLINES,
+        r"Only .* supported|only .* is supported|Does not support type|requires float|should not exceed",
+    )
+    lacks = ("uint8",)
     complains_in_log = True
 
     format: Literal["tflite"] = "tflite"

@@ -19,7 +19,10 @@ from difftest.results.errors import TargetUnavailable, UsageError
 
 _PYTHONS = [f"3.{minor}" for minor in range(14, 7, -1)]
 _SETTLING = timedelta(days=14)
-"""Dependencies are as they stood so long after the release, since later ones often break it."""
+"""Dependencies are as they stood so long after the release, since later ones often break it.
+
+Releases before 2025 also get NumPy 1: some were built for it without saying so.
+"""
 
 
 def environment(package: str, release: str, companions: Sequence[str], workspace: Path) -> Path:
@@ -71,16 +74,8 @@ def _build(folder: Path, requirement: str, companions: Sequence[str]) -> None:
             if "upload-time" in w
         ]
         cutoff = [f"--exclude-newer={(max(dates) + _SETTLING).date()}"] if dates else []
-        words = (
-            "pip",
-            "install",
-            "--python",
-            str(folder / "bin" / "python"),
-            *cutoff,
-            requirement,
-            "numpy",
-            *companions,
-        )
+        numpy = "numpy<2" if dates and min(dates).year < 2025 and version not in ("3.13", "3.14") else "numpy"
+        words = ("pip", "install", "--python", str(folder / "bin" / "python"), *cutoff, requirement, numpy, *companions)
         if (installed := _uv(*words)).returncode:
             raise TargetUnavailable(f"{requirement} cannot be installed: {' '.join(installed.stderr.split())}")
         return

@@ -88,7 +88,7 @@ class Supervisor:
         elif isinstance(definition, NPU):
             raise RuntimeError(f"difftest's own emulator failed:\n{self._log_tail()}")
         if status in ("unsupported", "down"):
-            return Outcome(status, message=message)
+            return Outcome(status, message=message.removeprefix("Unsupported: ").removeprefix("CommandError: "))
         return Outcome(Kind(status), message=message, stage=reply["stage"], log=self._log_tail())
 
     def start(self) -> None:

@@ -12,12 +12,17 @@ _SMALL = 1 << 18
 """A model with fewer computed elements gets three samples."""
 
 
-def generated(graph: Graph, seed: int) -> dict[str, Array]:
+def generated(graph: Graph, seed: int, amplitude: float = 1) -> dict[str, Array]:
+    """`amplitude` scales the real values of inputs that are float or quantized."""
     rng, count = (
         np.random.default_rng(seed),
         3 if sum(prod(graph.tensors[n].shape) for n in graph.producers) < _SMALL else 1,
     )
-    return {name: made_up(rng, graph, graph.tensors[name], count) for name in graph.inputs}
+    inputs = {name: made_up(rng, graph, graph.tensors[name], count) for name in graph.inputs}
+    for tensor in (graph.tensors[name] for name in graph.inputs if amplitude != 1):
+        if tensor.is_float or tensor.quantization:
+            inputs[tensor.name] = tensor.store(tensor.real(inputs[tensor.name]) * amplitude)
+    return inputs
 
 
 def made_up(rng: np.random.Generator, graph: Graph, tensor: Tensor, count: int) -> Array:

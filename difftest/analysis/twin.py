@@ -55,8 +55,9 @@ def _error(node: Node, y: Tensor, actual: Array, real: Array) -> LayerError:
         float(np.square(np.where(defined, real, 0)).sum()),
         float(np.square(difference).sum()),
     )
+    beyond = np.abs(y.steps(real) - y.clamp(y.steps(real))) > 0.5
     ratio = 10 * math.log10(signal / noise) if signal and noise else None
-    return LayerError(node.name, node.op, y.name, float(steps.max()), float(steps.mean()), ratio)
+    return LayerError(node.name, node.op, y.name, float(steps.max()), float(steps.mean()), ratio, float(beyond.mean()))
 
 
 def _pair(graph: Graph, floats: Graph) -> dict[str, Node]:

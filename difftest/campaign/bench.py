@@ -55,6 +55,10 @@ class Subject:
             graph.tensors[n].dtype in (*SUB_BYTE, OTHER) for n in graph.inputs + graph.outputs
         ):
             raise Unsupported("NumPy cannot pass a runtime inputs or outputs of this type")
+        for node in graph.nodes if target.definition.lacks else ():
+            dtype = graph.tensors[node.name].dtype if node.op != "arg_max" else graph.inputs_of(node)[0].dtype
+            if dtype in target.definition.lacks and node.op != "quantize":
+                raise Unsupported(f"it has no kernels for {dtype}")
         if source and source.format not in self._models and self._is_from_file(target):
             with suppress(Unsupported):
                 self._models[source.format] = source.data if graph is self._original else source.cut(graph)

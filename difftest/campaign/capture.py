@@ -34,7 +34,7 @@ def judge_captured(bench: Bench, subject: Subject, recorded: Values, triage: Tri
         if piece.violations:
             wrong.append((last.name, last.op, f"mismatch by {max(v.excess for v in piece.violations):.4g}"))
             _file(bench, subject.like(case), outputs, triage, origin)
-        elif piece.tight or _has_witness(bench, case, nodes, outputs):
+        elif piece.tight or (OPAQUE not in window.ops and _emulator_agrees(bench, case, outputs)):
             tight.add(last.name)
         else:
             loose.append(last.name)
@@ -44,23 +44,19 @@ def judge_captured(bench: Bench, subject: Subject, recorded: Values, triage: Tri
     return Coverage(status, len(graph.nodes), opaque, len(tight), 0, 0, wrong, loose, reason, captured=True)
 
 
-def _has_witness(bench: Bench, case: Case, nodes: list[Node], outputs: Mapping[str, Array]) -> bool:
-    """Whether a run that is legal layer by layer gives these very values: exact rounding, or the emulator's."""
-    if any(node.op == OPAQUE for node in nodes):
-        return False
-    exposed, runs = replace(case, graph=case.graph.exposed()), [evaluate(case)]
+def _emulator_agrees(bench: Bench, case: Case, outputs: Mapping[str, Array]) -> bool:
+    """Whether the emulator gives these very values, by a run that is legal layer by layer."""
+    exposed = replace(case, graph=case.graph.exposed())
     try:
         program = compile_graph(exposed.graph, Hardware())
-        results = [program.run({name: x[i] for name, x in case.inputs.items()}) for i in range(case.samples)]
-        runs.append({name: np.stack([result[name] for result in results]) for name in exposed.graph.outputs})
     except Unsupported:
-        pass
-    for run in runs:
-        if all(np.array_equal(run[name], values) for name, values in outputs.items()):
-            verdict = Judge(exposed, bench.arithmetic).layers({name: run[name] for name in exposed.graph.outputs})
-            if verdict.tight and not verdict.violations:
-                return True
-    return False
+        return False
+    results = [program.run({name: x[i] for name, x in case.inputs.items()}) for i in range(case.samples)]
+    run = {name: np.stack([result[name] for result in results]) for name in exposed.graph.outputs}
+    if not all(np.array_equal(run[name], values) for name, values in outputs.items()):
+        return False
+    verdict = Judge(exposed, bench.arithmetic).layers(run)
+    return verdict.tight and not verdict.violations
 
 
 def _file(bench: Bench, piece: Subject, outputs: Values, triage: Triage, origin: str) -> None:

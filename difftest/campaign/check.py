@@ -48,7 +48,9 @@ def check(request: Request) -> Summary:
     selected = select(request.workspace, names) if names or request.outputs is None else []
     tally = Tally.empty(choice.target.name for choice in selected)
     tally.cases, tally.nodes = 1, len(opened.model.graph.nodes)
-    triage = Triage(FindingStore(request.out), tally, Ledger().claim, lambda: False, ALLOWANCE, opened.finding)
+    triage = Triage(
+        FindingStore(request.out), tally, Ledger().claim, lambda: False, ALLOWANCE, opened.finding, reuse=False
+    )
     origin = f"{request.path.resolve().name}, which has {tally.nodes} node{'s' * (tally.nodes != 1)}"
     notes = opened.model.notes
     if opened.errors:

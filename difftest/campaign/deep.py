@@ -134,6 +134,7 @@ class Inspection:
         recorded = {**self._subject.case.inputs, **layers.outcome.outputs}
         for nodes in self._tight(layers, recorded, pieces(self._graph, recorded)):
             self._tight_nodes.update(node.name for node in nodes)
+        self._cut_nodes(recorded)
         for hidden in _rounds(self._graph, [name for name in self._edges if not self._touches_wrong(name)]):
             outputs = tuple(name for name in layers.case.graph.outputs if name not in hidden)
             same = set(outputs) == set(self._graph.outputs)
@@ -179,13 +180,17 @@ class Inspection:
 
     def _by_cutting(self) -> None:
         """The target does not run the model, but may run its pieces."""
-        values = self._reference.values
-        for nodes in pieces(
-            self._graph, {name: values[name] for name in (*self._graph.inputs, *self._exposed.case.graph.outputs)}
-        ):
-            if self._passes_cut(nodes, values):
-                self._tight_nodes.update(node.name for node in nodes)
+        values = {
+            name: self._reference.values[name] for name in (*self._graph.inputs, *self._exposed.case.graph.outputs)
+        }
+        self._cut_nodes(values)
         self._cut_edges(values)
+
+    def _cut_nodes(self, values: Values) -> None:
+        for nodes in pieces(self._graph, values):
+            settled = nodes[-1].name in self._tight_nodes or nodes[-1].name in self._wrong
+            if not settled and self._passes_cut(nodes, values):
+                self._tight_nodes.update(node.name for node in nodes)
 
     def _cut_edges(self, values: Values) -> None:
         for edge in self._edges:

@@ -36,10 +36,10 @@ class Opened:
     def errors(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.severity == "error"]
 
-    def case(self, seed: int) -> Case:
+    def case(self, seed: int, amplitude: float = 1) -> Case:
         if not self.inputs:
             self.model.notes.append(f"Inputs were generated from seed {seed}.")
-        return Case(self.model.graph, self.inputs or generated(self.model.graph, seed))
+        return Case(self.model.graph, self.inputs or generated(self.model.graph, seed, amplitude))
 
 
 def open_model(

@@ -20,7 +20,8 @@ from difftest.results.tally import Tally
 class Triage:
     """`allowance` is the time that one finding's details may take to reduce, or None to reduce nothing.
 
-    `replayed` is the finding whose own case is being run: if that fails as before, it needs no second folder.
+    `replayed` is the finding whose own case is being run: if that fails as before, it needs no second folder. With
+    `reuse`, neither does a failure that an earlier folder with its signature still shows.
     """
 
     store: FindingStore
@@ -29,6 +30,7 @@ class Triage:
     stopping: Callable[[], bool]
     allowance: float | None
     replayed: Finding | None = None
+    reuse: bool = True
 
     def handle(self, bench: Bench, examination: Examination, origin: str) -> bool:
         """False when the alarm could not be made to happen again, and is not reported."""
@@ -98,7 +100,7 @@ class Triage:
 
     def _still_failing(self, bench: Bench, search: Search, signature: Signature) -> Finding | None:
         """A folder of this or an earlier run that shows the same failure, and so saves reducing it again."""
-        for folder in self.store.folders(signature.id):
+        for folder in self.store.folders(signature.id) if self.reuse else ():
             try:
                 stored = findings.load(folder)
             except UsageError:

@@ -20,6 +20,8 @@ from difftest.results.errors import TargetUnavailable, UsageError
 from difftest.results.verification import Verification
 
 _PLAIN_TARGETS = {"tflite": "litert-ref", "onnx": "ort-noopt"}
+_AMPLITUDE = 1 / 8
+"""Noise over the whole input range is far louder than the data that a model was calibrated on."""
 
 
 def verify(
@@ -34,7 +36,7 @@ def verify(
 ) -> Verification:
     opened = _valid(path, open_model(path, inputs, shapes, seed))
     floats: Graph | None = opened.model.graph if is_float_model(opened.model.graph) else None
-    model, case = calibrated(opened.model, opened.case(seed), seed)
+    model, case = calibrated(opened.model, opened.case(seed, 1 if floats else _AMPLITUDE), seed)
     if float_path:
         own = [model.graph.tensors[name].shape for name in model.graph.inputs]
         floats = _valid(float_path, open_model(float_path, None, {}, seed, like=own)).model.graph
@@ -45,6 +47,8 @@ def verify(
     layers, skipped = compare(model.graph, _quantized_values(model, case, target, seed), floats, whole_model)
     if float_path and all(layer.op == "quantize" for layer in layers):
         raise UsageError(f"no layer of {float_path} matches one of {path}, so it is not its float twin")
+    if not opened.inputs and any(layer.saturated and layer.max_error > tolerance for layer in layers):
+        model.notes.append("Noise can saturate a layer that real data would not. Give --inputs to be sure.")
     return Verification(layers, skipped, tolerance, whole_model, model.notes)
 
 

@@ -75,9 +75,15 @@ class FindingStore:
                 except OSError as error:
                     if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                         raise
+                if _holds(folder, {name: contents[name] for name in ("case.json", "report.md")}):
+                    break
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         return msgspec.structs.replace(finding, path=str(folder))
+
+
+def _holds(folder: Path, contents: Mapping[str, bytes]) -> bool:
+    return all((folder / name).is_file() and (folder / name).read_bytes() == data for name, data in contents.items())
 
 
 def add_hits(folder: Path, hits: int) -> None:

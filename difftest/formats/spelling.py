@@ -2,7 +2,7 @@
 
 from difftest.graph import Graph, Node, Shape
 
-OPSETS = (21, 13, 14, 17, 18, 19, 22, 23)
+OPSETS = (19, 13, 14, 17, 18, 21, 22, 23)
 
 GRAPH_FLAGS = {
     "omit_zero_points": "zero points of 0 are left out where ONNX allows it",

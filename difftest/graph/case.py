@@ -40,7 +40,7 @@ class Node:
 class Spelling:
     """How the whole graph is written in a format. The default is the plainest."""
 
-    opset: int = 21
+    opset: int = 19
     flags: frozenset[str] = frozenset()
 
 

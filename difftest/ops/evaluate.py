@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from difftest.graph import OPAQUE, Array, Case, Node, Tensor
+from difftest.graph import OPAQUE, Array, Case, Node, Tensor, Values
 from difftest.ops.operator import ACTIVATION_RANGE
 from difftest.ops.table import OPERATORS
 
@@ -24,12 +24,14 @@ def exact(node: Node, inputs: Sequence[Tensor], reals: Sequence[Array], outputs:
         return [activate(node, real) for real in operator.meaning(node.attrs, *reals)]
 
 
-def evaluate(case: Case, opaque: Callable[[Tensor], Array] | None = None) -> dict[str, Array]:
+def evaluate(
+    case: Case, opaque: Callable[[Tensor], Array] | None = None, recorded: Values | None = None
+) -> dict[str, Array]:
     """The stored values of the inputs and of every computed tensor: one legal result among several.
 
-    `opaque` gives the values of an opaque node's output.
+    `opaque` gives the values of an opaque node's output. A node reads a `recorded` tensor in place of the computed one.
     """
-    graph, values = case.graph, dict(case.inputs)
+    graph, values, recorded = case.graph, dict(case.inputs), recorded or {}
     for node in graph.nodes:
         inputs, outputs = graph.inputs_of(node), graph.outputs_of(node)
         if node.op == OPAQUE:
@@ -37,7 +39,7 @@ def evaluate(case: Case, opaque: Callable[[Tensor], Array] | None = None) -> dic
             values.update((tensor.name, opaque(tensor)) for tensor in outputs)
             continue
         with np.errstate(all="ignore"):
-            reals = [t.real(values[t.name]) if t.data is None else t.real_data for t in inputs]
+            reals = [t.real(recorded.get(t.name, values[t.name])) if t.data is None else t.real_data for t in inputs]
             for tensor, real in zip(outputs, exact(node, inputs, reals, outputs)):
                 values[tensor.name] = tensor.store(real if len(real) == case.samples else real.repeat(case.samples, 0))
     return values

@@ -25,7 +25,7 @@ def propagate(
     taken: Collection[Shortcut] = (),
     possible: Collection[Shortcut] = (),
 ) -> dict[str, Bounds]:
-    """The bounds of every computed tensor. They are infinite where nothing is known.
+    """The bounds of the outputs and of the recorded tensors. They are infinite where nothing is known.
 
     A node reads a `recorded` tensor in place of its bounds. Over a shortcut that is `taken` it reads what that gives,
     and over one that is `possible` anything from there to the plain value.
@@ -49,16 +49,22 @@ def propagate(
                 value = (lo, hi) if shortcut in taken else (np.minimum(lo, value[0]), np.maximum(hi, value[1]))
         return value
 
-    bounds = {}
+    bounds, wanted = {}, {*graph.outputs, *known}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             operands = [read(tensor, node) for tensor in graph.inputs_of(node) if node.op != OPAQUE]
             for tensor, result in zip(graph.outputs_of(node), _results(graph, node, operands, arithmetic)):
-                legal = bounds[tensor.name] = _rounded(tensor, result)
+                legal = _rounded(tensor, result)
+                if tensor.name in wanted:
+                    bounds[tensor.name] = legal
                 if shortcuts and result and tensor.quantization:
                     unrounded[tensor.name] = _ordered(tensor, *(tensor.real(tensor.clamp(end)) for end in result))
                 if tensor.name not in known and graph.consumers[tensor.name]:
                     rounded[tensor.name] = result and _real(tensor, legal.lo, legal.hi)
+            for name in node.inputs:
+                if graph.consumers[name][-1] is node:  # a real model's intervals would fill the memory
+                    rounded.pop(name, None)
+                    unrounded.pop(name, None)
     return bounds
 
 

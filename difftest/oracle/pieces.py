@@ -1,6 +1,6 @@
 """Judges a deep model piece by piece: each recorded tensor by the nodes that lead to it from other recorded ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from difftest.graph import OPAQUE, Case, Graph, Node, Values
 from difftest.oracle.arithmetic import Arithmetic
@@ -30,7 +30,7 @@ def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: A
     outputs = {name: recorded[name] for name in nodes[-1].outputs if name in recorded}
     if not graph.window(nodes).inputs:
         return Piece(nodes, [], tight=False)
-    verdict = Judge(Case.fed(graph.window(nodes), recorded), arithmetic).whole(outputs)
+    verdict = Judge(Case.fed(replace(graph.window(nodes), outputs=tuple(outputs)), recorded), arithmetic).whole(outputs)
     if verdict.violations and arithmetic.optimizers:
         wider = nodes
         for _ in range(_CONTEXT):
@@ -38,5 +38,9 @@ def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: A
             wider = graph.cone([*wider, *writers], recorded)
         context = graph.window(wider)
         known = {name: recorded[name] for name in context.producers if name in recorded}
-        verdict = Judge(Case.fed(context, recorded), arithmetic).layers(outputs, known)
+        judge = Judge(Case.fed(replace(context, outputs=tuple(outputs)), recorded), arithmetic)
+        verdict = judge.layers(outputs, known)
+        # The reader may also have its own copy of the writer, which breaks a tie the other way.
+        if verdict.violations and not judge.whole(outputs).violations:
+            return Piece(nodes, [], tight=False)
     return Piece(nodes, verdict.violations, verdict.tight)

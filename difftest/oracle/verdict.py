@@ -1,13 +1,15 @@
 """Judges a target's outputs against their bounds."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import combinations
 
 import numpy as np
 
-from difftest.graph import Array, Case, Tensor, Values
-from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic
+from difftest.graph import OPAQUE, Array, Case, Tensor, Values
+from difftest.ops import evaluate
+from difftest.oracle.arithmetic import Arithmetic
 from difftest.oracle.bounds import propagate
 from difftest.results.outcome import Bounds, Verdict, Violation
 
@@ -47,10 +49,8 @@ class Judge:
     def _judge(self, outputs: Values, plain: dict[str, Bounds], recorded: Values | None) -> Verdict:
         """Legal under some choice of shortcuts, or else judged by the envelope of all choices."""
         verdict = self._compare(outputs, plain)
-        if not (verdict.violations or verdict.tight) and self._arithmetic.kernels:
-            # Wide slack proves little, but a result that float32 alone explains needs none.
-            strict = self._compare(outputs, propagate(self._case, ARITHMETICS["float32"], recorded))
-            return verdict if strict.violations else strict
+        if not (verdict.violations or verdict.tight or OPAQUE in self._case.graph.ops):
+            return replace(verdict, tight=self._is_near_exact(outputs, verdict.bounds, recorded))
         envelope = verdict.bounds
         for bounds in self._with_shortcuts(recorded) if verdict.violations else ():
             verdict = self._compare(outputs, bounds)
@@ -58,6 +58,22 @@ class Judge:
                 return verdict
             envelope = {name: _union(old, bounds[name]) for name, old in envelope.items()}
         return verdict if envelope is verdict.bounds else self._compare(outputs, envelope)
+
+    def _is_near_exact(self, outputs: Values, bounds: dict[str, Bounds], recorded: Values | None) -> bool:
+        """Loose bounds prove little, but an element that is exactly rounded is right all the same.
+
+        For a node on known inputs the next value counts too, as it does within tight bounds.
+        """
+        graph, exact = self._case.graph, evaluate(self._case, recorded=recorded)
+        known = {*graph.inputs, *(recorded or ())}
+        for name, legal in bounds.items():
+            alone = len(graph.cone([graph.producers[name]], known)) == 1
+            with np.errstate(invalid="ignore"):
+                error = np.abs(outputs[name].astype(np.float64) - exact[name])
+                width = np.where(alone | (error == 0), np.fmin(error, legal.hi - legal.lo), legal.hi - legal.lo)
+            if not is_tight(graph.tensors[name], legal, width):
+                return False
+        return True
 
     def _with_shortcuts(self, recorded: Values | None) -> Iterator[dict[str, Bounds]]:
         shortcuts = self._arithmetic.shortcuts(self._case.graph)
@@ -68,6 +84,7 @@ class Judge:
 
     def _compare(self, outputs: Values, bounds: dict[str, Bounds]) -> Verdict:
         judged = {name: legal for name, legal in bounds.items() if name in outputs}
+        assert judged.keys() == outputs.keys() & self._case.graph.producers.keys(), "an output has no bounds"
         violations = [found for name, legal in judged.items() if (found := _violation(name, outputs[name], legal))]
         tight = all(is_tight(self._case.graph.tensors[name], legal) for name, legal in judged.items())
         return Verdict(judged, violations, tight)
@@ -88,13 +105,13 @@ def _violation(name: str, actual: Array, legal: Bounds) -> Violation | None:
     return Violation(name, sample, tuple(index), float(excess.max()), int((~inside[sample]).sum()))
 
 
-def is_tight(tensor: Tensor, legal: Bounds) -> bool:
+def is_tight(tensor: Tensor, legal: Bounds, width: Array | None = None) -> bool:
     """Nine elements in ten have at most two legal values.
 
     With 16 bits or more, 32 values count: an eighth of an 8-bit step. A plain integer must have one. A float may vary by
     one 8-bit step of a symmetric range that holds the tensor, or by 1e-4 if that is more.
     """
-    width = legal.hi - legal.lo
+    width = legal.hi - legal.lo if width is None else width
     if tensor.is_float:
         sizes = np.maximum(-legal.lo, legal.hi)
         allowed = max(sizes.max(where=np.isfinite(sizes), initial=0) / 127, 1e-4)

@@ -14,6 +14,11 @@ _LISTED = 4
 _STYLES = {"passed": "green", "failed": "bold red", "error": "bold red", "warning": "yellow"}
 
 
+def _name(name: str) -> str:
+    """Converters join the names of all that they fused. --json has them in full."""
+    return repr(name if len(name) <= 70 else f"{name[:67]}...")
+
+
 def _some(names: list[str]) -> str:
     return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
 
@@ -26,18 +31,18 @@ def _preamble(notes: list[str], problems: list[Problem]) -> Iterator[Text]:
 def answer(coverage: Coverage) -> str:
     reason = textwrap.shorten(coverage.reason, 240, placeholder=" ...")
     if coverage.wrong:
-        (node, op, kind), later = coverage.wrong[0], [f"{name!r} ({op})" for name, op, _ in coverage.wrong[1:]]
-        return f"first wrong node: {node!r} ({op}), {kind}" + (f". Also {_some(later)}" if later else "")
+        (node, op, kind), later = coverage.wrong[0], [f"{_name(name)} ({op})" for name, op, _ in coverage.wrong[1:]]
+        return f"first wrong node: {_name(node)} ({op}), {kind}" + (f". Also {_some(later)}" if later else "")
     if coverage.status == "failed":
         return "fails in a way that no single node or edge does: see its finding"
     if coverage.status != "passed":
-        loose = f"not judged tightly: {_some(list(map(repr, coverage.loose)))}" if coverage.loose else ""
+        loose = f"not judged tightly: {_some(list(map(_name, coverage.loose)))}" if coverage.loose else ""
         return "; ".join(filter(None, (loose, reason))) or "nothing could be judged"
     if coverage.captured:
         return "every captured tensor is legal"
     if coverage.grows_from is None:
         return "legal, and every layer is exactly rounded"
-    return f"legal rounding, which grows from node {coverage.grows_from!r} to {coverage.difference:.4g} at the outputs"
+    return f"legal rounding, which grows from node {_name(coverage.grows_from)} and ends up to {coverage.difference:.4g} from exact"
 
 
 def check_parts(summary: Summary) -> Iterator[RenderableType]:
@@ -82,18 +87,25 @@ def lint_parts(result: LintResult) -> Iterator[RenderableType]:
 
 def verify_parts(result: Verification) -> Iterator[RenderableType]:
     yield from _preamble(result.notes, [])
-    rows = table("max", "mean", "SQNR dB", "", "operator", "tensor")
-    for column in rows.columns[:3]:
+    rows = table("max", "mean", "SQNR dB", "clipped", "", "operator", "tensor")
+    for column in rows.columns[:4]:
         column.justify = "right"
+    rows.columns[-1].overflow = "ellipsis"
     widest = max([result.tolerance, 1e-9, *(layer.max_error for layer in result.layers)])
     for layer in result.layers:
         style, ratio = (
             "red" * (layer.max_error > result.tolerance),
             "" if layer.sqnr_db is None else f"{layer.sqnr_db:.1f}",
         )
-        bar = Text("#" * round(12 * layer.max_error / widest), style)
+        bar = Text("#" * round(8 * layer.max_error / widest), style)
         rows.add_row(
-            Text(f"{layer.max_error:.2f}", style), f"{layer.mean_error:.2f}", ratio, bar, layer.op, Text(layer.tensor)
+            Text(f"{layer.max_error:.2f}", style),
+            f"{layer.mean_error:.2f}",
+            ratio,
+            f"{layer.saturated:.1%}" * (layer.saturated > 0),
+            bar,
+            layer.op,
+            Text(_name(layer.tensor)[1:-1], no_wrap=True),
         )
     yield rows
     if result.not_verified:

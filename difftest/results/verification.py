@@ -22,7 +22,10 @@ class LintResult:
 
 @dataclass(frozen=True)
 class LayerError:
-    """Errors are in steps of `tensor`. `sqnr_db` is None where there is no error, or no signal."""
+    """Errors are in steps of `tensor`. `sqnr_db` is None where there is no error, or no signal.
+
+    `saturated` is the share of elements whose float value lies outside the tensor's range.
+    """
 
     node: str
     op: str
@@ -30,6 +33,7 @@ class LayerError:
     max_error: float
     mean_error: float
     sqnr_db: float | None
+    saturated: float
 
 
 @dataclass(frozen=True)

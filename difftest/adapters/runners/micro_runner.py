@@ -18,9 +18,9 @@ ARENA_BYTES = 1 << 28  # only the pages in use take memory
 
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
-    interpreter = _runtime.InterpreterWrapper(
-        model, [], ARENA_BYTES, 0, _runtime.PythonInterpreterConfig.kAllocationRecording
-    )
+    # Later releases take more arguments: the arena, resource variables, how to allocate, memory for decompression.
+    arguments = [model, [], ARENA_BYTES, 0, _runtime.PythonInterpreterConfig.kAllocationRecording, 0]
+    interpreter = _runtime.InterpreterWrapper(*arguments[: _runtime.InterpreterWrapper.__init__.__doc__.count(" arg")])
 
     def run(inputs: dict[str, Any]) -> list[Any]:
         for position, values in enumerate(inputs.values()):

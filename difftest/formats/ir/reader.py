@@ -101,7 +101,8 @@ def read(dump: Sequence[Array], net: Element, weights: bytes, notes: list[str]) 
     needed = literal.cone([literal.producers[name] for name in literal.outputs if name in literal.producers], ())
     graph, gone = fused(replace(literal, nodes=tuple(needed)))
     aliases = {name: gone.get(tensor, tensor) for name, tensor in {**aliases, **gone}.items()}
-    return Model(graph, "ir", IrSource(net, weights, graph, places), assembler.problems, notes, aliases)
+    problems = [problem for problem in assembler.problems if problem.node in graph.producers]
+    return Model(graph, "ir", IrSource(net, weights, graph, places), problems, notes, aliases)
 
 
 def _along_one_axis(values: Array, shape: Shape) -> tuple[Array, int | None]:
