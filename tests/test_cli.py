@@ -95,7 +95,7 @@ def test_an_interrupt_keeps_what_was_found(workspace, number):
         ("fuzz --size 5-2", "--size takes"),
         ("fuzz --target ort", "--targets"),
         ("fuzz --out /dev/null/x", "cannot write findings"),
-        ("check nowhere", "nowhere does not exist"),
+        ("check nowhere", "nowhere: No such file"),
         ("check .", "has no case.json"),
     ],
 )
@@ -145,7 +145,7 @@ def test_a_runtime_that_cannot_start_exits_3(workspace):
 def test_targets_lists_versions_and_how_to_install(workspace, monkeypatch):
     assert workspace.json("targets")[1]["targets"]["ort"]["version"] == metadata.version("onnxruntime")
     monkeypatch.setattr(metadata, "distributions", lambda name: iter(()))
-    assert known_targets(workspace.path)["tvm"].missing() == "run `pip install apache-tvm tflite`"
+    assert known_targets(workspace.path)["tvm"].missing() == "run `pip install apache-tvm tflite onnx`"
 
 
 def test_our_own_errors_outrank_a_pass():

@@ -49,7 +49,7 @@ def test_validation_lists_every_problem():
     assert list(map(str, validate(graph))) == [
         "node 't1' (softmax): the axis is out of range",
         "tensor 't0': has no scale",
-        "tensor 't1': has a scale that is not positive and finite",
+        "tensor 't1': has a scale that is zero or not finite",
         "tensor 't1': has a zero point outside int8",
     ]
 

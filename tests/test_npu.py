@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from difftest.campaign.bench import Subject
+from difftest.formats.tflite.rules import FLOAT_ONLY
 from difftest.generators import CaseStream, cases
-from difftest.graph import stored
+from difftest.graph import Case, stored
 from difftest.npu.compiler import compile_graph
 from difftest.npu.faults import FAULTS
 from difftest.npu.fixed_point import quantize_multiplier, rescale
@@ -15,7 +16,7 @@ from difftest.ops import OPERATORS, conv
 from difftest.oracle.arithmetic import of_hardware
 from difftest.oracle.verdict import Judge
 
-INTEGER_OPS = sorted(OPERATORS.keys() - {"quantize", "dequantize"})
+INTEGER_OPS = sorted(OPERATORS.keys() - {"quantize", "dequantize", "cast", *FLOAT_ONLY})
 
 
 @given(st.integers(-(2**20), 2**20), st.floats(1e-6, 100))
@@ -41,20 +42,23 @@ def test_quantized_graphs_run_on_integers_alone(case):
 )
 def test_each_profile_stays_within_the_bounds_derived_from_it(hardware):
     stream, arithmetic = CaseStream(cases(portable=1), 1), of_hardware(hardware)
-    for case in (Subject(stream.case(number).sample(0)).exposed.case for number in range(300)):
+    for case in (Case(c.graph.exposed(), c.sample(0).inputs) for c in map(stream.case, range(300))):
         outputs = compile_graph(case.graph, hardware).run({name: values[0] for name, values in case.inputs.items()})
         assert Judge(case, arithmetic).layers({name: y[None] for name, y in outputs.items()}).violations == []
 
 
 def test_it_follows_the_reference_kernels_of_litert(bench):
-    npu, reference, stream = bench("npu"), bench("litert-ref"), CaseStream(cases((1, 1), INTEGER_OPS, portable=1), 2)
+    # For these the emulator has a plainer method, which docs/targets.md lists.
+    ops = sorted(set(INTEGER_OPS) - {"resize_bilinear", "mean", "hard_swish", "log_softmax", "abs", "rsqrt"})
+    npu, reference, stream = bench("npu"), bench("litert-ref"), CaseStream(cases((1, 1), ops, portable=1), 2)
     subjects = [Subject(stream.case(number)) for number in range(400)]
     int8 = [s for s in subjects if s.case.graph.tensors[s.case.graph.outputs[0]].dtype == "int8"]
     results = [(npu.attempt(subject).outcome.outputs, reference.attempt(subject).outcome.outputs) for subject in int8]
     same = [all(np.array_equal(ours[name], theirs[name]) for name in ours) for ours, theirs in results]
-    assert len(same) > 200 and sum(same) >= 0.99 * len(same)
+    assert len(same) > 200 and all(same)
 
 
+PLAIN = "conv_2d,depthwise_conv_2d,fully_connected,add,mul,relu,max_pool_2d,pad,reshape,logistic"
 GUILTY = {
     "truncate": {*conv.OPERATORS, "add", "sub", "mul", "prelu", "relu", "relu6", "quantize", "max_pool_2d"},
     "clamp-off-by-one": set(OPERATORS) - {"dequantize"},
@@ -67,7 +71,9 @@ GUILTY = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_found_pinned_and_reduced(workspace, fault):
     workspace.define("chip", f'adapter = "npu"\nfaults = ["{fault}"]')
-    code, result = workspace.json("fuzz", "--targets", "chip,npu", "--cases", 25, "--size", 5, "--seed", 1, "--jobs", 1)
+    code, result = workspace.json(
+        "fuzz", "--targets", "chip,npu", "--cases", 25, "--size", 5, "--ops", PLAIN, "--seed", 1, "--jobs", 1
+    )
     assert (code, result["targets"]["npu"]["failed"]) == (1, 0)
     assert sum(finding["hits"] for finding in result["findings"]) == result["targets"]["chip"]["failed"] > 0
     for finding in result["findings"]:

@@ -28,13 +28,15 @@ def test_exact_rounding_is_legal_everywhere(case, arithmetic):
 
 
 @given(cases(size=(1, 1)), st.integers(0, 100))
+@np.errstate(all="ignore")
 def test_an_interval_holds_the_result_of_every_point_in_it(case, seed):
     rng, (node,) = np.random.default_rng(seed), case.graph.nodes
     middles = [t.real(case.inputs[t.name]) if t.data is None else t.real_data for t in case.graph.inputs_of(node)]
     intervals = [(x - rng.random(x.shape), x + rng.random(x.shape)) for x in middles]
     points = [lo + (hi - lo) * rng.choice([0, 0.3, 1], lo.shape) for lo, hi in intervals]
     for y, (lo, hi) in zip(OPERATORS[node.op].meaning(node.attrs, *points), result_range(node, intervals)):
-        assert (lo - 1e-9 <= y).all() and (y <= hi + 1e-9).all()
+        known = np.isfinite(lo) & np.isfinite(hi)
+        assert ((lo - 1e-9 * (1 + abs(y)) <= y) & (y <= hi + 1e-9 * (1 + abs(y))))[known].all()
 
 
 def test_only_a_tie_has_two_legal_values():

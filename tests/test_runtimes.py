@@ -3,7 +3,6 @@
 import os
 import signal
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -27,7 +26,7 @@ def small_network():
     return sketch.case()
 
 
-@pytest.mark.parametrize("name", known_targets(Path(__file__).parent))
+@pytest.mark.parametrize("name", [name for name, target in known_targets(None).items() if target.runs_by_default])
 def test_every_target_runs_a_small_network(bench, name):
     target, case = bench(name), small_network()
     assert target.examine(Subject(case), by_layers=True).status == "passed"
@@ -45,7 +44,7 @@ def test_plain_kernels_raise_no_alarm(bench, name, portable):
 
 
 def test_loose_bounds_call_for_the_layer_check(bench, monkeypatch):
-    target, exposed = bench("ort-noopt"), []
+    target, exposed = bench("litert-ref"), []  # which breaks the tie another way than exact rounding does
     run = target.supervisor.run
     monkeypatch.setattr(target.supervisor, "run", lambda *a: exposed.append(a[1].graph.outputs) or run(*a))
     assert target.examine(Subject(amplified_tie()), by_layers=False).status == "passed"

@@ -20,8 +20,8 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     """`declines` holds the runtime's ways of saying "not implemented". Any other error on a valid case is a finding.
 
     Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs. A runtime
-    that `complains_in_log` prints its reason, and raises only a general error. `runner` is needed unless it is the adapter's.
-    It `lacks` types on which it computes nothing, and which it does not refuse in so many words.
+    that `complains_in_log` prints its reason, and raises only a general error. It `lacks` types on which it computes
+    nothing, and which it does not refuse in so many words. `runner` is needed unless it is the adapter's own.
     """
 
     packages: ClassVar[tuple[str, ...]] = ()

@@ -60,7 +60,7 @@ class Supervisor:
     def call(
         self, model: bytes, inputs: Values, outputs: Sequence[str], options: Any = None, timeout: float | None = None
     ) -> list[Array] | Outcome:
-        """The results of all samples in turn, or else what went wrong. The time limit grows with the size of the job."""
+        """The results of all samples in turn, or else what went wrong. The limits grow with the size of the job."""
         request, stage = {"options": options or self._options, "inputs": list(inputs), "outputs": outputs}, "compile"
         arrays = [np.frombuffer(model, np.uint8), *inputs.values()]
         self.start()

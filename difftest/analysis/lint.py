@@ -102,7 +102,7 @@ def _placeholder_range(graph: Graph) -> Iterator[Problem]:
         last_shares = tensor is free[-1][1] and node.op != "relu6" and node.attrs.get("activation") != "relu6"
         if count >= _SHARED_AT_LEAST and count > len(free) / 2 and (last_shares or not relu6):
             message = (
-                f"{count} of {len(free)} layers, this one included, share the range [{low:.4g}, {high:.4g}]. That looks like "
-                "a placeholder range, not a calibrated one, and would ruin accuracy"
+                f"{count} of {len(free)} layers, this one included, share the range [{low:.4g}, {high:.4g}]. "
+                "That looks like a placeholder range, not a calibrated one, and would ruin accuracy"
             )
             yield Problem(message, tensor.name, node.name, node.label, "warning")

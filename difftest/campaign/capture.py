@@ -8,10 +8,9 @@ import numpy as np
 
 from difftest.campaign.bench import Bench, Subject, Trial
 from difftest.campaign.triage import Triage, signature_of
-from difftest.graph import OPAQUE, Array, Case, Node, Values
+from difftest.graph import OPAQUE, Array, Case, Values
 from difftest.npu.compiler import compile_graph
 from difftest.npu.hardware import Hardware
-from difftest.ops import evaluate
 from difftest.oracle.pieces import judge_piece, pieces
 from difftest.oracle.verdict import Judge
 from difftest.results.errors import Unsupported

@@ -17,7 +17,7 @@ from difftest.results.tally import Coverage
 
 
 class Reference:
-    """The exactly rounded values of a case, shared by its targets. Opaque nodes give what one of them recorded, if any did."""
+    """A case's exactly rounded values, shared by its targets. Opaque nodes give what one of them recorded, or noise."""
 
     def __init__(self, case: Case) -> None:
         self._case, self.recorded = case, dict[str, Array]()
@@ -115,7 +115,7 @@ class Inspection:
             self._unconfirmed = True
 
     def _file_whole(self, trial: Trial) -> str:
-        """An error that needs an opaque node may be that node's right answer to our inputs, so nobody is blamed for it."""
+        """An error that needs an opaque node may be its right answer to our inputs, so nobody is blamed for it."""
         graph = trial.case.graph
         known = [node for node in graph.nodes if node.op != OPAQUE]
         if len(known) < len(graph.nodes) and trial.verdict is None:

@@ -123,10 +123,13 @@ def signature_of(bench: Bench, trial: Trial) -> Signature:
     assert trial.kind
     by_text = trial.kind in (Kind.COMPILE_ERROR, Kind.RUN_ERROR) and bench.target.definition.errors_name_their_cause
     return Signature(
-        bench.target.name, trial.kind, trial.title, () if by_text else tuple(map(_form, trial.case.graph.nodes))
+        bench.target.name,
+        trial.kind,
+        trial.title,
+        () if by_text else tuple(_form(node, bench.target.format) for node in trial.case.graph.nodes),
     )
 
 
-def _form(node: Node) -> str:
-    """In these spellings it is another operator of the format."""
-    return "_".join([*sorted(node.spelling & {"qlinear", "integer"}), node.op])
+def _form(node: Node, format: str) -> str:
+    """In these spellings it is another ONNX operator."""
+    return "_".join([*sorted(node.spelling & {"qlinear", "integer"} if format == "onnx" else ()), node.op])

@@ -59,7 +59,7 @@ def _valid(path: Path, opened: Opened) -> Opened:
 
 
 def _quantized_values(model: Model, case: Case, target: str | None, seed: int) -> Values:
-    """From the named target. Otherwise exactly rounded, with a plain runtime's help for opaque nodes if it can give it."""
+    """From the named target. Otherwise exactly rounded, with a plain runtime's help for opaque nodes."""
     recorded: Values = {}
     name = target or (_PLAIN_TARGETS.get(model.format) if OPAQUE in case.graph.ops and model.source else None)
     if name:

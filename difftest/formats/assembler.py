@@ -37,7 +37,7 @@ class Assembler:
     def add(
         self, op: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], spelling: Iterable[str] = (), **attrs: Any
     ) -> Tensor:
-        """The outputs' shapes follow from the operator. A node on constants alone is computed at once. Raises Invalid."""
+        """Derives the outputs' shapes, or raises Invalid. A node on constants alone is computed at once."""
         operator = OPERATORS[op]
         node = Node(op, _names(inputs), _names(outputs), {**operator.defaults, **attrs}, frozenset(spelling))
         for fault in node_faults(node, inputs, outputs, shaped=False):

@@ -1,4 +1,4 @@
-"""Rebuilds a graph from a TIM-VX debug log. Strides, padding and data are not in a log, so they are inferred or made up."""
+"""Rebuilds a graph from a TIM-VX debug log. What a log lacks is inferred or made up, and listed."""
 
 import re
 from collections.abc import Callable
@@ -23,7 +23,8 @@ _TENSOR = re.compile(
     r"(in|out)\( *\d+\) *: *id\[ *(\d+)\].*?const\[(\d)\] *shape\[([\d, ]*)\].*?fmt\[ *(\w+) *\] *qnt\[(.*?)\]"
 )
 _FAILURE = re.compile(
-    r"(Check|Setup|Create) node\[(\d+)\] +(\w+) +fail|Compile graph fail|Pre-run subgraph\(\d+\) on TIMVX failed|Inputs/Outputs data type not support.*"
+    r"(Check|Setup|Create) node\[(\d+)\] +(\w+) +fail|Compile graph fail|Pre-run subgraph\(\d+\) on TIMVX failed"
+    r"|Inputs/Outputs data type not support.*"
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TYPES = {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32)}

@@ -35,7 +35,9 @@ class Operator:
     """`shapes(attrs, *shapes)` gives the outputs' shapes or raises Invalid.
 
     `meaning(attrs, *real inputs)` gives the outputs' real values before any fused activation. All its arrays have a
-    leading axis of samples, which has length 1 for a constant. An operator `on_stored_values` ignores its tensors' parameters.
+    leading axis of samples, which has length 1 for a constant.
+
+    An operator `on_stored_values` ignores its tensors' parameters.
     """
 
     arity: range

@@ -108,8 +108,8 @@ def _violation(name: str, actual: Array, legal: Bounds) -> Violation | None:
 def is_tight(tensor: Tensor, legal: Bounds, width: Array | None = None) -> bool:
     """Nine elements in ten have at most two legal values.
 
-    With 16 bits or more, 32 values count: an eighth of an 8-bit step. A plain integer must have one. A float may vary by
-    one 8-bit step of a symmetric range that holds the tensor, or by 1e-4 if that is more.
+    With 16 bits or more, 32 values count: an eighth of an 8-bit step. A plain integer must have one. A float may vary
+    by one 8-bit step of a symmetric range that holds the tensor, or by 1e-4 if that is more.
     """
     width = legal.hi - legal.lo if width is None else width
     if tensor.is_float:

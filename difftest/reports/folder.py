@@ -13,7 +13,7 @@ from difftest.adapters.supervisor import ENVIRONMENT, OUT_OF_MEMORY, allowance_f
 from difftest.adapters.targets import Target
 from difftest.adapters.titles import pattern_of
 from difftest.corpus.findings import MODEL_FILES
-from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, opset_of
+from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, TFLITE_FLAGS, opset_of
 from difftest.graph import Array, Case, Values
 from difftest.reports.describe import fenced, listing, printable, symptom
 from difftest.results.finding import Finding
@@ -104,7 +104,9 @@ def _report(finding: Finding, evidence: Evidence) -> str:
             wrong=_wrong_elements(evidence),
             listing=listing(evidence.case),
             opset=opset_of(graph) if "onnx" in evidence.models else None,
-            spellings=[meanings[flag] for flag in flags if flag in meanings],
+            spellings=[
+                meanings[flag] for flag in flags if flag in (meanings if "onnx" in evidence.models else TFLITE_FLAGS)
+            ],
             options="\n".join(f"{key} = {value}" for key, value in evidence.target.options.items()),
             log=evidence.outcome.log.strip()[-2000:],
         )

@@ -42,7 +42,8 @@ def answer(coverage: Coverage) -> str:
         return "every captured tensor is legal"
     if coverage.grows_from is None:
         return "legal, and every layer is exactly rounded"
-    return f"legal rounding, which grows from node {_name(coverage.grows_from)} and ends up to {coverage.difference:.4g} from exact"
+    start = _name(coverage.grows_from)
+    return f"legal rounding, which grows from node {start}. The outputs differ by at most {coverage.difference:.4g}"
 
 
 def check_parts(summary: Summary) -> Iterator[RenderableType]:

@@ -30,7 +30,12 @@ class Text(RichText):
 def table(*headers: str, numbers_from: int = 99) -> Table:
     rows = Table(box=None, pad_edge=False, header_style="bold")
     for position, header in enumerate(headers):
-        rows.add_column(header, justify="right" if position >= numbers_from else "left", overflow="fold")
+        rows.add_column(
+            header,
+            justify="right" if position >= numbers_from else "left",
+            overflow="fold",
+            no_wrap=header == "version",
+        )
     return rows
 
 

@@ -16,8 +16,8 @@ STATUSES = ("passed", "failed", "unsupported", "undecided")
 class Coverage:
     """What `check` established on one target. An edge is a tensor between two nodes, which an optimizer could fuse.
 
-    `wrong` holds (node, operator, symptom) in execution order, and `loose` what was not judged tightly. `grows_from` is the
-    first node that differs from exact rounding, and `difference` the largest at the outputs, in stored units.
+    `wrong` holds (node, operator, symptom) in execution order, and `loose` what was not judged tightly.
+    `grows_from` is the first node that differs from exact rounding, and `difference` the largest at the outputs.
     """
 
     status: str

@@ -16,7 +16,7 @@ from openvino.passes import ConstantFolding, Manager
 
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
-    """The run gives the list as JSON, then the constants that it refers to. `shapes` are those of the inputs, in order."""
+    """The run gives the list as JSON, then the constants that it refers to. The option `shapes` is by input name."""
     xml, _, weights = model.partition(b"\0")
     network = openvino.Core().read_model(xml, weights)
     by_name = {parameter.get_friendly_name(): parameter for parameter in network.get_parameters()}

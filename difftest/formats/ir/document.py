@@ -54,7 +54,7 @@ def declared_inputs(net: Element) -> dict[str, tuple[int | None, ...]]:
 
 
 def synthesize(net: Element, seed: int) -> bytes:
-    """Weights for an IR that came without. Shapes and axes follow from the ports, and the rest is random. Edits `net`."""
+    """Weights for an IR without any: shapes and axes follow from the ports, and the rest is random. Edits `net`."""
     layers, rng, weights = (
         {layer.get("id"): layer for layer in net.findall("layers/layer")},
         np.random.default_rng(seed),
@@ -152,7 +152,7 @@ class IrSource:
                     {"from-layer": source, "from-port": source_port, "to-layer": str(count), "to-port": str(port)},
                 )
             if kind != "Result":
-                SubElement(SubElement(layer, "output"), "port", id=str(len(operands)))
+                SubElement(SubElement(layer, "output"), "port", id=str(len(operands)), precision="UNSPECIFIED")
             return str(count), str(len(operands))
 
         def constant(values: Array) -> tuple[str, str]:

@@ -93,8 +93,8 @@ def _products(writer: Writer, node: Node, y: Tensor, x: Tensor, weights: Tensor,
     op_type, per_channel = ("ConvInteger", (-1, 1, 1)) if is_conv else ("MatMulInteger", (-1,))
     total = writer.emit(op_type, operands, node.outputs if y.dtype == "int32" else (), **own)
     if y.dtype != "int32":
-        for b in bias:
-            total = writer.emit("Add", [total, writer.constant("bias", np.reshape(b.data, per_channel), "int32")])  # type: ignore[arg-type]
+        for offsets in (b.data.reshape(per_channel) for b in bias if b.data is not None):
+            total = writer.emit("Add", [total, writer.constant("bias", offsets, "int32")])
         real = writer.emit("Cast", [total], to=ELEMENT_TYPES["float32"])
         writer.finish(node, "Mul", [real, writer.constant("scales", scales.reshape(per_channel), "float32")])
     return True
