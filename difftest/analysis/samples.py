@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE, Array, Graph, Tensor
+from difftest.graph import INTEGER_RANGE, OPAQUE, Array, Graph, Tensor
 from difftest.graph.tensor import OTHER
 from difftest.graph.validity import tensor_faults
 
@@ -32,7 +32,7 @@ def made_up(rng: np.random.Generator, graph: Graph, tensor: Tensor, count: int) 
         for reader in graph.consumers[tensor.name]:
             stored = graph.tensors[reader.name]
             if (
-                reader.op != "opaque"
+                reader.op != OPAQUE
                 and stored.quantization
                 and stored.shape == tensor.shape
                 and not any(tensor_faults(stored))

@@ -15,7 +15,7 @@ from difftest.analysis.samples import generated
 from difftest.formats import timvx
 from difftest.formats.model import Model, Shapes
 from difftest.formats.tensors import reading
-from difftest.graph import Tensor
+from difftest.graph import OPAQUE, Tensor
 from difftest.graph.tensor import DTYPES, OTHER
 from difftest.results.errors import TargetUnavailable, Unsupported, UsageError
 from difftest.results.outcome import Outcome
@@ -98,7 +98,7 @@ def _read_onnx(path: Path, data: bytes, shapes: Shapes, seed: int) -> Model:
     if not model.guessed or any(problem.severity == "error" for problem in model.problems):
         return model
     assert isinstance(model.source, OnnxSource)
-    opaque = [name for node in model.graph.nodes if node.op == "opaque" for name in node.outputs]
+    opaque = [name for node in model.graph.nodes if node.op == OPAQUE for name in node.outputs]
     try:
         probe = model.source.cut(replace(model.graph, outputs=tuple(opaque)), untyped=True)
         with _worker("ort-noopt") as supervisor:

@@ -96,7 +96,7 @@ class Call:
             zero_points = np.full(scales.shape, zero_points.item())
         single = scales.size == 1 and not block
         require(single or axis is not None, "it has scales along an axis that is not its output's channels")
-        scale_values, zero_values = (tuple(values.ravel().tolist()) for values in (scales, zero_points))
+        scale_values, zero_values = tuple(map(float, scales.flat)), tuple(map(int, zero_points.flat))
         return Quantization(scale_values, zero_values, None if single else axis, block, scales.dtype == np.float16)
 
     def compute(self, op: str, inputs: Sequence[Tensor], like: Tensor | None = None, **attrs: Any) -> None:

@@ -1,8 +1,8 @@
-"""Rebuilds a graph from a TIM-VX debug log. What a log lacks is inferred or made up, and listed."""
+"""Rebuilds a graph from a log. What a log lacks is inferred or made up, and listed."""
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from math import prod, sqrt
 from typing import Any
@@ -10,86 +10,30 @@ from typing import Any
 import numpy as np
 
 from difftest.formats.assembler import Assembler
-from difftest.formats.model import MAX_ELEMENTS, Model
+from difftest.formats.model import Model
 from difftest.formats.tflite.rules import bias_scales
+from difftest.formats.timvx.log import PRINTED, Logged, parse
 from difftest.graph import INTEGER_RANGE, Quantization, Shape, Tensor
-from difftest.graph.tensor import OTHER
 from difftest.graph.validity import Problem, tensor_faults
 from difftest.ops.operator import Invalid, require
-from difftest.results.errors import UsageError
-
-NODE = re.compile(r"Setup node id\[ *(\d+)\] +uid\[ *-?\d+\] +op\[(\w+)\]")
-_TENSOR = re.compile(
-    r"(in|out)\( *\d+\) *: *id\[ *(\d+)\].*?const\[(\d)\] *shape\[([\d, ]*)\].*?fmt\[ *(\w+) *\] *qnt\[(.*?)\]"
-)
-_FAILURE = re.compile(
-    r"(Check|Setup|Create) node\[(\d+)\] +(\w+) +fail|Compile graph fail|Pre-run subgraph\(\d+\) on TIMVX failed"
-    r"|Inputs/Outputs data type not support.*"
-)
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_TYPES = {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32)}
-_PRINTED = 5e-7
-"""Scales are printed with six decimals."""
-
-
-@dataclass
-class _Logged:
-    number: int
-    op: str
-    inputs: list[Tensor] = field(default_factory=list)
-    outputs: list[Tensor] = field(default_factory=list)
 
 
 def read(text: str, seed: int) -> Model:
-    rebuilder, logged, failures = _Rebuilder(seed), list[_Logged](), list[re.Match[str]]()
-    for line in _COLOUR.sub("", text).splitlines():
-        line = line[-1000:]
-        if node := NODE.search(line):
-            if any(int(node[1]) == earlier.number for earlier in logged[:1]):
-                rebuilder.assume("The log sets up several graphs. Only the last one was read.")
-                logged = []
-            logged.append(_Logged(int(node[1]), node[2]))
-        elif (tensor := _TENSOR.search(line)) and logged:
-            (logged[-1].inputs if tensor[1] == "in" else logged[-1].outputs).append(rebuilder.tensor(tensor))
-        elif failure := _FAILURE.search(line):
-            failures.append(failure)
-    if logged and not logged[-1].outputs:
-        rebuilder.assume(f"Node {logged[-1].number}, {logged[-1].op}, is left out: the log ends before its output.")
-    logged = [node for node in logged if node.outputs]
-    if not logged:
-        raise UsageError("names no node with its tensors. Capture the log with VSI_NN_LOG_LEVEL=5")
-    return rebuilder.model(logged, failures)
+    notes: list[str] = []
+    logged, failures = parse(text, notes)
+    return _Rebuilder(seed, notes).model(logged, failures)
 
 
 class _Rebuilder(Assembler):
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, notes: list[str]) -> None:
         super().__init__()
         self._rng, self._seed = np.random.default_rng(seed), seed
-        self._notes: dict[str, None] = {}
+        self._notes = dict.fromkeys(notes)
 
     def assume(self, note: str) -> None:
         self._notes[note] = None
 
-    def tensor(self, match: re.Match[str]) -> Tensor:
-        """A constant holds zeros until its node gives it values. Shapes are printed innermost first."""
-        dtype, shape = _TYPES.get(match[5], OTHER), tuple(map(int, re.findall(r"\d+", match[4])))[::-1]
-        if prod(shape) > MAX_ELEMENTS:
-            raise UsageError(f"is too large: tensor {match[2]} has more than {MAX_ELEMENTS:,} elements")
-        numbers = [float(number) for number in re.findall(r"= *(-?\d+\.?\d*)", match[6])]
-        quantization = None
-        if "PERCHANNEL" in match[6] and shape:
-            self.assume("Per-channel scales are not in the log. They were chosen to fit each output's range.")
-            quantization = Quantization((1.0,) * shape[0], (0,) * shape[0], 0)
-        elif match[6].startswith("DFP") and len(numbers) == 1:
-            quantization = Quantization.per_tensor(2.0 ** -np.clip(numbers[0], -100, 100), 0)
-        elif len(numbers) == 2:
-            if numbers[1] == 0:
-                self.assume(f"A scale that prints as 0.000000 was taken as {_PRINTED / 2}.")
-            quantization = Quantization.per_tensor(numbers[1] or _PRINTED / 2, int(numbers[0]))
-        data = np.zeros(shape, dtype) if match[3] == "1" and dtype != OTHER else None
-        return Tensor(f"tensor{match[2]}", dtype, shape, quantization if dtype in INTEGER_RANGE else None, data)
-
-    def model(self, logged: list[_Logged], failures: list[re.Match[str]]) -> Model:
+    def model(self, logged: list[Logged], failures: list[re.Match[str]]) -> Model:
         self.assume(f"A log holds no data. Weights and biases were made up from seed {self._seed}.")
         written = {y.name for node in logged for y in node.outputs}
         inputs = {x.name: x for node in logged for x in node.inputs if x.data is None and x.name not in written}
@@ -111,7 +55,7 @@ class _Rebuilder(Assembler):
             )
         return Model(self.graph(list(inputs), outputs), "timvx", None, self.problems, list(self._notes))
 
-    def _checked(self, rebuild: Callable[["_Rebuilder", _Logged], None], node: _Logged) -> None:
+    def _checked(self, rebuild: Callable[["_Rebuilder", Logged], None], node: Logged) -> None:
         rebuild(self, node)
         require(self.tensors[node.outputs[0].name].shape == node.outputs[0].shape, "no options give its output's shape")
 
@@ -127,7 +71,7 @@ class _Rebuilder(Assembler):
             )
         return replace(like, data=np.asarray(like.store(self._rng.standard_normal(like.shape, np.float32) * spread)))
 
-    def weighted(self, node: _Logged, op: str, weights: Tensor, **attrs: Any) -> None:
+    def weighted(self, node: Logged, op: str, weights: Tensor, **attrs: Any) -> None:
         """Weights and bias put the output in the middle of its range, so that it neither dies nor saturates."""
         x, y = self.tensors[node.inputs[0].name], node.outputs[0]
         require(not any(fault for t in (x, y, weights) for fault in tensor_faults(t)), "has a faulty tensor")
@@ -138,7 +82,7 @@ class _Rebuilder(Assembler):
         for bias in node.inputs[2:3]:
             if bias.quantization and x.quantization and weights.quantization:
                 wanted, printed = bias_scales(x, weights), bias.quantization
-                error = _PRINTED * (1 + x.scale + wanted / x.scale) + 1e-4 * wanted
+                error = PRINTED * (1 + x.scale + wanted / x.scale) + 1e-4 * wanted
                 if printed.axis is not None or np.all(np.abs(wanted - printed.scale) <= error):
                     self.assume(
                         "Bias scales that match input scale times weight scale in the printed digits were made exact."
@@ -150,7 +94,7 @@ class _Rebuilder(Assembler):
             operands.append(bias)
         self.add(op, operands, [y], **attrs)
 
-    def operands(self, node: _Logged) -> list[Tensor]:
+    def operands(self, node: Logged) -> list[Tensor]:
         return [self.tensors[x.name] if x.data is None else self._random(x, 1.0) for x in node.inputs]
 
     def window(self, x: Shape, y: Shape, kernel: Shape) -> dict[str, Any]:
@@ -174,7 +118,7 @@ def _range(tensor: Tensor) -> tuple[float, float]:
     return float(lowest), float(highest)
 
 
-def _conv(rebuilder: _Rebuilder, node: _Logged) -> None:
+def _conv(rebuilder: _Rebuilder, node: Logged) -> None:
     (x, weights, *_), y = node.inputs, node.outputs[0]
     depthwise = weights.shape[0] == 1 < y.shape[1]
     if depthwise:
@@ -188,7 +132,7 @@ def _conv(rebuilder: _Rebuilder, node: _Logged) -> None:
     rebuilder.weighted(node, "depthwise_conv_2d" if depthwise else "conv_2d", weights, **attrs)
 
 
-def _pool(rebuilder: _Rebuilder, node: _Logged) -> None:
+def _pool(rebuilder: _Rebuilder, node: Logged) -> None:
     (x,), y = rebuilder.operands(node), node.outputs[0]
     rebuilder.assume(
         "A pool's kind is not in the log. One down to 1x1 was taken as an average, any other as a maximum."
@@ -208,11 +152,11 @@ def _axis_that_differs(x: Shape, y: Shape) -> int:
 def _permutation(x: Shape, y: Shape) -> Shape:
     taken: list[int] = []
     for length in y:
-        taken.append(next(iter([axis for axis, n in enumerate(x) if n == length and axis not in taken][:1] or [-1])))
+        taken.append(next((axis for axis, n in enumerate(x) if n == length and axis not in taken), -1))
     return tuple(taken)
 
 
-_ATTRIBUTES: dict[str, Callable[[_Logged, Shape, Shape], dict[str, Any]]] = {
+_ATTRIBUTES: dict[str, Callable[[Logged, Shape, Shape], dict[str, Any]]] = {
     "softmax": lambda node, x, y: {"axis": 1 if len(x) > 1 else 0},
     "reshape": lambda node, x, y: {"shape": y},
     "concatenation": lambda node, x, y: {"axis": _axis_that_differs(x, y)},
@@ -226,7 +170,7 @@ _ATTRIBUTES: dict[str, Callable[[_Logged, Shape, Shape], dict[str, Any]]] = {
 }
 
 
-def _simple(op: str, rebuilder: _Rebuilder, node: _Logged) -> None:
+def _simple(op: str, rebuilder: _Rebuilder, node: Logged) -> None:
     attrs = _ATTRIBUTES[op](node, node.inputs[0].shape, node.outputs[0].shape) if op in _ATTRIBUTES else {}
     if attrs or op == "leaky_relu":
         rebuilder.assume(f"The options of {node.op} were inferred from shapes, or left at their defaults.")
@@ -263,7 +207,7 @@ _SIMPLE = {
     "DATACONVERT": "quantize",
     "RESIZE": "resize_nearest_neighbor",
 }
-_OPS: dict[str, Callable[[_Rebuilder, _Logged], None]] = {
+_OPS: dict[str, Callable[[_Rebuilder, Logged], None]] = {
     **{name: partial(_simple, op) for name, op in _SIMPLE.items()},
     **dict.fromkeys(
         ("FCL", "FCL2"), lambda rebuilder, node: rebuilder.weighted(node, "fully_connected", node.inputs[1])

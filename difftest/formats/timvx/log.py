@@ -1,0 +1,75 @@
+"""Finds the nodes and tensors in a TIM-VX debug log, whatever else is on and between its lines."""
+
+import re
+from dataclasses import dataclass, field
+from math import prod
+
+import numpy as np
+
+from difftest.formats.model import MAX_ELEMENTS
+from difftest.graph import INTEGER_RANGE, Quantization, Tensor
+from difftest.graph.tensor import OTHER
+from difftest.results.errors import UsageError
+
+_NODE = re.compile(r"Setup node id\[ *(\d+)\] +uid\[ *-?\d+\] +op\[(\w+)\]")
+_TENSOR = re.compile(
+    r"(in|out)\( *\d+\) *: *id\[ *(\d+)\].*?const\[(\d)\] *shape\[([\d, ]*)\].*?fmt\[ *(\w+) *\] *qnt\[(.*?)\]"
+)
+_FAILURE = re.compile(
+    r"(Check|Setup|Create) node\[(\d+)\] +(\w+) +fail|Compile graph fail|Pre-run subgraph\(\d+\) on TIMVX failed"
+    r"|Inputs/Outputs data type not support.*"
+)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_TYPES = {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32)}
+PRINTED = 5e-7
+"""Scales are printed with six decimals."""
+
+
+@dataclass
+class Logged:
+    number: int
+    op: str
+    inputs: list[Tensor] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
+
+
+def parse(text: str, notes: list[str]) -> tuple[list[Logged], list[re.Match[str]]]:
+    """The nodes, and the lines that tell of a failure."""
+    logged, failures = list[Logged](), list[re.Match[str]]()
+    for line in _COLOUR.sub("", text).splitlines():
+        line = line[-1000:]
+        if node := _NODE.search(line):
+            if any(int(node[1]) == earlier.number for earlier in logged[:1]):
+                notes.append("The log sets up several graphs. Only the last one was read.")
+                logged = []
+            logged.append(Logged(int(node[1]), node[2]))
+        elif (tensor := _TENSOR.search(line)) and logged:
+            (logged[-1].inputs if tensor[1] == "in" else logged[-1].outputs).append(_tensor(tensor, notes))
+        elif failure := _FAILURE.search(line):
+            failures.append(failure)
+    if logged and not logged[-1].outputs:
+        notes.append(f"Node {logged[-1].number}, {logged[-1].op}, is left out: the log ends before its output.")
+    logged = [node for node in logged if node.outputs]
+    if not logged:
+        raise UsageError("names no node with its tensors. Capture the log with VSI_NN_LOG_LEVEL=5")
+    return logged, failures
+
+
+def _tensor(match: re.Match[str], notes: list[str]) -> Tensor:
+    """A constant holds zeros until its node gives it values. Shapes are printed innermost first."""
+    dtype, shape = _TYPES.get(match[5], OTHER), tuple(map(int, re.findall(r"\d+", match[4])))[::-1]
+    if prod(shape) > MAX_ELEMENTS:
+        raise UsageError(f"is too large: tensor {match[2]} has more than {MAX_ELEMENTS:,} elements")
+    numbers = [float(number) for number in re.findall(r"= *(-?\d+\.?\d*)", match[6])]
+    quantization = None
+    if "PERCHANNEL" in match[6] and shape:
+        notes.append("Per-channel scales are not in the log. They were chosen to fit each output's range.")
+        quantization = Quantization((1.0,) * shape[0], (0,) * shape[0], 0)
+    elif match[6].startswith("DFP") and len(numbers) == 1:
+        quantization = Quantization.per_tensor(2.0 ** -np.clip(numbers[0], -100, 100), 0)
+    elif len(numbers) == 2:
+        if numbers[1] == 0:
+            notes.append(f"A scale that prints as 0.000000 was taken as {PRINTED / 2}.")
+        quantization = Quantization.per_tensor(numbers[1] or PRINTED / 2, int(numbers[0]))
+    data = np.zeros(shape, dtype) if match[3] == "1" and dtype != OTHER else None
+    return Tensor(f"tensor{match[2]}", dtype, shape, quantization if dtype in INTEGER_RANGE else None, data)
