@@ -144,6 +144,7 @@ def test_a_log_becomes_its_graph():
     "saved",
     [
         lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("  ", " \xa0"),
         lambda text: re.sub(r"(?m)^", "[ 12.5] 01-02 10:00:00.123 ", text),
         lambda text: re.sub(r"(?m)^(.+)$", "\x1b[1;32m\\1\x1b[0m", text),
         lambda text: f"Hello, my model [v2] fails:\n```\n{text}```\nAny idea?",

@@ -1,6 +1,7 @@
 """Finds the nodes and tensors in a TIM-VX debug log, whatever else is on and between its lines."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from math import prod
 
@@ -36,7 +37,7 @@ class Logged:
 def parse(text: str, notes: list[str]) -> tuple[list[Logged], list[re.Match[str]]]:
     """The nodes, and the lines that tell of a failure."""
     logged, failures = list[Logged](), list[re.Match[str]]()
-    for line in _COLOUR.sub("", text).splitlines():
+    for line in _COLOUR.sub("", unicodedata.normalize("NFKC", text)).splitlines():
         line = line[-1000:]
         if node := _NODE.search(line):
             if any(int(node[1]) == earlier.number for earlier in logged[:1]):
