@@ -84,6 +84,21 @@ def test_a_float_model_shows_wrong_weights(tmp_path):
         api.verify(tmp_path / "m.tflite", float_model=tmp_path / "m.tflite")
 
 
+def test_a_bias_and_a_relu_may_be_fused_in_the_float_model_alone(tmp_path):
+    constants = {"bias": np.array([1, -2], np.float32), "s": np.float32(0.1)}
+    steps = np.array([[3, -5], [7, 1]], np.int8)
+    float_text = "g (float[4,2] x) => (float[4,2] y) { a = MatMul(x, w)  b = Add(a, bias)  y = Relu(b) }"
+    text = """g (float[4,2] x) => (uint8[4,2] y) <uint8 z = {128}> {
+        q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)  v = DequantizeLinear(w, s)
+        b = MatMul(a, v)  c = QuantizeLinear(b, s, z)  d = DequantizeLinear(c, s, z)
+        e = Add(d, bias)  f = QuantizeLinear(e, s, z)  g = DequantizeLinear(f, s, z)
+        h = Relu(g)  y = QuantizeLinear(h, s)
+    }"""
+    twin = from_text(tmp_path / "f.onnx", float_text, w=steps * np.float32(0.1), **constants)
+    result = api.verify(from_text(tmp_path / "q.onnx", text, w=steps, **constants), float_model=twin, tolerance=0.51)
+    assert (len(result.layers), result.over_tolerance) == (4, [])
+
+
 def test_verify_passes_over_float_and_unknown_operators(tmp_path):
     text = """g (uint8[2,8] x) => (uint8[2,4] y, uint8[2,4] z) <float s = {0.5}> {
         a = DequantizeLinear(x, s)  b = Ceil(a)  c = acme.Secret(b)  d = QuantizeLinear(c, s)

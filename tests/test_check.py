@@ -58,11 +58,12 @@ def test_the_rest_is_judged_around_an_unknown_operator(workspace):
         e = %s(d)
         f = Tanh(e)  y = QuantizeLinear(f, s)
     }"""
-    for op, status in (("com.microsoft.FastGelu", "passed"), ("acme.Secret", "unsupported")):
+    for op, runs in (("com.microsoft.FastGelu", True), ("acme.Secret", False)):
         from_text(workspace.path / "m.onnx", text % op)
         _, result = workspace.json("check", "m.onnx", "--targets", "ort-noopt")
         target = result["targets"]["ort-noopt"]
-        assert (target["status"], target["opaque"], target["tight_nodes"], result["findings"]) == (status, 1, 4, [])
+        assert (target["status"], target["opaque"], target["tight_nodes"], result["findings"]) == ("passed", 1, 4, [])
+        assert ("does not run the whole model" not in target["answer"]) == runs
 
 
 def test_a_log_reduces_to_the_node_that_a_driver_refuses(workspace):

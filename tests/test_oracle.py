@@ -87,6 +87,11 @@ def test_a_requantize_may_be_dropped_only_when_it_moves_less_than_a_step():
     assert not legal(single("quantize", [100], 0.99, 1.0), "openvino", 100)
 
 
+def test_float_noise_at_a_jump_is_legal():
+    assert legal(single("ceil", [0], 0.1, 1.0), "float32", 1)
+    assert not legal(single("ceil", [-3], 0.1, 1.0), "float32", 1)
+
+
 def amplified_tie():
     sketch = Sketch()
     rounded = sketch.op("relu", [sketch.input([5], 0.5)], 1.0)

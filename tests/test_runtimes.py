@@ -13,7 +13,10 @@ from test_oracle import amplified_tie
 from difftest.adapters.targets import known_targets
 from difftest.campaign.bench import Subject
 from difftest.generators import CaseStream, cases
-from difftest.ops import evaluate
+from difftest.ops import OPERATORS, evaluate
+
+# Even plain kernels have real bugs in these, which a run of the fuzzer reports.
+PLAIN_OPS = sorted(OPERATORS.keys() - {"softmax", "log_softmax", "hard_swish", "exp"})
 
 
 def small_network():
@@ -38,9 +41,16 @@ def test_every_target_runs_a_small_network(bench, name):
 
 @pytest.mark.parametrize(("name", "portable"), [("npu", 1), ("ort-noopt", 0.5), ("litert-ref", 1)])
 def test_plain_kernels_raise_no_alarm(bench, name, portable):
-    target, stream = bench(name), CaseStream(cases((1, 6), portable=portable), 5)
+    target, stream = bench(name), CaseStream(cases((1, 6), PLAIN_OPS, portable), 5)
     counts = Counter(target.examine(Subject(stream.case(n)), by_layers=True).status for n in range(400))
     assert counts["failed"] == 0 and counts["undecided"] < 8 and counts["passed"] > 360
+
+
+@pytest.mark.parametrize("name", ["ort-noopt", "litert-ref"])
+def test_sixteen_bits_raise_no_alarm(bench, name):
+    target, stream = bench(name), CaseStream(cases((1, 1), portable=1, dtypes=["int16"]), 5)
+    counts = Counter(target.examine(Subject(stream.case(n)), by_layers=False).status for n in range(600))
+    assert counts["failed"] == 0 and counts["passed"] > 520
 
 
 def test_loose_bounds_call_for_the_layer_check(bench, monkeypatch):

@@ -10,7 +10,7 @@ from difftest.npu.hardware import Hardware
 FileFormat = Literal["onnx", "tflite"]
 
 _TFLITE_DECLINES = (
-    r"(?i)not (currently |yet )?supported|unsupported (by op|(data )?type|op)|only supports",
+    r"(?i)not (currently |yet )?supported|unsupported (by op|(data )?type|op)|only supports|only .* (is|are) supported",
     r"type == kTfLite\w+ .*was not true|->type != kTfLite",  # the list of a kernel's types
     r"Didn't find op for builtin opcode|Encountered unresolved custom op|Failed to get registration",
 )
@@ -92,7 +92,8 @@ class Micro(Definition, tag="micro", kw_only=True, frozen=True):
     packages = ("tflite-micro",)
     declines = (
         *_TFLITE_DECLINES,
-        r"Only .* supported|only .* is supported|Does not support type|requires float|should not exceed",
+        r"Only .* supported|Does not support type|requires float|should not exceed",
+        r"failed\.: Node MIRROR_PAD",  # this kernel refuses a type without a word
     )
     lacks = ("uint8",)
     complains_in_log = True

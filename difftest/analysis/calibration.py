@@ -11,7 +11,11 @@ from difftest.ops import OPERATORS, conv
 
 
 def is_float_model(graph: Graph) -> bool:
-    return not any(t.quantization for t in graph.tensors.values()) and any(t.is_float for t in graph.tensors.values())
+    """One that quantizes on the fly is not."""
+    narrow = any(
+        t.quantization or (t.dtype.endswith("int8") and t.name not in graph.inputs) for t in graph.tensors.values()
+    )
+    return not narrow and any(tensor.is_float for tensor in graph.tensors.values())
 
 
 def quantized(graph: Graph, values: Values) -> Graph:

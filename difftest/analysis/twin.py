@@ -1,10 +1,10 @@
 """Compares each quantized layer with its float twin."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
+from difftest.analysis.pairing import pair
 from difftest.graph import INTEGER_RANGE, OPAQUE, Array, Graph, Node, Tensor, Values
 from difftest.ops.evaluate import exact
 from difftest.results.verification import LayerError
@@ -18,7 +18,7 @@ def compare(
     Per layer, the twin reads the quantized model's own `values`. For the whole model it reads the float chain, which
     starts again from those values behind a node that has no twin.
     """
-    twins = _pair(graph, floats) if floats else {node.name: node for node in graph.nodes if node.op != OPAQUE}
+    twins = pair(graph, floats) if floats else {node.name: node for node in graph.nodes if node.op != OPAQUE}
     chain: dict[str, Array] = {}
     layers, skipped = [], []
     for node in graph.nodes:
@@ -31,7 +31,7 @@ def compare(
         variables = (chain[t.name] if t.name in chain else t.real(values[t.name]) for t in inputs if t.data is None)
         reals = [next(variables) if tensor.data is None else tensor.real_data for tensor in constants]
         for y, real in zip(outputs, exact(twin, inputs, reals, outputs)):
-            real = real if floats else _folded_activation(y, real)
+            real = real if twin is not node else _folded_activation(y, real)
             if whole_model:
                 chain[y.name] = real
             if y.quantization:
@@ -58,53 +58,3 @@ def _error(node: Node, y: Tensor, actual: Array, real: Array) -> LayerError:
     beyond = np.abs(y.steps(real) - y.clamp(y.steps(real))) > 0.5
     ratio = 10 * math.log10(signal / noise) if signal and noise else None
     return LayerError(node.name, node.op, y.name, float(steps.max()), float(steps.mean()), ratio, float(beyond.mean()))
-
-
-def _pair(graph: Graph, floats: Graph) -> dict[str, Node]:
-    """For each node, the float one of the same kind and shapes that reads its inputs' twins, or else has its name."""
-    same, twins = dict(zip(graph.inputs, floats.inputs)), {}
-    for node in graph.nodes:
-        read = [same.get(t.name) for t in graph.inputs_of(node) if t.data is None]
-        if node.op in ("quantize", "dequantize", "cast"):
-            twins[node.name] = node
-            same.update(zip(node.outputs, filter(None, read)))
-            continue
-        nearby = [
-            *floats.consumers.get(next(iter(read), None) or "", ()),
-            *filter(None, [floats.producers.get(node.name)]),
-        ]
-        fitting = [
-            other
-            for other in nearby
-            if _outline(graph, node) == _outline(floats, other)
-            and (other.name == node.name or read == [t.name for t in floats.inputs_of(other) if t.data is None])
-        ]
-        if fitting:
-            twin = min(fitting, key=lambda other: _distance(graph.inputs_of(node), floats.inputs_of(other)))
-            same.update(zip(node.outputs, twin.outputs))
-            if node.op != OPAQUE:
-                twins[node.name] = _with_dropped_relu(graph, node, floats, twin, same)
-    return twins
-
-
-def _with_dropped_relu(graph: Graph, node: Node, floats: Graph, twin: Node, same: dict[str, str]) -> Node:
-    """A relu that follows in the float model alone was folded into the quantized node's range."""
-    readers = floats.consumers[twin.name]
-    if (
-        len(readers) == 1
-        and readers[0].op in ("relu", "relu6")
-        and all(n.op != readers[0].op for n in graph.consumers[node.name])
-    ):
-        same[node.name] = readers[0].name
-        return twin.with_attrs(activation=readers[0].op) if "activation" in twin.attrs else replace(twin)
-    return replace(twin)
-
-
-def _outline(graph: Graph, node: Node) -> object:
-    variables = [t.shape for t in graph.inputs_of(node) if t.data is None]
-    return node.label, variables, [t.shape for t in graph.outputs_of(node)]
-
-
-def _distance(ours: list[Tensor], theirs: list[Tensor]) -> float:
-    pairs = [(a, b) for a, b in zip(ours, theirs) if a.data is not None and b.data is not None and a.shape == b.shape]
-    return sum(float(np.abs(a.real_data - b.real_data).mean()) for a, b in pairs)

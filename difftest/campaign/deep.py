@@ -12,7 +12,7 @@ from difftest.campaign.triage import Triage
 from difftest.graph import OPAQUE, Array, Case, Graph, Node, Values
 from difftest.ops import evaluate
 from difftest.oracle.pieces import judge_piece, pieces
-from difftest.results.outcome import Verdict
+from difftest.results.outcome import Kind, Verdict
 from difftest.results.tally import Coverage
 
 
@@ -75,15 +75,18 @@ class Inspection:
                 refusal = refusal or self._file_whole(trial)
         if whole.verdict is None and not whole.kind:
             refusal = next(iter(self._declined.values()), whole.outcome.message)
-        return self._coverage(refusal, down=whole.outcome.status == "down")
+        return self._coverage(refusal, whole)
 
-    def _coverage(self, refusal: str, down: bool) -> Coverage:
+    def _coverage(self, refusal: str, whole: Trial) -> Coverage:
+        """A target that only declines the opaque nodes can still pass on the rest."""
         graph = self._graph
         complete = len(self._tight_nodes) == self._nodes > 0 and len(self._tight_edges) == len(self._edges)
         status = "passed" if complete and not self._unconfirmed else "undecided"
-        status = (
-            "failed" if self._failed else "unsupported" if refusal and not down else "undecided" if down else status
-        )
+        excused = complete and self._nodes < len(graph.nodes) and whole.kind not in (Kind.CRASH, Kind.TIMEOUT)
+        if self._failed or whole.outcome.status == "down":
+            status = "failed" if self._failed else "undecided"
+        elif refusal and not excused:
+            status = "unsupported"
         wrong = sorted(self._wrong, key=graph.positions.__getitem__)
         loose = [
             n.name

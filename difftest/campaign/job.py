@@ -46,7 +46,7 @@ class Job:
 
     def run(self) -> None:
         plan = self._plan
-        stream = CaseStream(cases(plan.size, plan.ops, plan.portable), plan.seed)
+        stream = CaseStream(cases(plan.size, plan.ops, plan.portable, plan.dtypes), plan.seed)
         signal.signal(signal.SIGTERM, self.stop)
         try:
             for number in count(self._index, plan.jobs):

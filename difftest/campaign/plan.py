@@ -25,6 +25,7 @@ class Plan:
     jobs: int
     size: tuple[int, int]
     ops: tuple[str, ...]
+    dtypes: tuple[str, ...]
     reduce: bool
     out: Path
 

@@ -12,11 +12,9 @@ Out = Annotated[Path, typer.Option(metavar="DIR", help="Findings go in DIR/findi
 
 
 def finish(parts: Iterable[Any], document: dict[str, Any], as_json: bool, code: int) -> NoReturn:
-    from rich.console import Console
+    from difftest.reports.terminal import console, show
 
-    from difftest.reports.terminal import show
-
-    show(Console(stderr=as_json), parts)
+    show(console(stderr=as_json), parts)
     if as_json:
         print(json.dumps(document, indent=2))
     raise typer.Exit(code)

@@ -13,7 +13,7 @@ import typer
 
 from difftest.cli import models, values
 from difftest.cli.common import Json, Out, finish
-from difftest.results.errors import TargetUnavailable, UsageError, unknown
+from difftest.results.errors import TargetUnavailable, UsageError
 
 _STARTED = time.monotonic()
 
@@ -41,26 +41,26 @@ def fuzz(
     jobs: Annotated[int | None, typer.Option(min=1, max=1024, metavar="J", help="Default: one per core.")] = None,
     size: Annotated[str, typer.Option(metavar="N|N-M", help="Nodes per graph.")] = "1-8",
     ops: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these operators, such as conv_2d.")] = None,
+    types: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Of activations: int8, uint8, int16, uint16. Default: 8 bits."),
+    ] = None,
     no_reduce: Annotated[bool, typer.Option("--no-reduce", help="File failing cases as they were drawn.")] = False,
     out: Out = Path("reports"),
     as_json: Json = False,
 ) -> None:
     """Run random quantized graphs on the targets, and file what goes wrong."""
-    from rich.console import Console
-
     from difftest.campaign.fuzz import fuzz
     from difftest.campaign.plan import Plan, default_jobs
     from difftest.campaign.selection import select
     from difftest.ops import OPERATORS
     from difftest.reports.machine import summary_object
-    from difftest.reports.terminal import Progress, summary_parts
+    from difftest.reports.terminal import Progress, console, summary_parts
 
     if duration is not None and cases is not None:
         raise UsageError("give --time or --cases, not both")
-    operators = tuple(name.lower() for name in values.names("--ops", ops))
-    for name in operators:
-        if name not in OPERATORS:
-            raise UsageError(unknown("operator", name, OPERATORS))
+    operators = values.known("--ops", ops, "operator", OPERATORS)
+    dtypes = values.known("--types", types, "type", ("int8", "uint8", "int16", "uint16"))
     named, nodes = values.names("--targets", targets), values.size_range(size)
     seconds = None if cases else values.duration("60s" if duration is None else duration)
     selected = select(Path.cwd(), named)
@@ -75,10 +75,11 @@ def fuzz(
         jobs or default_jobs(selected),
         nodes,
         operators,
+        dtypes or ("int8", "int8", "uint8"),
         not no_reduce,
         out,
     )
-    with Progress(Console(stderr=True), f"{cases:,} cases" if cases else f"for {seconds:g} s", seed) as progress:
+    with Progress(console(stderr=True), f"{cases:,} cases" if cases else f"for {seconds:g} s", seed) as progress:
         summary = fuzz(plan, progress.update)
     finish(summary_parts(summary), summary_object(summary), as_json, summary.exit_code)
 
@@ -90,8 +91,6 @@ for command in (models.check, models.lint, models.verify):
 @app.command()
 def targets(as_json: Json = False) -> None:
     """List the targets, and say how to install those that are missing."""
-    from rich.console import Console
-
     from difftest.campaign.selection import available
     from difftest.reports import machine, terminal
 
@@ -99,7 +98,7 @@ def targets(as_json: Json = False) -> None:
     if as_json:
         print(json.dumps(machine.targets_object(known), indent=2))
     else:
-        terminal.print_targets(Console(), known)
+        terminal.print_targets(terminal.console(), known)
 
 
 def _fail(message: str, code: int) -> NoReturn:

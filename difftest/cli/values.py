@@ -1,9 +1,9 @@
 """Parses the values of options."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from difftest.results.errors import UsageError
+from difftest.results.errors import UsageError, unknown
 
 MAX_NODES = 100
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -43,3 +43,11 @@ def shapes(values: Sequence[str] | None) -> tuple[int, ...] | dict[str, tuple[in
             )
         given[name] = tuple(map(int, re.findall(r"\d+", lengths)))
     return given.get("", given) or None
+
+
+def known(option: str, values: Sequence[str] | None, what: str, choices: Collection[str]) -> tuple[str, ...]:
+    chosen = tuple(name.lower() for name in names(option, values))
+    for name in chosen:
+        if name not in choices:
+            raise UsageError(unknown(what, name, choices))
+    return chosen

@@ -25,10 +25,12 @@ _OFTEN_KEEP_PARAMETERS = ("relu", "relu6", "clip", "prelu", "leaky_relu", "abs",
 class Builder:
     """A `portable` graph obeys TFLite's quantization rules. Any other uses the freedom that ONNX gives."""
 
-    def __init__(self, choose: Choices, portable: bool) -> None:
+    def __init__(self, choose: Choices, portable: bool, dtypes: Sequence[str]) -> None:
         self.choose, self.portable = choose, portable
         self.rng = np.random.default_rng(choose.integer(0, 2**64 - 1))
-        self.dtype = choose.pick(("int8", "int8", "uint8"))
+        self.dtype = choose.pick(dtypes)
+        if portable and self.dtype == "uint16":
+            self.dtype = "int16"
         self.channels_first = choose.chance(0.5)
         self.variables: list[Tensor] = []
         self.nodes: list[Node] = []
@@ -40,7 +42,13 @@ class Builder:
         return f"{prefix}{len(self._tensors)}"
 
     def _parameters(self, dtype: str) -> Quantization | None:
-        return None if dtype == "float32" else numbers.input_parameters(self.rng, dtype)
+        return None if dtype == "float32" else self._allowed(numbers.input_parameters(self.rng, dtype), dtype)
+
+    def _allowed(self, quantization: Quantization, dtype: str) -> Quantization:
+        """TFLite's int16 is symmetric, so its range grows to hold the same values."""
+        if not (self.portable and dtype == "int16"):
+            return quantization
+        return Quantization.per_tensor(quantization.scale[0] * (1 + abs(quantization.zero_point[0]) / 32768), 0)
 
     def _declare(self, tensor: Tensor, stored: Array) -> Tensor:
         self._tensors[tensor.name], self._real[tensor.name] = tensor, tensor.real(stored)
@@ -130,7 +138,7 @@ class Builder:
             return fixed
         if op in _OFTEN_KEEP_PARAMETERS and dtype == x.dtype and self.choose.chance(0.2):
             return x.quantization
-        return numbers.calibrated(self.rng, real, dtype)
+        return self._allowed(numbers.calibrated(self.rng, real, dtype), dtype)
 
     def case(self, spelling: Spelling) -> Case:
         """The outputs are all that nothing reads, and now and then a tensor that something does."""

@@ -20,7 +20,7 @@ def _weights(builder: Builder, x: Tensor, shape: Shape, axis: int) -> Tensor:
     steps = rng.integers(-127, 128, shape)
     if x.is_float:
         return builder.constant("w", (steps * scale).astype(np.float32), None)
-    dtype = x.dtype if builder.portable else choose.pick(("int8", "int8", "uint8"))
+    dtype = x.dtype.replace("16", "8") if builder.portable else choose.pick(("int8", "int8", "uint8"))
     if dtype == "uint8":
         zero_point = choose.pick((128, int(rng.integers(90, 166))))
         return builder.constant("w", (steps + 128).astype(np.uint8), Quantization.per_tensor(scale, zero_point))
@@ -35,14 +35,17 @@ def _operands(builder: Builder, x: Tensor, shape: Shape, axis: int) -> list[Tens
     weights = _weights(builder, x, shape, axis)
     if builder.choose.chance(0.15):
         return [x, weights]
-    real = builder.rng.uniform(-1, 1, shape[axis]) * (1 if x.is_float else 40 * x.scale)
+    real = builder.rng.uniform(-1, 1, shape[axis]) * (
+        1 if x.is_float else x.scale * (10000 if x.dtype.endswith("16") else 40)
+    )
     if weights.quantization is None:
         return [x, weights, builder.constant("b", real.astype(np.float32), None)]
     scales = bias_scales(x, weights)
     if not builder.portable and builder.choose.chance(0.25):
         scales = scales * log_uniform(builder.rng, 0.25, 8)
     quantization = Quantization.symmetric(scales, None if weights.quantization.axis is None else 0)
-    return [x, weights, builder.constant("b", np.rint(real / scales).astype(np.int32), quantization)]
+    steps = np.rint(real / scales).astype(np.int64 if builder.portable and x.dtype == "int16" else np.int32)
+    return [x, weights, builder.constant("b", steps, quantization)]
 
 
 _SPELLINGS = ("defaults", "auto_pad", "qlinear", "integer")

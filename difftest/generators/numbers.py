@@ -16,7 +16,7 @@ def log_uniform(rng: Generator, lowest: float, highest: float) -> float:
 
 def input_parameters(rng: Generator, dtype: str) -> Quantization:
     lowest, highest = INTEGER_RANGE[dtype]
-    scale, style = log_uniform(rng, 0.004, 0.15), rng.random()
+    scale, style = log_uniform(rng, 0.004, 0.15) * 256 / (highest - lowest + 1), rng.random()
     if style < 0.1:
         scale = 2.0 ** round(math.log2(scale))
     if style < 0.3:

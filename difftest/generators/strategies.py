@@ -22,18 +22,22 @@ STRATEGIES: dict[str, Strategy] = {
 
 
 def cases(
-    size: tuple[int, int] = (1, 8), ops: Sequence[str] | None = None, portable: float = 0.8
+    size: tuple[int, int] = (1, 8),
+    ops: Sequence[str] | None = None,
+    portable: float = 0.8,
+    dtypes: Sequence[str] = ("int8", "int8", "uint8"),
 ) -> st.SearchStrategy[Case]:
     """Valid cases with `size[0]` to `size[1]` nodes, all among `ops`.
 
     `portable` is the share that obeys TFLite's quantization rules. Only ONNX is sure to express the others.
+    A graph's activations have one of `dtypes`, which may also be int16 or uint16.
     """
     weighted = [op for op in sorted(set(ops or STRATEGIES)) for _ in range(STRATEGIES[op].weight)]
 
     @st.composite
     def case(draw: st.DrawFn) -> Case:
         choose = Choices(draw)
-        builder = Builder(choose, portable=not choose.chance(1 - portable))
+        builder = Builder(choose, portable=not choose.chance(1 - portable), dtypes=dtypes)
         for _ in range(choose.integer(*size)):
             op, x = _continue(builder, weighted) or _begin(builder, choose.pick(weighted))
             STRATEGIES[op].grow(builder, op, x)

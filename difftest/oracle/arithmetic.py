@@ -49,6 +49,7 @@ _LITERT: Kernels = {
     **dict.fromkeys(_RESCALING, (slack.double_rounding,)),
     **dict.fromkeys(conv.OPERATORS, (slack.double_rounding, slack.wide_only(slack.short_multiplier(16)))),
     **dict.fromkeys(("logistic", "tanh"), (slack.wide_only(slack.wide_sigmoid_table),)),
+    **dict.fromkeys(("exp", "gelu", "rsqrt"), (slack.wide_only(slack.wide_interpolated_table),)),
     "softmax": (slack.summed_powers, slack.wide_only(slack.wide_softmax_table)),
     "mean": (slack.folded_count,),
     "hard_swish": (slack.two_stage_hard_swish,),
@@ -61,7 +62,12 @@ _XNNPACK: Kernels = {
     "resize_bilinear": (slack.eleven_bit_weights,),
 }
 _ONNXRUNTIME = (shortcuts.merged_pairs, shortcuts.quantized_weights)
-_OPENVINO = (shortcuts.fused_post_ops, shortcuts.near_identities, shortcuts.integer_averages)
+_OPENVINO = (
+    shortcuts.fused_post_ops,
+    shortcuts.near_identities,
+    shortcuts.integer_averages,
+    shortcuts.stripped_wide_pairs,
+)
 
 ARITHMETICS = {
     "float32": Arithmetic(),

@@ -8,7 +8,7 @@ from difftest.graph import OPAQUE, Array, Case, Graph, Node, Tensor, Values
 from difftest.graph.tensor import OTHER
 from difftest.ops import OPERATORS, activate
 from difftest.oracle.arithmetic import Arithmetic
-from difftest.oracle.floating import BASE, WIDE_BASE
+from difftest.oracle.floating import BASE, STEEP, WIDE_BASE, dequantization_error
 from difftest.oracle.intervals import Interval, result_range
 from difftest.oracle.shortcuts import Shortcut
 from difftest.oracle.site import Site
@@ -96,6 +96,9 @@ def _results(graph: Graph, node: Node, read: list[Interval | None], arithmetic: 
         error = np.maximum(-lo, hi) * 2.0**-23 if outputs[0].is_float else 0.0
         return [(lo - error, hi + error)]
     results: list[Interval | None] = []
+    if node.op in STEEP and inputs[0].quantization:
+        noise = dequantization_error(inputs[0])
+        operands[0] = operands[0][0] - noise, operands[0][1] + noise
     for tensor, (lo, hi) in zip(outputs, result_range(node, operands)):
         size = np.abs(lo) if lo is hi else np.maximum(-lo, hi)
         error = arithmetic.slack(Site(node, inputs, operands, tensor, size)) * tensor.step

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from difftest.graph import INTEGER_RANGE, Tensor
 from difftest.ops import conv
 from difftest.oracle.site import Site, U
 
@@ -12,6 +13,9 @@ BASE = 5e-4
 
 WIDE_BASE = 4 * 65536 * U
 """The same for 16 bits."""
+
+STEEP = ("ceil", "floor", "sqrt", "rsqrt", "pow")
+"""These jump, or have an infinite slope, so the error of their input is carried through them."""
 
 Terms = tuple[Any, int]
 """(S, K): the result is made of K terms whose magnitudes add up to S."""
@@ -67,3 +71,9 @@ def floating_point(site: Site) -> Any:
     if any(t.dtype == "float16" or (t.quantization and t.quantization.half) for t in (*site.inputs, site.output)):
         error = error + 2.0**-11 * (4 * site.size + (magnitude if terms else 0.0))
     return error / site.output.step
+
+
+def dequantization_error(tensor: Tensor) -> Any:
+    """stored * scale - zero point * scale, in float32, need not give an exact zero or an exact whole number."""
+    lowest, highest = INTEGER_RANGE[tensor.dtype]
+    return 8 * U * min(highest - lowest, 65535) * tensor.step

@@ -95,6 +95,11 @@ def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
             yield Shortcut(tensor.name, reader.name)
 
 
+def stripped_wide_pairs(graph: Graph) -> Iterator[Shortcut]:
+    """OpenVINO has no 16-bit kernels, and strips a 16-bit quantize that is dequantized again. Its clamp must stay."""
+    yield from (Shortcut(t.name, reader.name) for _, t, reader in _edges(graph) if t.dtype in ("int16", "uint16"))
+
+
 def integer_averages(graph: Graph) -> Iterator[Shortcut]:
     """OpenVINO moves a dequantize behind a float average, which then rounds to the input's own steps."""
     for node in graph.nodes:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from difftest.graph import INTEGER_RANGE
+from difftest.ops.activation import FUNCTIONS
 from difftest.ops.window import nhwc
 from difftest.oracle.site import Rule, Site, U
 
@@ -121,3 +122,21 @@ def wide_sigmoid_table(site: Site) -> Any:
 def wide_softmax_table(site: Site) -> Any:
     """4 p + 2 (1 + n p) / Z, where Z is at least 1: its table of exp has 15 bits, and stops at -10."""
     return 4 * site.size + 2 * (1 + site.count * site.size)
+
+
+def wide_interpolated_table(site: Site) -> Any:
+    """LiteRT's 16-bit exp, gelu and rsqrt interpolate between 513 rounded values, 128 input steps apart.
+
+    A knot is shifted by half its segment's error, lies up to one input step off, and is then clamped. So an element
+    gets twice the straight line's largest error over its own and the neighbouring segments, a step of slope, and 1.
+    """
+    x, y = site.inputs[0], site.output
+    real = FUNCTIONS[site.node.op].apply(x.real(np.arange(-32768, 32769, 16)), **site.node.attrs)
+    free = np.clip(np.nan_to_num(y.steps(real), nan=np.inf), -(2**20), 2**20)
+    lines = (np.abs(c - np.interp(np.arange(len(c)) / 8, np.arange(513), c[::8])) for c in (free, y.clamp(free)))
+    bend = np.maximum(*lines)[:-1].reshape(512, 8).max(axis=1)
+    error = np.pad(2 * bend + np.abs(np.diff(free[::8])) / 128, 1, "edge")
+    error = np.maximum.reduce([error[:-2], error[1:-1], error[2:]]) + 1
+    lo, hi = (np.clip((x.steps(end) + 32768) // 128, 0, 511).astype(int) for end in site.operands[0])
+    overshoot = np.maximum(site.steps - 32767, 0)  # the table holds clamped values, so its error counts from there
+    return overshoot + np.where(hi - lo > 2, error.max(), np.maximum(error[lo], error[hi]))

@@ -40,6 +40,8 @@ def answer(coverage: Coverage) -> str:
         return "; ".join(filter(None, (loose, reason))) or "nothing could be judged"
     if coverage.captured:
         return "every captured tensor is legal"
+    if reason:
+        return f"legal piece by piece, but it does not run the whole model: {reason}"
     if coverage.grows_from is None:
         return "legal, and every layer is exactly rounded"
     start = _name(coverage.grows_from)

@@ -15,6 +15,9 @@ from difftest.reports.describe import printable, symptom
 from difftest.results.finding import Finding
 from difftest.results.tally import STATUSES, Summary, Tally
 
+_WHOLE = ("target", "findings", *STATUSES)
+"""On a narrow terminal the other columns give way."""
+
 
 class Text(RichText):
     """Names come from users' files, so control characters in them are shown, not obeyed."""
@@ -27,15 +30,16 @@ class Text(RichText):
         return self
 
 
+def console(stderr: bool = False) -> Console:
+    """A log has no right margin."""
+    screen = Console(stderr=stderr)
+    return screen if screen.is_terminal else Console(stderr=stderr, width=200)
+
+
 def table(*headers: str, numbers_from: int = 99) -> Table:
     rows = Table(box=None, pad_edge=False, header_style="bold")
     for position, header in enumerate(headers):
-        rows.add_column(
-            header,
-            justify="right" if position >= numbers_from else "left",
-            overflow="fold",
-            no_wrap=header == "version",
-        )
+        rows.add_column(header, justify="right" if position >= numbers_from else "left", no_wrap=header in _WHOLE)
     return rows
 
 

@@ -16,7 +16,8 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     settings.log_severity_level = 3
     if not options["optimize"]:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    for key, value in options["session"].items():
+    # By default a MatMul on dequantized weights also rounds its float input to 8 bits, on the fly.
+    for key, value in {"session.qdq_matmulnbits_accuracy_level": "1", **options["session"]}.items():
         settings.add_session_config_entry(key, value)
     session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"], enable_fallback=0)
     return lambda inputs: session.run(outputs, inputs)

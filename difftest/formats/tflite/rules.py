@@ -94,11 +94,7 @@ def broken_rules(graph: Graph, node: Node) -> Iterator[tuple[Tensor, str]]:
         if tensor.quantization and tensor.quantization.axis is not None and node.op not in ("quantize", "dequantize"):
             yield tensor, "activations are quantized per tensor"
             return
-        if (
-            tensor.dtype == "int16"
-            and np.any(tensor.zero_point)
-            and node.op not in ("softmax", "quantize", "dequantize")
-        ):
+        if tensor.dtype == "int16" and np.any(tensor.zero_point) and node.op not in ("softmax", "quantize"):
             yield tensor, "int16 has zero point 0"
         if tensor.quantization and min(tensor.quantization.scale) < 0:
             yield tensor, "scales are positive"
@@ -146,8 +142,8 @@ def limits(graph: Graph, node: Node) -> Iterator[str]:
     if any(len(tensor.shape) > MAX_RANK for tensor in tensors):
         yield f"ranks go up to {MAX_RANK}"
     if node.op == "cast":
-        if any(tensor.quantization for tensor in tensors):
-            yield "cast takes no scales"
+        if any(tensor.quantization or tensor.dtype == "uint16" for tensor in tensors):
+            yield "cast takes no scales, and no uint16"
         return
     if any(t.dtype not in _WEIGHTS_AND_BIAS or not (t.is_float or t.quantization) for t in tensors):
         yield "activations are float32, or quantized as int8, uint8 or int16"
