@@ -46,10 +46,29 @@ def test_a_bug_that_needs_two_nodes_and_a_spelling_survives(workspace):
         "    g.node[ops.index('Tanh')].op_type = 'Relu'; model = m.SerializeToString()",
         'arithmetic = "float32"',
     )
-    code, result = workspace.json("check", "m.onnx", "--targets", "board")
+    np.save(workspace.path / "x.npy", np.arange(8, dtype=np.uint8) * 30)
+    code, result = workspace.json("check", "m.onnx", "--targets", "board", "--inputs", "x.npy")
     (finding,) = result["findings"]
     assert (code, finding["ops"]) == (1, ["logistic", "tanh"])
     assert workspace.repro(finding).returncode == 1
+
+
+def test_a_bug_that_needs_three_nodes_is_seen_behind_a_saturated_layer(workspace):
+    steps = ["Abs", "Sigmoid", "Tanh", "Exp", "Neg"]
+    body = " ".join(
+        f"a{i} = DequantizeLinear(q{i}, s) b{i} = {op}(a{i}) q{i + 1} = QuantizeLinear(b{i}, s)"
+        for i, op in enumerate(steps)
+    )
+    from_text(workspace.path / "m.onnx", f"g (uint8[8] q0) => (uint8[8] q5) <float s = {{0.011}}> {{ {body} }}")
+    workspace.board(
+        "import onnx; m = onnx.load_from_string(model); by_op = {n.op_type: n for n in m.graph.node}\n"
+        "if {'Sigmoid', 'Tanh', 'Exp'} <= set(by_op) and not {'q2', 'q3'} & {o.name for o in m.graph.output}:\n"
+        "    by_op['Tanh'].op_type = 'Neg'; model = m.SerializeToString()",
+        'arithmetic = "float32"',
+    )
+    np.save(workspace.path / "x.npy", np.arange(8, dtype=np.uint8) * 30)
+    code, result = workspace.json("check", "m.onnx", "--targets", "board", "--inputs", "x.npy")
+    assert (code, [finding["ops"] for finding in result["findings"]]) == (1, [["logistic", "tanh", "exp"]])
 
 
 def test_the_rest_is_judged_around_an_unknown_operator(workspace):

@@ -11,7 +11,7 @@ from difftest.campaign.bench import Bench, Examination, Subject, Trial
 from difftest.campaign.triage import Triage
 from difftest.graph import OPAQUE, Array, Case, Graph, Node, Values
 from difftest.ops import evaluate
-from difftest.oracle.pieces import judge_piece, pieces
+from difftest.oracle.pieces import edge_rounds, judge_piece, pieces, triple_rounds
 from difftest.results.outcome import Kind, Verdict
 from difftest.results.tally import Coverage
 
@@ -138,30 +138,32 @@ class Inspection:
         for nodes in self._tight(layers, recorded, pieces(self._graph, recorded)):
             self._tight_nodes.update(node.name for node in nodes)
         self._cut_nodes(recorded)
-        for hidden in _rounds(self._graph, [name for name in self._edges if not self._touches_wrong(name)]):
-            outputs = tuple(name for name in layers.case.graph.outputs if name not in hidden)
-            same = set(outputs) == set(self._graph.outputs)
-            trial = (
-                whole
-                if same
-                else self._bench.run(
-                    self._subject.like(replace(layers.case, graph=replace(self._graph, outputs=outputs)))
-                )
-            )
-            if trial.outcome.status == "ran":
-                self._across_edges(trial, hidden, recorded)
+        edges = [name for name in self._edges if not self._touches_wrong(name)]
+        for hidden in edge_rounds(self._graph, edges):
+            self._tight_edges |= self._hide(hidden, whole, recorded)
+        for hidden in triple_rounds(self._graph, edges):  # these add alarms, but are often too loose to demand
+            self._hide({name for name in hidden if not self._touches_wrong(name)}, whole, recorded)
         self._cut_edges(recorded)
         self._drift = _drift(self._graph, recorded, whole.outcome.outputs, self._reference.given(recorded))
 
-    def _across_edges(self, trial: Trial, hidden: set[str], recorded: Values) -> None:
-        """A piece that reads and gives just what it did with its edge exposed is as legal as its nodes were."""
+    def _hide(self, hidden: set[str], whole: Trial, recorded: Values) -> set[str]:
+        """Run with these edges free to fuse, and give those that were judged tightly.
+
+        A piece that reads and gives just what it did with its edges exposed is as legal as its nodes were.
+        """
+        exposed = self._exposed.case
+        graph = replace(self._graph, outputs=tuple(name for name in exposed.graph.outputs if name not in hidden))
+        untouched = set(graph.outputs) == set(self._graph.outputs)
+        trial = whole if untouched else self._bench.run(self._subject.like(replace(exposed, graph=graph)))
+        if trial.outcome.status != "ran":
+            return set()
         seen = {**self._subject.case.inputs, **trial.outcome.outputs}
         same = {name for name, values in seen.items() if np.array_equal(values, recorded[name])}
         spanning = [nodes for nodes in pieces(self._graph, seen) if any(hidden.intersection(n.inputs) for n in nodes)]
         changed = [nodes for nodes in spanning if not self._unchanged(nodes, same, seen)]
         loose = {nodes[-1].name for nodes in changed} - {nodes[-1].name for nodes in self._tight(trial, seen, changed)}
         doubtful = {name for nodes in spanning if nodes[-1].name in loose for node in nodes for name in node.inputs}
-        self._tight_edges |= hidden - doubtful
+        return hidden - doubtful
 
     def _unchanged(self, nodes: list[Node], same: set[str], seen: Values) -> bool:
         edges = {name for node in nodes for name in node.inputs + node.outputs if name in seen}
@@ -221,21 +223,6 @@ class Inspection:
         return legal and all(
             np.array_equal(y, layers.outcome.outputs[name]) for name, y in trial.outcome.outputs.items()
         )
-
-
-def _rounds(graph: Graph, edges: list[str]) -> Iterator[set[str]]:
-    """Sets of edges to hide together, in which no node both reads and writes a hidden one."""
-    while edges:
-        hidden: set[str] = set()
-        for edge in edges:
-            around = [
-                *graph.producers[edge].inputs,
-                *(name for reader in graph.consumers[edge] for name in reader.outputs),
-            ]
-            if hidden.isdisjoint(around):
-                hidden.add(edge)
-        edges = [edge for edge in edges if edge not in hidden]
-        yield hidden
 
 
 def _drift(graph: Graph, recorded: Values, outputs: Values, exact: Values) -> tuple[str, float] | None:

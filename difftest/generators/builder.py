@@ -27,7 +27,7 @@ class Builder:
 
     def __init__(self, choose: Choices, portable: bool, dtypes: Sequence[str]) -> None:
         self.choose, self.portable = choose, portable
-        self.rng = np.random.default_rng(choose.integer(0, 2**64 - 1))
+        self.rng = np.random.default_rng(choose.seed())
         self.dtype = choose.pick(dtypes)
         if portable and self.dtype == "uint16":
             self.dtype = "int16"

@@ -1,36 +1,44 @@
-"""Structural decisions, each one a Hypothesis draw that shrinks toward its first alternative."""
+"""Structural decisions, drawn from Hypothesis. Each shrinks toward its first alternative."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import TypeVar
 
 from hypothesis import strategies as st
 
 T = TypeVar("T")
 
-
-@cache
-def _integers(lowest: int, highest: int) -> st.SearchStrategy[int]:
-    return st.integers(lowest, highest)
+_WORD = 1 << 24
+"""Up to here Hypothesis draws evenly."""
+_WORDS, _SEEDS = st.integers(0, _WORD - 1), st.integers(0, 2**64 - 1)
 
 
 class Choices:
+    """A draw costs far more than a decision needs, so several decisions are the digits of one drawn word."""
+
     def __init__(self, draw: st.DrawFn) -> None:
-        self._draw = draw
+        self._draw, self._word, self._room = draw, 0, 0
+
+    def seed(self) -> int:
+        return self._draw(_SEEDS)
 
     def integer(self, lowest: int, highest: int) -> int:
-        return lowest if lowest >= highest else self._draw(_integers(lowest, highest))
+        count = max(1, highest - lowest + 1)
+        if self._room < 16 * count:  # the last digits of a word would be uneven
+            self._word, self._room = self._draw(_WORDS), _WORD
+        self._room //= count
+        self._word, digit = divmod(self._word, count)
+        return lowest + digit
 
     def pick(self, alternatives: Sequence[T]) -> T:
         return alternatives[self.integer(0, len(alternatives) - 1)]
 
     def chance(self, probability: float) -> bool:
-        return self.integer(0, 255) >= 256 * (1 - probability)
+        """To the nearest twentieth."""
+        return self.integer(0, 19) >= round(20 * (1 - probability))
 
     def flags(self, names: Sequence[str]) -> frozenset[str]:
         """Each name with probability one half."""
-        bits = self.integer(0, (1 << len(names)) - 1)
-        return frozenset(name for position, name in enumerate(names) if bits >> position & 1)
+        return frozenset(name for name in names if self.integer(0, 1))
 
     def permutation(self, length: int) -> tuple[int, ...]:
         left = list(range(length))

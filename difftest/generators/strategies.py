@@ -19,6 +19,8 @@ STRATEGIES: dict[str, Strategy] = {
     **reduction.STRATEGIES,
     **movement.STRATEGIES,
 }
+_TRIES = 8
+"""After so many operators that do not take a tensor, a new input is made."""
 
 
 def cases(
@@ -60,10 +62,13 @@ def _continue(builder: Builder, weighted: list[str]) -> tuple[str, Tensor] | Non
         x = builder.variables[-1]
     if x.is_float and "quantize" in weighted and choose.chance(0.6):
         return "quantize", x
-    admitted = {op for op in set(weighted) if STRATEGIES[op].accepts(x) and builder.allows(op, x.dtype)}
-    if x.is_float and admitted & FLOAT_ONLY and choose.chance(0.4):
-        admitted &= FLOAT_ONLY
-    return (choose.pick([op for op in weighted if op in admitted]), x) if admitted and x.shape else None
+    if x.is_float and (own := [op for op in weighted if op in FLOAT_ONLY]) and choose.chance(0.4):
+        weighted = own
+    for _ in range(_TRIES if x.shape else 0):
+        op = choose.pick(weighted)
+        if STRATEGIES[op].accepts(x) and builder.allows(op, x.dtype):
+            return op, x
+    return None
 
 
 def _begin(builder: Builder, op: str) -> tuple[str, Tensor]:

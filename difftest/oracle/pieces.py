@@ -1,5 +1,6 @@
 """Judges a deep model piece by piece: each recorded tensor by the nodes that lead to it from other recorded ones."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from difftest.graph import OPAQUE, Case, Graph, Node, Values
@@ -44,3 +45,24 @@ def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: A
         if verdict.violations and not judge.whole(outputs).violations:
             return Piece(nodes, [], tight=False)
     return Piece(nodes, verdict.violations, verdict.tight)
+
+
+def edge_rounds(graph: Graph, edges: list[str]) -> Iterator[set[str]]:
+    """Sets of edges to hide together, in which no node both reads and writes a hidden one. Each edge is in one."""
+    while edges:
+        hidden: set[str] = set()
+        for edge in edges:
+            after = (name for reader in graph.consumers[edge] for name in reader.outputs)
+            if hidden.isdisjoint([*graph.producers[edge].inputs, *after]):
+                hidden.add(edge)
+        edges = [edge for edge in edges if edge not in hidden]
+        yield hidden
+
+
+def triple_rounds(graph: Graph, edges: list[str]) -> Iterator[set[str]]:
+    """Sets that leave only every third layer exposed, so that each run of three layers is whole in one of them."""
+    depth: dict[str, int] = {}
+    for node in graph.nodes:
+        depth.update(dict.fromkeys(node.outputs, 1 + max((depth.get(name, 0) for name in node.inputs), default=0)))
+    for phase in range(min(3, max(depth.values()) - 2)):
+        yield {edge for edge in edges if depth[edge] % 3 != phase}
