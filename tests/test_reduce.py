@@ -40,7 +40,7 @@ def test_one_operator_is_cut_out_and_made_tiny(op):
     case = next(case for case in map(stream.case, range(200)) if op in case.graph.ops)
     best = reduced(case, lambda candidate: op in candidate.graph.ops)
     assert (best.graph.ops, best.samples, best.graph.spelling.flags) == ([op], 1, frozenset())
-    assert elements(best) <= 4
+    assert elements(best) <= max(4, best.graph.nodes[0].attrs.get("block", 1) ** 2)
 
 
 def test_what_the_failure_needs_survives():

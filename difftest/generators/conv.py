@@ -94,8 +94,8 @@ def _fully_connected(builder: Builder, op: str, x: Tensor) -> None:
         depth = prod(x.shape[1:])
     if not (builder.portable or attrs["keep_dims"]) and choose.chance(0.4):
         attrs.update(alpha=choose.pick((1.0, 0.5, 2.0, -1.5)), beta=choose.pick((1.0, 0.5, 2.0, 0.0)))
-        if len(x.shape) == 2 and choose.chance(0.5):
-            attrs["transpose_input"], depth = True, x.shape[0]
+    if not builder.portable and len(x.shape) == 2 and choose.chance(0.4):
+        attrs["keep_dims"], attrs["transpose_input"], depth = False, True, x.shape[0]
     operands = _operands(builder, x, (builder.channels(prod(x.shape) // depth), depth), 0)
     builder.add(op, operands, ("defaults", "matmul", "columns", "qlinear", "integer"), **attrs)
 

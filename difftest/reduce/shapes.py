@@ -26,6 +26,7 @@ def _crops(case: Case, axis: Axis) -> Iterator[Case | None]:
     length = case.graph.tensors[axis[0]].shape[axis[1]]
     half, most = (length + 1) // 2, length - max(1, length // 8)
     spans = [(0, 1), (0, half), (length - half, length), (0, most), (length - most, length)] if length > 1 else []
+    spans += [(0, area) for area in (4, 9) if area < length and length % area == 0]  # the channels of one block
     for start, stop in dict.fromkeys(spans):
         for group in islice(_groups(case, axis, length, stop - start), 2):
             cropped = case
