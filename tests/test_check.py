@@ -2,6 +2,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from graphs import Sketch
 from models import LOG, deep_network, from_text, save
 
 from difftest import api
@@ -27,6 +28,17 @@ def test_every_independent_bug_is_named_and_reduced(workspace, network):
     assert (code, sorted(finding["ops"] for finding in result["findings"])) == (1, [["conv_2d"], ["pad"]])
     assert result["targets"]["chip"]["answer"].startswith("first wrong node: 't3' (conv_2d)")
     assert all(workspace.repro(finding).returncode == 1 for finding in result["findings"])
+
+
+def test_two_bugs_in_one_operator_are_two_findings(workspace):
+    sketch, rng = Sketch(), np.random.default_rng(0)
+    x = sketch.input(rng.integers(-100, 100, (1, 4, 4, 2)), 0.05, -40)
+    x = sketch.op("conv_2d", [x, sketch.constant(rng.integers(-9, 9, (64, 3, 3, 2)), 0.01)], 0.03, padding="same")
+    sketch.op("conv_2d", [x, sketch.constant(rng.integers(-127, 127, (4, 1, 1, 64)), 0.01)], 0.3)
+    save(workspace.path / "m.tflite", sketch.case())
+    workspace.define("chip", 'adapter = "npu"\nfaults = ["pad-with-zero", "accumulator-16-bit"]')
+    _, result = workspace.json("check", "m.tflite", "--targets", "chip")
+    assert sorted("padding" in finding["id"] for finding in result["findings"]) == [False, True]
 
 
 def test_a_bug_that_needs_two_nodes_and_a_spelling_survives(workspace):

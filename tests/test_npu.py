@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from difftest.campaign.bench import Subject
+from difftest.campaign.subject import Subject
 from difftest.formats.tflite.rules import FLOAT_ONLY
 from difftest.generators import CaseStream, cases
 from difftest.graph import Case, stored

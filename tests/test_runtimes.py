@@ -11,7 +11,7 @@ from graphs import Sketch
 from test_oracle import amplified_tie
 
 from difftest.adapters.targets import known_targets
-from difftest.campaign.bench import Subject
+from difftest.campaign.subject import Subject
 from difftest.generators import CaseStream, cases
 from difftest.ops import OPERATORS, evaluate
 

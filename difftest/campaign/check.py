@@ -8,7 +8,7 @@ from pathlib import Path
 
 from difftest.analysis.samples import generated
 from difftest.campaign import given
-from difftest.campaign.bench import Bench, Subject
+from difftest.campaign.bench import Bench
 from difftest.campaign.capture import judge_captured
 from difftest.campaign.deep import Inspection, Reference
 from difftest.campaign.ledger import Ledger
@@ -16,6 +16,7 @@ from difftest.campaign.pipeline import guarded
 from difftest.campaign.plan import ALLOWANCE
 from difftest.campaign.selection import Selected, capturing, select
 from difftest.campaign.sources import Opened, calibrated, open_model
+from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
 from difftest.corpus.findings import FindingStore
 from difftest.graph import Array, Case, Shape
@@ -49,7 +50,7 @@ def check(request: Request) -> Summary:
     tally = Tally.empty(choice.target.name for choice in selected)
     tally.cases, tally.nodes = 1, len(opened.model.graph.nodes)
     triage = Triage(
-        FindingStore(request.out), tally, Ledger().claim, lambda: False, ALLOWANCE, opened.finding, reuse=False
+        FindingStore(request.out), tally, Ledger().claim, lambda: False, ALLOWANCE, opened.finding, one_model=True
     )
     origin = f"{request.path.resolve().name}, which has {tally.nodes} node{'s' * (tally.nodes != 1)}"
     notes = opened.model.notes

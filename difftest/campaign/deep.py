@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from difftest.analysis.samples import made_up
-from difftest.campaign.bench import Bench, Examination, Subject, Trial
+from difftest.campaign.bench import Bench, Examination, Trial
+from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
 from difftest.graph import OPAQUE, Array, Case, Graph, Node, Values
 from difftest.ops import evaluate
@@ -38,13 +39,8 @@ class Reference:
 
 class Inspection:
     def __init__(self, bench: Bench, subject: Subject, reference: Reference, triage: Triage, origin: str) -> None:
-        self._bench, self._subject, self._reference, self._triage, self._origin = (
-            bench,
-            subject,
-            reference,
-            triage,
-            origin,
-        )
+        self._bench, self._subject, self._reference = bench, subject, reference
+        self._triage, self._origin = triage, origin
         graph = self._graph = subject.case.graph
         known = {node.name for node in graph.nodes if node.op != OPAQUE}
         self._exposed = subject.exposed_for(bench.target)
@@ -71,8 +67,7 @@ class Inspection:
             self._by_cutting()
         refusal = ""
         for trial in dict.fromkeys((whole, layers)):
-            if trial.kind and not any((a.kind, a.title) == (trial.kind, trial.title) for a in self._alarms):
-                refusal = refusal or self._file_whole(trial)
+            refusal = refusal or self._file_whole(trial)
         if whole.verdict is None and not whole.kind:
             refusal = next(iter(self._declined.values()), whole.outcome.message)
         return self._coverage(refusal, whole)
@@ -88,11 +83,10 @@ class Inspection:
         elif refusal and not excused:
             status = "unsupported"
         wrong = sorted(self._wrong, key=graph.positions.__getitem__)
-        loose = [
-            n.name
-            for n in graph.nodes
-            if n.op != OPAQUE and n.name not in {*self._tight_nodes, *wrong, *self._declined}
-        ]
+        settled = {*self._tight_nodes, *wrong, *self._declined}
+        loose = [node.name for node in graph.nodes if node.op != OPAQUE and node.name not in settled]
+        if not loose and status == "undecided":
+            loose = [name for name in self._edges if name not in self._tight_edges]
         return Coverage(
             status,
             nodes=len(graph.nodes),
@@ -101,8 +95,7 @@ class Inspection:
             edges=len(self._edges),
             tight_edges=len(self._tight_edges),
             wrong=[(name, graph.producers[name].op, self._wrong[name]) for name in wrong],
-            loose=loose
-            or [name for name in self._edges if name not in self._tight_edges][: 5 * (status == "undecided")],
+            loose=loose,
             reason=refusal or ("an alarm did not come back when it was run again" if self._unconfirmed else ""),
             grows_from=self._drift[0] if self._drift else None,
             difference=self._drift[1] if self._drift else 0,
@@ -118,7 +111,12 @@ class Inspection:
             self._unconfirmed = True
 
     def _file_whole(self, trial: Trial) -> str:
-        """An error that needs an opaque node may be its right answer to our inputs, so nobody is blamed for it."""
+        """File a run of the whole model, if it fails in a way that no piece did. Otherwise say why it is not filed.
+
+        An error that needs an opaque node may be its right answer to our inputs, so nobody is blamed for it.
+        """
+        if not trial.kind or any((alarm.kind, alarm.title) == (trial.kind, trial.title) for alarm in self._alarms):
+            return ""
         graph = trial.case.graph
         known = [node for node in graph.nodes if node.op != OPAQUE]
         if len(known) < len(graph.nodes) and trial.verdict is None:
@@ -156,6 +154,7 @@ class Inspection:
         untouched = set(graph.outputs) == set(self._graph.outputs)
         trial = whole if untouched else self._bench.run(self._subject.like(replace(exposed, graph=graph)))
         if trial.outcome.status != "ran":
+            self._file_whole(trial)
             return set()
         seen = {**self._subject.case.inputs, **trial.outcome.outputs}
         same = {name for name, values in seen.items() if np.array_equal(values, recorded[name])}
@@ -209,7 +208,7 @@ class Inspection:
 
     def _passes_cut(self, nodes: list[Node], values: Values) -> bool:
         """Loose bounds are made up for by equal results with the inner tensors exposed, and tight layers there."""
-        if not self._graph.window(nodes).inputs:
+        if not self._graph.window(nodes).inputs or any(node.op == OPAQUE for node in nodes):
             return False
         trial = self._bench.attempt(self._window(nodes, values))
         if trial.kind:

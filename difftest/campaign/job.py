@@ -6,9 +6,10 @@ import time
 from itertools import count
 from multiprocessing.connection import Connection
 
-from difftest.campaign.bench import Bench, Subject
+from difftest.campaign.bench import Bench
 from difftest.campaign.pipeline import process, record_harness_error
 from difftest.campaign.plan import Plan
+from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
 from difftest.corpus.findings import FindingStore
 from difftest.generators import CaseStream, cases

@@ -4,7 +4,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from difftest.campaign.bench import Bench, Subject
+from difftest.campaign.bench import Bench
+from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.tally import Tally, TargetTally

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from difftest.campaign.bench import Bench, Subject, Trial
+from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.subject import Subject
 from difftest.formats.layout import with_layout
 from difftest.graph import Case
 from difftest.reduce import DETAIL_PASSES, NODE_PASSES, Reducer

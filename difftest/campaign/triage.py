@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from difftest.campaign import evidence
-from difftest.campaign.bench import Bench, Examination, Subject, Trial
+from difftest.campaign.bench import Bench, Examination, Trial
 from difftest.campaign.search import Search
+from difftest.campaign.subject import Subject
 from difftest.corpus import findings
 from difftest.corpus.findings import FindingStore
 from difftest.graph import Node
+from difftest.ops import OPERATORS
 from difftest.reports.folder import render
 from difftest.results.errors import Stopped, UsageError
 from difftest.results.finding import Finding, Signature
@@ -20,8 +22,10 @@ from difftest.results.tally import Tally
 class Triage:
     """`allowance` is the time that one finding's details may take to reduce, or None to reduce nothing.
 
-    `replayed` is the finding whose own case is being run: if that fails as before, it needs no second folder. With
-    `reuse`, neither does a failure that an earlier folder with its signature still shows.
+    `replayed` is the finding whose own case is being run: if that fails as before, it needs no second folder.
+
+    In `one_model` there are few failures, and the user wants each cause. So nodes also differ by the options that they
+    set, and no folder of an earlier run stands in for one.
     """
 
     store: FindingStore
@@ -30,7 +34,7 @@ class Triage:
     stopping: Callable[[], bool]
     allowance: float | None
     replayed: Finding | None = None
-    reuse: bool = True
+    one_model: bool = False
 
     def handle(self, bench: Bench, examination: Examination, origin: str) -> bool:
         """False when the alarm could not be made to happen again, and is not reported."""
@@ -38,7 +42,7 @@ class Triage:
         assert alarm
         known = self.replayed
         if known and (known.target, known.kind, known.title) == (bench.target.name, alarm.kind, alarm.title):
-            replayed = signature_of(bench, alarm)
+            replayed = self.signature(bench, alarm)
             self.tally.filed[replayed], self.tally.hits[replayed] = known, 1
             return True
         search = Search(bench, alarm, self.stopping)
@@ -56,7 +60,7 @@ class Triage:
         except Stopped:
             if search.best is None:
                 raise
-            rough = signature_of(bench, search.best)
+            rough = self.signature(bench, search.best)
             repeated = self.claim(rough, True)
             if repeated is None:
                 self.tally.filed[rough] = self.write(bench, search.best, rough, origin, reduced=False)
@@ -69,12 +73,12 @@ class Triage:
         search.locate(layers)
         if search.best is None:
             return None
-        signature = signature_of(bench, search.best)
+        signature = self.signature(bench, search.best)
         if not signature.ops:
             return signature
         if self.allowance is not None:
             search.reduce_nodes()
-            return signature_of(bench, search.best)
+            return self.signature(bench, search.best)
         verdict = search.best.verdict
         guilty = (search.best.case.graph.producers[verdict.violations[0].tensor].op,) if verdict else ()
         return replace(signature, ops=guilty)
@@ -92,15 +96,17 @@ class Triage:
             search.reduce_details(self.allowance)
             assert search.best
             small = search.confirm(search.best.subject)
-            final = signature_of(bench, small or trial)
-            earlier = self._still_failing(bench, search, final) if final != signature else None
+            final = self.signature(bench, small or trial)
+            earlier = next((finding for finding in self.tally.filed.values() if finding.id == final.id), None)
+            if earlier is None and final != signature:
+                earlier = self._still_failing(bench, search, final)
             return earlier or self.write(bench, small or trial, final, origin, reduced=small is not None)
         except Stopped:
             return self.write(bench, trial, signature, origin, reduced=False)
 
     def _still_failing(self, bench: Bench, search: Search, signature: Signature) -> Finding | None:
         """A folder of this or an earlier run that shows the same failure, and so saves reducing it again."""
-        for folder in self.store.folders(signature.id) if self.reuse else ():
+        for folder in () if self.one_model else self.store.folders(signature.id):
             try:
                 stored = findings.load(folder)
             except UsageError:
@@ -118,18 +124,16 @@ class Triage:
         self.store.prepare()
         return self.store.write(finding, proof.case, render(finding, proof))
 
+    def signature(self, bench: Bench, trial: Trial) -> Signature:
+        assert trial.kind
+        target = bench.target
+        by_text = trial.kind in (Kind.COMPILE_ERROR, Kind.RUN_ERROR) and target.definition.errors_name_their_cause
+        ops = () if by_text else tuple(self._form(node, target.format) for node in trial.case.graph.nodes)
+        return Signature(target.name, trial.kind, trial.title, ops)
 
-def signature_of(bench: Bench, trial: Trial) -> Signature:
-    assert trial.kind
-    by_text = trial.kind in (Kind.COMPILE_ERROR, Kind.RUN_ERROR) and bench.target.definition.errors_name_their_cause
-    return Signature(
-        bench.target.name,
-        trial.kind,
-        trial.title,
-        () if by_text else tuple(_form(node, bench.target.format) for node in trial.case.graph.nodes),
-    )
-
-
-def _form(node: Node, format: str) -> str:
-    """In these spellings it is another ONNX operator."""
-    return "_".join([*sorted(node.spelling & {"qlinear", "integer"} if format == "onnx" else ()), node.op])
+    def _form(self, node: Node, format: str) -> str:
+        """In some spellings a node is another ONNX operator."""
+        spellings = sorted(node.spelling & {"qlinear", "integer"}) if format == "onnx" else []
+        plain = OPERATORS[node.op].defaults if self.one_model and node.op in OPERATORS else {}
+        options = [name for name, value in plain.items() if node.attrs[name] != value and name != "channels_first"]
+        return "+".join(["_".join([*spellings, node.op]), *options])

@@ -9,10 +9,11 @@ import numpy as np
 from difftest.analysis.calibration import is_float_model
 from difftest.analysis.samples import made_up
 from difftest.analysis.twin import compare
-from difftest.campaign.bench import Bench, Subject
+from difftest.campaign.bench import Bench
 from difftest.campaign.given import Given
 from difftest.campaign.selection import select
 from difftest.campaign.sources import Opened, calibrated, open_model
+from difftest.campaign.subject import Subject
 from difftest.formats.model import Model
 from difftest.graph import OPAQUE, Case, Graph, Shape, Values
 from difftest.ops import evaluate
