@@ -2,8 +2,9 @@
 
     python benchmarks/audit.py reports/findings
 
-A finding stands when its repro.py fails by itself, and the very same model file passes on a runtime that optimizes
-nothing. That shows that the file is valid and means what difftest expects. It exits 1 if any does not stand.
+A finding stands when its repro.py fails by itself, and the very same model file passes on another runtime, the
+plainest first. That shows that the file is valid and means what difftest expects. Where all of them fail, the emulator
+is asked. It exits 1 if any finding does not stand.
 """
 
 import subprocess
@@ -11,16 +12,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from difftest.campaign.check import check
+from difftest.api import check
 from difftest.corpus import findings
 
-WITNESSES = {"onnx": ["ort-noopt", "tvm"], "tflite": ["litert-ref", "litert-builtin", "litert-xnnpack"]}
+WITNESSES = {
+    "onnx": ["ort-noopt", "tvm", "openvino"],
+    "tflite": ["litert-ref", "litert-builtin", "litert-xnnpack", "openvino-tflite"],
+}
 
 
 def witness_for(folder: Path, scratch: Path) -> str | None:
     stored = findings.load(folder)
-    for name in (name for format in stored.models for name in WITNESSES[format] if name != stored.finding.target):
-        if check(folder, [name], Path.cwd(), scratch).exit_code == 0:
+    own = [name for format in stored.models for name in WITNESSES.get(format, ())]
+    for name in (name for name in [*own, "npu"] if name != stored.finding.target):
+        if check(folder, targets=[name], out=scratch).exit_code == 0:
             return name
     return None
 

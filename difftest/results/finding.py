@@ -21,7 +21,9 @@ class Signature:
     @property
     def id(self) -> str:
         digest = hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:8]
-        return "-".join((re.sub(r"[^\w.+-]", "_", self.target), self.kind, *self.ops[:3], digest))
+        return "-".join(
+            (re.sub(r"[^\w.+-]", "_", self.target)[:48], self.kind, "-".join(self.ops[:3])[:120], digest)
+        ).replace("--", "-")
 
     def explains(self, other: "Signature") -> bool:
         """Whether `other`, from a case that was not reduced, may be a repeat of this one."""
