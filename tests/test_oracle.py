@@ -87,6 +87,13 @@ def test_a_requantize_may_be_dropped_only_when_it_moves_less_than_a_step():
     assert not legal(single("quantize", [100], 0.99, 1.0), "openvino", 100)
 
 
+@pytest.mark.parametrize(("out_scale", "dropped"), [(0.503, True), (0.51, False)])
+def test_so_may_a_product_with_one_number(out_scale, dropped):
+    sketch = Sketch()
+    sketch.op("mul", [sketch.input([120], 1.0), sketch.constant([50], 0.01)], out_scale)
+    assert legal(sketch.case(), "openvino", 120) == dropped
+
+
 def test_float_noise_at_a_jump_is_legal():
     assert legal(single("ceil", [0], 0.1, 1.0), "float32", 1)
     assert not legal(single("ceil", [-3], 0.1, 1.0), "float32", 1)

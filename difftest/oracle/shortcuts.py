@@ -1,13 +1,14 @@
 """Edges on which an optimizer may legally change what a node reads."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE, Array, Graph, Node, Tensor
-from difftest.ops import conv, movement, pool
+from difftest.formats.tflite.rules import KEEPS_PARAMETERS
+from difftest.graph import INTEGER_RANGE, Array, Graph, Node, Quantization, Tensor
+from difftest.ops import conv, movement
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,15 @@ def merged_pairs(graph: Graph) -> Iterator[Shortcut]:
     """ONNX Runtime's DoubleQDQPairsRemover turns Q, DQ, Q, DQ into one pair, over the range that the two share.
 
     Neither rounding then happens. One rounding to the merged grid, which is at least as fine, takes their place. Pairs
-    also meet when the transposes between them cancel or move on.
+    also meet when the transposes between them cancel or move on. One that moves leaves a copy of the later pair behind,
+    so that its rounding happens after all, on top of the merged one.
     """
     through = (*_CONVERSIONS, "transpose")
     for _, tensor, reader in _edges(graph):
         earlier = (form for form in _earlier_forms(graph, tensor.name, through) if form.name in graph.producers)
         if not all(map(tensor.same_encoding, earlier)):
-            yield Shortcut(tensor.name, reader.name, float(np.max(tensor.step)) / 2)
+            transposed = reader.op == "transpose" or reader.attrs.get("channels_first") is False
+            yield Shortcut(tensor.name, reader.name, float(np.max(tensor.step)) * (1 if transposed else 0.5))
         elif not all(map(tensor.same_encoding, _later_forms(graph, reader, through))):
             yield Shortcut(tensor.name, reader.name)
 
@@ -116,14 +119,31 @@ def near_identities(graph: Graph) -> Iterator[Shortcut]:
 
     Stored values then pass as they are, which is the same as reading them off by that much.
     """
-    through = (*_CONVERSIONS, "relu", "relu6", *pool.OPERATORS, *movement.OPERATORS)
     for tensor in graph.tensors.values():
-        for reader in graph.consumers[tensor.name] if tensor.quantization else ():
-            for form in _later_forms(graph, reader, through):
-                drift = float(np.max(np.abs(_ends(form) - _ends(tensor))))
-                if 0 < drift <= np.max(tensor.step):
+        writer = graph.producers.get(tensor.name)
+        grid = graph.inputs_of(writer)[0] if writer and writer.op == "cast" and tensor.is_float else tensor
+        if grid is not tensor and grid.dtype in ("int8", "uint8"):
+            grid = replace(grid, quantization=Quantization((1.0,), (0,)))
+        for reader in graph.consumers[tensor.name] if grid.quantization and tensor.data is None else ():
+            for ends in _ranges_behind(graph, tensor, reader):
+                drift = float(np.max(np.abs(ends - _ends(grid))))
+                if 0 < drift <= np.max(grid.step):
                     yield Shortcut(tensor.name, reader.name, drift, unrounded=False)
                     break
+
+
+def _ranges_behind(graph: Graph, tensor: Tensor, reader: Node) -> Iterator[Array]:
+    """The ranges of the quantized forms that `tensor` takes next, as they look from there.
+
+    An add, sub or mul by one constant number is folded into the quantize after it.
+    """
+    through = (*_CONVERSIONS, "relu", "relu6", "clip", "mean", *KEEPS_PARAMETERS)
+    yield from map(_ends, _later_forms(graph, reader, through))
+    y, others = graph.tensors[reader.name], [t for t in graph.inputs_of(reader) if t is not tensor]
+    if reader.op in ("add", "sub", "mul") and y.quantization and others and others[0].data is not None:
+        (number, *rest) = np.unique(others[0].real_data)
+        if not rest and (number > 0 or reader.op != "mul"):
+            yield {"add": np.subtract, "sub": np.add, "mul": np.divide}[reader.op](_ends(y), number)
 
 
 def _ends(tensor: Tensor) -> Array:
