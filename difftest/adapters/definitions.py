@@ -119,7 +119,7 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
 
 class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
     packages = ("apache-tvm", "tflite", "onnx")
-    declines = (r"^OpNotImplemented", r"^NotImplementedError")
+    declines = (r"^Op(NotImplemented|AttributeUnImplemented)", r"^NotImplementedError")
     errors_name_their_cause = True
 
     format: FileFormat = "onnx"
