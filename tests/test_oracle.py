@@ -72,10 +72,13 @@ def test_a_wrong_float_is_wrong(value):
     assert not legal(case, "widest", value)
 
 
-def test_a_rounding_may_be_skipped_only_where_declared():
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_rounding_may_be_skipped_only_where_declared(transposed):
     sketch = Sketch()
     x, weights = sketch.input([[14]], 0.1), sketch.constant([[1]], 1.0)
-    sketch.op("add", [sketch.op("fully_connected", [x, weights], 1.0), sketch.constant([0], 1.0)], 0.1)
+    y = sketch.op("fully_connected", [x, weights], 1.0)
+    y = sketch.op("transpose", [y], 1.0, permutation=(1, 0)) if transposed else y
+    sketch.op("add", [y, sketch.constant([0], 1.0)], 0.1)
     case = sketch.case()
     assert [value for value in range(20) if legal(case, "float32", value)] == [10]
     assert [value for value in range(20) if legal(case, "openvino", value)] == [10, 11, 12, 13, 14]
@@ -92,6 +95,14 @@ def test_so_may_a_product_with_one_number(out_scale, dropped):
     sketch = Sketch()
     sketch.op("mul", [sketch.input([120], 1.0), sketch.constant([50], 0.01)], out_scale)
     assert legal(sketch.case(), "openvino", 120) == dropped
+
+
+def test_pairs_merge_across_a_float_pool():
+    sketch = Sketch()
+    rounded = sketch.op("quantize", [sketch.input([[[[-8]]]], 0.049)], 0.02)
+    sketch.op("quantize", [sketch.op("max_pool_2d", [sketch.op("dequantize", [rounded], None)], None)], 1 / 128)
+    assert [value for value in range(-60, 0) if legal(sketch.case(), "float32", value)] == [-51]
+    assert [value for value in range(-60, 0) if legal(sketch.case(), "onnxruntime", value)] == [-51, -50]
 
 
 def test_float_noise_at_a_jump_is_legal():

@@ -33,16 +33,21 @@ def _edges(graph: Graph) -> Iterator[tuple[Node, Tensor, Node]]:
                 yield writer, graph.tensors[name], reader
 
 
+def _passes(graph: Graph, node: Node, through: Collection[str]) -> bool:
+    """Optimizers move a quantize or a dequantize across any float node that only picks values."""
+    return node.op in through or (node.op in _MOVES_DEQUANTIZE and graph.tensors[node.name].is_float)
+
+
 def _later_forms(graph: Graph, reader: Node, through: Collection[str]) -> Iterator[Tensor]:
     """The quantized tensors that the reader's input becomes, by operators that leave its values as they are."""
-    if reader.op in through:
+    if _passes(graph, reader, through):
         yield from (tensor for tensor in graph.outputs_of(reader) if tensor.quantization)
         for following in graph.consumers[reader.name]:
             yield from _later_forms(graph, following, through)
 
 
 def _earlier_forms(graph: Graph, name: str, through: Collection[str]) -> Iterator[Tensor]:
-    while (writer := graph.producers.get(name)) and writer.op in through:
+    while (writer := graph.producers.get(name)) and _passes(graph, writer, through):
         name = writer.inputs[0]
         if graph.tensors[name].quantization:
             yield graph.tensors[name]
@@ -90,12 +95,27 @@ def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
     the rounding before a requantize.
     """
     for writer, tensor, reader in _edges(graph):
-        sources = (
-            [graph.producers.get(name, writer) for name in writer.inputs] if writer.op in ("add", "sub") else [writer]
-        )
-        fused = any(source.op in conv.OPERATORS for source in sources) and reader.op in ("add", "sub", *conv.OPERATORS)
+        fused = _follows_products(graph, writer, sums=1) and _fuses(graph, reader)
         if fused or any(_later_forms(graph, reader, _CONVERSIONS)):
             yield Shortcut(tensor.name, reader.name)
+
+
+def _vanishes(graph: Graph, node: Node) -> bool:
+    """Transposes cancel or move on, and so do the reshapes that some of them become."""
+    return node.op in ("transpose", "reshape") and graph.inputs_of(node)[0].same_encoding(graph.tensors[node.name])
+
+
+def _follows_products(graph: Graph, node: Node, sums: int) -> bool:
+    adds = sums > 0 and node.op in ("add", "sub")
+    writers = [graph.producers[name] for name in node.inputs if name in graph.producers]
+    passes = adds or _vanishes(graph, node)
+    return node.op in conv.OPERATORS or (passes and any(_follows_products(graph, w, sums - adds) for w in writers))
+
+
+def _fuses(graph: Graph, node: Node) -> bool:
+    if _vanishes(graph, node):
+        return any(_fuses(graph, reader) for reader in graph.consumers[node.name])
+    return node.op in ("add", "sub", *conv.OPERATORS)
 
 
 def stripped_wide_pairs(graph: Graph) -> Iterator[Shortcut]:
