@@ -7,6 +7,7 @@ that got a verdict. NNSmith's leaves out start-up, and it runs without crash iso
 """
 
 import argparse
+import contextlib
 import json
 import os
 import resource
@@ -25,8 +26,8 @@ def output_of(command: list[str], **environment: str) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         environment = {**os.environ, **environment, "XDG_CACHE_HOME": scratch, "ORT_DISABLE_TELEMETRY": "1"}
         result = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, text=True)
-    if result.returncode not in (0, 1) or "{" not in result.stdout:
-        sys.exit(result.stderr[-2000:])
+    if result.returncode not in (0, 1) or not result.stdout.rstrip().endswith("}"):
+        raise RuntimeError(result.stderr[-2000:])
     return json.loads(result.stdout[result.stdout.rfind("\n{") + 1 :])
 
 
@@ -38,14 +39,17 @@ def difftest_rate(seconds: int) -> float:
 
 
 def nnsmith_rate(python: str, seconds: int) -> float:
-    options = (
-        f"fuzz.time={seconds}s fuzz.seed=1 mgen.max_nodes=5 model.type=onnx backend.type=onnxruntime fuzz.root=out"
-    )
-    launcher = Path(__file__).resolve().with_name("nnsmith_launcher.py")
-    result = output_of([os.path.abspath(python), str(launcher), *options.split()], OMP_NUM_THREADS="1")
-    if not result["cases"]:
+    """The best of four runs: some seeds stall its solver, and a crash of the runtime ends it."""
+    launcher, rates = Path(__file__).resolve().with_name("nnsmith_launcher.py"), []
+    for seed in range(1, 5):
+        options = f"fuzz.time={seconds // 4}s fuzz.seed={seed} fuzz.root=out mgen.max_nodes=5"
+        words = [*options.split(), "model.type=onnx", "backend.type=onnxruntime"]
+        with contextlib.suppress(RuntimeError):
+            result = output_of([os.path.abspath(python), str(launcher), *words], OMP_NUM_THREADS="1")
+            rates.append(result["cases"] / result["cpu_seconds"])
+    if not any(rates):
         sys.exit("NNSmith made no case")
-    return result["cases"] / result["cpu_seconds"]
+    return max(rates)
 
 
 if __name__ == "__main__":
