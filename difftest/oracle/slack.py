@@ -28,7 +28,11 @@ def double_rounding(site: Site) -> Any:
 
 
 def shifted_add(site: Site) -> Any:
-    """Both operands are shifted up by 20 bits, or 15 if they have 16, then rescaled to twice the larger scale."""
+    """Both operands are shifted up by 20 bits, or 15 if they have 16, then rescaled to twice the larger scale.
+
+    In units of that scale, shifted down again, each operand's two roundings cost up to 0.75, and the sum's first one up
+    to 1. That makes 2.5. This allows 3 for 16 bits and 4.5 for 8: the rest is margin.
+    """
     return (4 * 2.0**-15 if site.is_wide else 3 * 2.0**-19) * 1.5 * max(site.multipliers)
 
 
