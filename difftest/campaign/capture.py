@@ -1,6 +1,5 @@
 """Judges tensors that were captured on a device."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -40,7 +39,7 @@ def judge_captured(bench: Bench, subject: Subject, recorded: Values, triage: Tri
             loose.append(last.name)
     status = "failed" if wrong else "passed" if tight and not loose else "undecided"
     reason = "their bounds are loose: capture more of the layers before them, and the inputs" if loose else ""
-    opaque = Counter(graph.ops)[OPAQUE]
+    opaque = graph.ops.count(OPAQUE)
     return Coverage(status, len(graph.nodes), opaque, len(tight), 0, 0, wrong, loose, reason, captured=True)
 
 

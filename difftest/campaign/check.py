@@ -97,10 +97,8 @@ def _show_refusals(opened: Opened, selected: list[Selected], tally: Tally, seed:
             reason = "not run: an invalid model has no translation"
             if source and source.format in choice.target.reads and graph.inputs:
                 result = bench.supervisor.call(source.data, generated(graph, seed), graph.outputs)
-                verb = (
-                    {"crash": "crashed", "timeout": "hung"}.get(result.status, "refused it")
-                    if isinstance(result, Outcome)
-                    else ""
-                )
-                reason = f"{verb}: {result.message}" if isinstance(result, Outcome) else "ran it without complaint"
+                reason = "ran it without complaint"
+                if isinstance(result, Outcome):
+                    verb = {"crash": "crashed", "timeout": "hung"}.get(result.status, "refused it")
+                    reason = f"{verb}: {result.message}"
             target.record(Coverage("undecided", len(graph.nodes), reason=reason))

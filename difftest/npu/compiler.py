@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from difftest.formats.tflite.rules import activations
 from difftest.graph import Array, Graph, Node
 from difftest.npu import activation, conv, elementwise, movement, pool, reduction
 from difftest.npu.faults import FAULTS
@@ -45,8 +46,7 @@ def _lower(lowering: Lowering, node: Node) -> None:
         for position, name in enumerate(node.outputs):
             lowering.emit(Host(partial(_on_host, lowering.graph, node, position)), *node.inputs, result=name)
         return
-    activations = {"arg_max": inputs, "select": inputs[:2] + outputs, "cast": []}.get(node.op, inputs + outputs)
-    for tensor in inputs[:1] + outputs if node.op in WEIGHTED else activations:
+    for tensor in activations(lowering.graph, node) if node.op != "cast" else ():
         if tensor.dtype not in ("int8", "uint8") or not tensor.quantization or tensor.quantization.axis is not None:
             raise Unsupported("activations must be int8 or uint8, quantized per tensor")
     if node.op in WEIGHTED and not (all(t.quantization for t in inputs) and inputs[1].storage in ("int8", "uint8")):

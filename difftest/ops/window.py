@@ -46,6 +46,12 @@ class Window:
             output = tuple(n + (left_over[i] and n * stride[i] < padding[i] + image[i]) for i, n in enumerate(output))
         return Window(kernel, stride, dilation, padding[:2], padding[2:], output)
 
+    @staticmethod
+    def same_lower(attrs: Attrs, image: Shape, kernel: Shape) -> Shape:
+        """The padding "same" as numbers, with the odd element before the image."""
+        upper = Window.over({**attrs, "padding": "same"}, image, kernel)
+        return upper.after + upper.before
+
     def margins(self, image: Shape) -> list[tuple[int, int]]:
         """How far the windows reach outside the image, before and after it, on each axis."""
         ends = (

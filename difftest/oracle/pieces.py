@@ -14,9 +14,6 @@ _CONTEXT = 2
 
 @dataclass(frozen=True)
 class Piece:
-    """`nodes` end in the one that writes the judged tensors."""
-
-    nodes: list[Node]
     violations: list[Violation]
     tight: bool
 
@@ -29,9 +26,10 @@ def pieces(graph: Graph, recorded: Values) -> list[list[Node]]:
 
 def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: Arithmetic) -> Piece:
     outputs = {name: recorded[name] for name in nodes[-1].outputs if name in recorded}
-    if not graph.window(nodes).inputs:
-        return Piece(nodes, [], tight=False)
-    verdict = Judge(Case.fed(replace(graph.window(nodes), outputs=tuple(outputs)), recorded), arithmetic).whole(outputs)
+    window = graph.window(nodes)
+    if not window.inputs:
+        return Piece([], tight=False)
+    verdict = Judge(Case.fed(replace(window, outputs=tuple(outputs)), recorded), arithmetic).whole(outputs)
     if verdict.violations and arithmetic.optimizers:
         wider = nodes
         for _ in range(_CONTEXT):
@@ -43,8 +41,8 @@ def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: A
         verdict = judge.layers(outputs, known)
         # The reader may also have its own copy of the writer, which breaks a tie the other way.
         if verdict.violations and not judge.whole(outputs).violations:
-            return Piece(nodes, [], tight=False)
-    return Piece(nodes, verdict.violations, verdict.tight)
+            return Piece([], tight=False)
+    return Piece(verdict.violations, verdict.tight)
 
 
 def edge_rounds(graph: Graph, edges: list[str]) -> Iterator[set[str]]:

@@ -21,8 +21,7 @@ def _window(call: Call, kernel: Shape) -> dict[str, Any]:
         "channels_first": True,
     }
     if named == "same_lower":
-        upper = Window.over({**window, "padding": "same"}, call.inputs[0].shape[2:], kernel)
-        return {**window, "padding": upper.after + upper.before}
+        return {**window, "padding": Window.same_lower(window, call.inputs[0].shape[2:], kernel)}
     return {
         **window,
         "padding": {"valid": "valid", "same_upper": "same"}.get(named, (*attrs["pads_begin"], *attrs["pads_end"])),

@@ -24,8 +24,7 @@ def _window(call: Call, x: Tensor, kernel: Shape) -> dict[str, Any]:
         return {**attrs, "padding": pads if any(pads) else "valid"}
     call.spelling.add("auto_pad")
     if named == "SAME_LOWER":
-        upper = Window.over({**attrs, "padding": "same"}, x.shape[2:], kernel)
-        return {**attrs, "padding": upper.after + upper.before}
+        return {**attrs, "padding": Window.same_lower(attrs, x.shape[2:], kernel)}
     return {**attrs, "padding": {"VALID": "valid", "SAME_UPPER": "same"}[named]}
 
 

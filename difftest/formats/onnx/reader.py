@@ -53,8 +53,7 @@ class _Reader:
     def __init__(self, model: onnx.ModelProto, observed: Mapping[str, Tensor]) -> None:
         self._model, self._observed = model, observed
         self._opsets = {
-            opset.domain.replace("ai.onnx", "") if opset.domain == "ai.onnx" else opset.domain: opset.version
-            for opset in model.opset_import
+            "" if opset.domain == "ai.onnx" else opset.domain: opset.version for opset in model.opset_import
         }
         self._context = Context(self._opsets.get("", 13))
         self._stated = {value.name: value.type for value in (*model.graph.value_info, *model.graph.output)}
