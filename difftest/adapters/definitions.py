@@ -21,7 +21,8 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
 
     Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs. A runtime
     that `complains_in_log` prints its reason, and raises only a general error. It `lacks` types on which it computes
-    nothing, and which it does not refuse in so many words. `runner` is needed unless it is the adapter's own.
+    nothing, and which it does not refuse in so many words. `runner` is needed unless it is the adapter's own. A slow
+    one gets the most novel of several `choices` for each case.
     """
 
     packages: ClassVar[tuple[str, ...]] = ()
@@ -29,6 +30,7 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     errors_name_their_cause: ClassVar[bool] = False
     complains_in_log: ClassVar[bool] = False
     lacks: ClassVar[tuple[str, ...]] = ()
+    choices: ClassVar[int] = 1
     runner: ClassVar[str | None] = None
 
     arithmetic: str | None = None
@@ -54,6 +56,7 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
     declines = (
         r"NOT_IMPLEMENTED",
         r"Dilation not supported for AutoPadType",  # a stated limit of every Conv kernel, raised when it runs
+        r"Non per-tensor quantization is not supported",  # and this one of ConvInteger
     )
     errors_name_their_cause = True
 
@@ -107,6 +110,7 @@ class Micro(Definition, tag="micro", kw_only=True, frozen=True):
 class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
     packages = ("openvino",)
     declines = (r"No conversion rule found", r"No translator found")
+    choices = 3
     errors_name_their_cause = True
 
     format: FileFormat = "onnx"
@@ -120,6 +124,7 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
 class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
     packages = ("apache-tvm", "tflite", "onnx")
     declines = (r"^Op(NotImplemented|AttributeUnImplemented)", r"^NotImplementedError")
+    choices = 8
     errors_name_their_cause = True
 
     format: FileFormat = "onnx"
@@ -131,6 +136,7 @@ class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
 
 class NPU(Definition, tag="npu", kw_only=True, frozen=True):
     declines = (r"^Unsupported",)
+    lacks = ("int16", "uint16")
 
     format: Literal["graph"] = "graph"
     hardware: Hardware = field(default_factory=Hardware)

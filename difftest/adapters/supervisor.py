@@ -51,11 +51,11 @@ class Supervisor:
         self._runner = target.runner.with_stem(runner) if runner else target.runner
         self._process: subprocess.Popen[bytes] | None = None
 
-    def run(self, model: bytes, case: Case, timeout: float | None = None) -> Outcome:
-        results = self.call(
-            model, {name: case.inputs[name] for name in case.graph.inputs}, case.graph.outputs, timeout=timeout
-        )
-        return results if isinstance(results, Outcome) else _collected(case, results)
+    def run(self, model: bytes, case: Case, timeout: float | None = None, watch: bool = False) -> Outcome:
+        """To `watch` is to ask which kernels ran."""
+        inputs, options = {name: case.inputs[name] for name in case.graph.inputs}, {**self._options, "watch": watch}
+        results = self.call(model, inputs, case.graph.outputs, options, timeout)
+        return results if isinstance(results, Outcome) else _collected(case, results, self._kernels)
 
     def call(
         self, model: bytes, inputs: Values, outputs: Sequence[str], options: Any = None, timeout: float | None = None
@@ -77,6 +77,9 @@ class Supervisor:
             outcome = Outcome(lost.kind, message=lost.message, stage=stage, log=self._log_tail())
             self.close()
             return outcome
+        if reply["status"] == "died":
+            return Outcome(Kind.CRASH, message=_ending(reply["code"]), stage=stage, log=self._log_tail())
+        self._kernels = tuple(reply.get("kernels", ()))
         return results if reply["status"] == "ran" else self._refusal(reply)
 
     def _refusal(self, reply: dict[str, Any]) -> Outcome:
@@ -172,10 +175,7 @@ class Supervisor:
 
     def _death(self) -> _Lost:
         assert self._process
-        code = self._process.wait()
-        return _Lost(
-            Kind.CRASH, f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        )
+        return _Lost(Kind.CRASH, _ending(self._process.wait()))
 
     def _log_tail(self) -> str:
         with self._log.open("rb") as log:
@@ -187,9 +187,16 @@ class Supervisor:
         if self._process is None:
             return
         with self._process, contextlib.suppress(ProcessLookupError, PermissionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.terminate()
+                self._process.wait(1)
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process = None
         self._scratch.cleanup()
+
+
+def _ending(code: int) -> str:
+    return f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
 
 
 def allowance_for(megabytes: float, outputs: int) -> float:
@@ -197,7 +204,7 @@ def allowance_for(megabytes: float, outputs: int) -> float:
     return 1 + int(megabytes * 10) + outputs // 10
 
 
-def _collected(case: Case, results: list[Array]) -> Outcome:
+def _collected(case: Case, results: list[Array], kernels: tuple[str, ...]) -> Outcome:
     """An output of the wrong shape or type is a wrong result with no values to judge."""
     names = case.graph.outputs
     if len(results) != len(names) * case.samples:
@@ -217,4 +224,4 @@ def _collected(case: Case, results: list[Array]) -> Outcome:
                 message = f"output {name!r} has shape {list(result.shape)}, not {list(tensor.shape)}"
                 return Outcome(Kind.MISMATCH, message=message)
         outputs[name] = np.array(samples)
-    return Outcome("ran", outputs)
+    return Outcome("ran", outputs, kernels=kernels)

@@ -116,14 +116,17 @@ def known_targets(workspace: Path | None) -> dict[str, Target]:
         try:
             if path.stem in (*targets, "outputs") or not re.fullmatch(r"\w[\w.+-]*", path.stem):
                 raise ValueError("rename this file: a target's name is new, and made of letters, digits and . _ + -")
-            if path.stat().st_size > MAX_DEFINITION_BYTES:
-                raise ValueError("is larger than 1 MiB")
-            targets[path.stem] = Target(
-                path.stem, define(tomllib.loads(path.read_text("utf-8-sig"))), workspace, source
-            )
+            targets[path.stem] = Target(path.stem, define(read_table(path)), workspace, source)
         except (OSError, ValueError) as error:
             raise UsageError(f"{source}: {error}") from None
     return targets
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    """Raises ValueError or OSError with the cause."""
+    if path.stat().st_size > MAX_DEFINITION_BYTES:
+        raise ValueError("is larger than 1 MiB")
+    return tomllib.loads(path.read_text("utf-8-sig"))
 
 
 def define(table: Mapping[str, Any]) -> AnyDefinition:
@@ -133,27 +136,27 @@ def define(table: Mapping[str, Any]) -> AnyDefinition:
     kind = _ADAPTERS.get(str(table["adapter"]))
     if kind is None:
         raise ValueError(unknown("adapter", str(table["adapter"]), _ADAPTERS))
-    _require_known("key", list(table), ("adapter", *kind.__struct_fields__))
+    require_known("key", list(table), ("adapter", *kind.__struct_fields__))
     definition = msgspec.convert(table, kind)
     if definition.version and not definition.packages:
         raise ValueError(f"the adapter {definition.adapter} has no releases, so it takes no version")
     if "version" in table and "python" in table:
         raise ValueError("give python or version, not both")
     if isinstance(definition, NPU):
-        _require_known("fault", definition.faults, list(FAULTS))
-        _require_known("operator", list(definition.hardware.rounding_by_op), list(OPERATORS))
+        require_known("fault", definition.faults, list(FAULTS))
+        require_known("operator", list(definition.hardware.rounding_by_op), list(OPERATORS))
     if isinstance(definition, Command):
         placeholders = re.findall(r"(?<!\$)\{[a-z]+\}", " ".join(definition.command[1:]))
         if "{outputs}" not in placeholders:
             raise ValueError("the command needs {outputs} among its arguments, and may use {model} and {inputs}")
-        _require_known("placeholder", [w for w in definition.command if w in placeholders], _PLACEHOLDERS)
+        require_known("placeholder", [w for w in definition.command if w in placeholders], _PLACEHOLDERS)
     return definition
 
 
 _PLACEHOLDERS = ("{model}", "{inputs}", "{outputs}")
 
 
-def _require_known(what: str, names: Sequence[str], known: Sequence[str]) -> None:
+def require_known(what: str, names: Sequence[str], known: Sequence[str]) -> None:
     for name in names:
         if name not in known:
             raise ValueError(unknown(what, name, known))

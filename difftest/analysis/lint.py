@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from difftest.features import multiplier
 from difftest.formats.model import Model
 from difftest.formats.tflite import rules
 from difftest.graph import INTEGER_RANGE, OPAQUE, Graph, Node, Tensor
@@ -54,17 +55,11 @@ def _risks(model: Model, node: Node) -> Iterator[tuple[Tensor, str]]:
     factors = inputs[:2] if node.op in (*conv.OPERATORS, "mul") else []
     if not all(tensor.quantization for tensor in (x, y, *factors)) or y.dtype == "int32":
         return
-    if factors or node.op in ("add", "sub", "quantize", "relu", "relu6", "clip", "leaky_relu", "prelu", "mean", "sum"):
-        steps = (
-            np.ravel(factors[1].step) * np.max(x.step)
-            if factors
-            else np.array([np.max(t.step) for t in inputs if t.quantization])
-        )
-        multipliers = steps / np.min(y.step)
-        if multipliers.max() >= 256:
-            yield y, f"the rescale multiplier is {multipliers.max():.3g}: from 256 on, kernels overflow or refuse"
-        elif multipliers.max() < 2.0**-32:
-            yield y, f"the rescale multiplier is {multipliers.max():.3g}: below 2^-32, kernels give zero or refuse"
+    if (factor := multiplier(node, inputs, y)) is not None:
+        if factor >= 256:
+            yield y, f"the rescale multiplier is {factor:.3g}: from 256 on, kernels overflow or refuse"
+        elif factor < 2.0**-32:
+            yield y, f"the rescale multiplier is {factor:.3g}: below 2^-32, kernels give zero or refuse"
     if not weighted:
         return
     weights, bias = inputs[1], inputs[2:]

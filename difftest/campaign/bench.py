@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from difftest.adapters.supervisor import Supervisor
@@ -48,16 +48,24 @@ class Trial:
 
 @dataclass(frozen=True)
 class Examination:
-    """`alarm` is the failed trial. `layers` is the layer check, if there was one."""
+    """`alarm` is the failed trial. `layers` is the layer check, if there was one.
+
+    `reason` is a title to count by, and `refusal` the target's own words.
+    """
 
     status: str
     reason: str = ""
     alarm: Trial | None = None
     layers: Trial | None = None
+    refusal: str = ""
+    kernels: tuple[str, ...] = ()
 
 
 class Bench:
-    def __init__(self, selected: Selected, stopping: Callable[[], bool] = lambda: False) -> None:
+    """A `strict` one takes running an invalid case for a failure."""
+
+    def __init__(self, selected: Selected, stopping: Callable[[], bool] = lambda: False, strict: bool = True) -> None:
+        self._strict = strict
         self.target, self.arithmetic = selected.target, selected.arithmetic()
         self.supervisor = Supervisor(self.target, stopping)
         self.seconds_per_run = 0.0
@@ -66,7 +74,7 @@ class Bench:
     def close(self) -> None:
         self.supervisor.close()
 
-    def run(self, subject: Subject, timeout: float | None = None) -> Trial:
+    def run(self, subject: Subject, timeout: float | None = None, watch: bool = False) -> Trial:
         """Without a verdict."""
         try:
             _, model = subject.model_for(self.target)
@@ -74,19 +82,19 @@ class Bench:
             return Trial(subject, Outcome("unsupported", message=str(reason)))
         self.supervisor.start()
         began = time.monotonic()
-        outcome = self.supervisor.run(model, subject.case, timeout)
+        outcome = self.supervisor.run(model, subject.case, timeout, watch)
         self._down = self._down + 1 if outcome.status == "down" else 0
         if self._down >= _DOWN_LIMIT:
             raise TargetUnavailable(f"stays down: {outcome.message}")
         if outcome.status == "ran":
             seconds = time.monotonic() - began
             self.seconds_per_run = 0.75 * (self.seconds_per_run or seconds) + 0.25 * seconds
-        return Trial(subject, outcome)
+        return Trial(subject, _of_invalid(outcome) if subject.defect else outcome)
 
     def attempt(self, subject: Subject, layered: bool = False, timeout: float | None = None) -> Trial:
-        return self._judged(self.run(subject, timeout), layered)
+        return self.judged(self.run(subject, timeout), layered)
 
-    def _judged(self, trial: Trial, layered: bool) -> Trial:
+    def judged(self, trial: Trial, layered: bool) -> Trial:
         if trial.outcome.status != "ran":
             return trial
         judge = trial.subject.judge(self.arithmetic)
@@ -94,15 +102,22 @@ class Bench:
             trial.subject, trial.outcome, (judge.layers if layered else judge.whole)(trial.outcome.outputs), layered
         )
 
-    def examine(self, subject: Subject, by_layers: bool) -> Examination:
+    def examine(self, subject: Subject, by_layers: bool, watch: bool = False) -> Examination:
         """Judge the untouched model, then its layers: on request, after an alarm, and when its bounds are loose."""
-        whole = self.attempt(subject)
+        whole = self.judged(self.run(subject, watch=watch), layered=False)
+        examination = self._examined(whole, by_layers)
+        return replace(examination, kernels=whole.outcome.kernels) if watch else examination
+
+    def _examined(self, whole: Trial, by_layers: bool) -> Examination:
+        subject = whole.subject
+        if whole.kind == Kind.ACCEPTED_INVALID and not self._strict:
+            return Examination("undecided")
         if whole.verdict is None:
             return _without_verdict(whole)
         if whole.verdict.tight and not (whole.kind or by_layers):
             return Examination("passed")
         exposed = subject.exposed_for(self.target)
-        layers = self._judged(whole if exposed is subject else self.run(exposed), layered=True)
+        layers = self.judged(whole if exposed is subject else self.run(exposed), layered=True)
         if whole.kind or layers.kind:
             return Examination("failed", alarm=whole if whole.kind else layers, layers=layers)
         return Examination(
@@ -115,4 +130,15 @@ def _without_verdict(trial: Trial) -> Examination:
         return Examination("failed", alarm=trial)
     if trial.outcome.status == "down":
         return Examination("undecided", trial.outcome.message)
-    return Examination("unsupported", trial.title)
+    if trial.outcome.status == "refused":
+        return Examination("passed")
+    return Examination("unsupported", trial.title, refusal=trial.outcome.message)
+
+
+def _of_invalid(outcome: Outcome) -> Outcome:
+    """Any error is the right answer to an invalid case. A crash or a hang stays what it is."""
+    if outcome.status in ("ran", Kind.MISMATCH):
+        return Outcome(Kind.ACCEPTED_INVALID, message="ran it without complaint")
+    if outcome.status in ("unsupported", Kind.COMPILE_ERROR, Kind.RUN_ERROR):
+        return replace(outcome, status="refused")
+    return outcome

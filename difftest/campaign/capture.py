@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.causes import signature_of
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
 from difftest.graph import OPAQUE, Array, Case, Values
@@ -61,7 +62,7 @@ def _emulator_agrees(bench: Bench, case: Case, outputs: Mapping[str, Array]) -> 
 def _file(bench: Bench, piece: Subject, outputs: Values, triage: Triage, origin: str) -> None:
     """Nothing can be run again, so the finding is the piece as it is."""
     trial = Trial(piece, Outcome("ran", outputs), piece.judge(bench.arithmetic).whole(outputs))
-    signature = triage.signature(bench, trial)
+    signature = signature_of(bench.target, trial)
     if signature not in triage.tally.filed:
         triage.tally.filed[signature] = triage.write(bench, trial, signature, origin, reduced=False)
     triage.tally.hits[signature] += 1

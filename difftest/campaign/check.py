@@ -8,7 +8,7 @@ from pathlib import Path
 
 from difftest.analysis.samples import generated
 from difftest.campaign import given
-from difftest.campaign.bench import Bench
+from difftest.campaign.bench import Bench, Examination
 from difftest.campaign.capture import judge_captured
 from difftest.campaign.deep import Inspection, Reference
 from difftest.campaign.ledger import Ledger
@@ -21,7 +21,7 @@ from difftest.campaign.triage import Triage
 from difftest.corpus.findings import FindingStore
 from difftest.graph import Array, Case, Shape
 from difftest.results.errors import UsageError
-from difftest.results.outcome import Outcome
+from difftest.results.outcome import Kind, Outcome
 from difftest.results.tally import Coverage, Summary, Tally, TargetTally
 
 
@@ -68,8 +68,20 @@ def check(request: Request) -> Summary:
             subject, reference, notes = Subject(case, opened.files, model.source), Reference(case), model.notes
             for choice in selected:
                 with closing(Bench(choice)) as bench, guarded(bench, tally, origin) as target:
-                    target.record(Inspection(bench, subject, reference, triage, origin).run())
+                    inspect = Inspection(bench, subject, reference, triage, origin).run
+                    target.record(_replay_invalid(bench, subject, triage, origin) if subject.defect else inspect())
     return Summary(tally, time.monotonic() - started, tuple(names), notes=notes, problems=opened.problems)
+
+
+def _replay_invalid(bench: Bench, subject: Subject, triage: Triage, origin: str) -> Coverage:
+    """A finding with a planted defect. Running it without complaint fails only if that was the finding."""
+    trial, nodes = bench.run(subject), len(subject.case.graph.nodes)
+    reason = f"the model is invalid on purpose: {trial.outcome.status}: {trial.outcome.message}"
+    tolerated = trial.kind == Kind.ACCEPTED_INVALID and triage.replayed and triage.replayed.kind != trial.kind
+    if trial.kind and not tolerated and triage.handle(bench, Examination("failed", alarm=trial), origin):
+        return Coverage("failed", nodes, reason=reason, invalid=True)
+    status = {"refused": "passed", "unsupported": "unsupported"}.get(trial.outcome.status, "undecided")
+    return Coverage(status, nodes, reason=reason, invalid=True)
 
 
 def _judge_outputs(

@@ -11,17 +11,21 @@ import numpy as np
 
 from difftest.analysis.samples import made_up
 from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.causes import LIMIT_OVERFLOWS, RESULT_OVERFLOWS
+from difftest.features import needs
+from difftest.formats.defects import DEFECTS, defect_of
 from difftest.graph import Case, Graph, Values
 from difftest.ops import conv, evaluate
 from difftest.reports.folder import Evidence
 from difftest.results.errors import Unsupported
-from difftest.results.finding import Finding
+from difftest.results.finding import Finding, Signature
 from difftest.results.outcome import Bounds, Kind
 
 _SATURATION_NOTE = (
     "This CPU runs without VNNI. x86 kernels then add pairs of 8-bit products in 16 bits, which saturates. That is a "
     "known cause of wrong convolutions and matrix products, and it makes results depend on the host's CPU."
 )
+_OVERFLOW_NOTE = "Here {}, which overflows int32. This finding stands for that in every operator of this target."
 _NEGATIVE_NOTE = "This needs a negative scale. ONNX does not forbid one, but whether runtimes must take it is disputed."
 
 
@@ -58,19 +62,22 @@ def _model(bench: Bench, trial: Trial) -> dict[str, bytes]:
                 return {format: trial.subject.model(format)}
         return {}
     format, model = trial.subject.model_for(bench.target)
-    if format == "onnx":  # an invalid export is our mistake, and must not become a finding
+    if format == "onnx" and not trial.subject.defect:  # an invalid export is our mistake, and no finding
         import_module("difftest.formats.onnx.export").check(model)
     return {format: model}
 
 
-def describe(bench: Bench, trial: Trial, evidence: Evidence, id: str, origin: str, reduced: bool) -> Finding:
+def describe(
+    bench: Bench, trial: Trial, evidence: Evidence, signature: Signature, origin: str, reduced: bool
+) -> Finding:
     graph = trial.case.graph
     node = graph.nodes[0] if len(graph.nodes) == 1 else None
     if trial.verdict:
         node = graph.producers[trial.verdict.violations[0].tensor]
+    node, defect = defect_of(graph) or (node, None)
     assert trial.kind
     return Finding(
-        id=id,
+        id=signature.id,
         target=bench.target.name,
         kind=trial.kind,
         ops=graph.ops,
@@ -84,7 +91,11 @@ def describe(bench: Bench, trial: Trial, evidence: Evidence, id: str, origin: st
         version=bench.supervisor.version,
         platform=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {_cpu()[0]}",
         origin=origin,
-        notes=[_SATURATION_NOTE] * _may_saturate(bench, trial) + [_NEGATIVE_NOTE] * _has_negative_scale(graph),
+        notes=[_SATURATION_NOTE] * _may_saturate(bench, trial)
+        + [_NEGATIVE_NOTE] * _has_negative_scale(graph)
+        + [_OVERFLOW_NOTE.format(signature.title)] * (signature.title in (RESULT_OVERFLOWS, LIMIT_OVERFLOWS)),
+        needs=list(needs(graph) if reduced else signature.needs),
+        defect=DEFECTS[defect].meaning if defect else None,
     )
 
 

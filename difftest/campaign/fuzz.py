@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from difftest.campaign.exchange import Exchange, Report
 from difftest.campaign.ledger import Ledger
 from difftest.campaign.plan import Plan
 from difftest.corpus.findings import FindingStore, add_hits
@@ -39,7 +40,7 @@ def fuzz(plan: Plan, on_progress: Callable[[Tally, float], None]) -> Summary:
 
 def _job_main(plan: Plan, index: int, parent: Connection) -> None:
     os.dup2(2, 1)  # standard output belongs to the summary
-    from difftest.campaign.job import Job  # only jobs pay for importing Hypothesis
+    from difftest.campaign.job import Job
 
     with suppress(BrokenPipeError, EOFError):
         Job(plan, index, parent).run()
@@ -48,6 +49,9 @@ def _job_main(plan: Plan, index: int, parent: Connection) -> None:
 class _Run:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._ledger = plan, Ledger()
+        self._count = min(plan.jobs, plan.cases or plan.jobs)
+        self._exchange = Exchange(self._count, lockstep=plan.cases is not None)
+        self._connections: list[Connection] = []
         self._jobs: dict[Connection, BaseProcess] = {}
         self._tallies: dict[Connection, Tally] = {}
         self._own = Tally.empty(())
@@ -55,12 +59,13 @@ class _Run:
 
     def start(self) -> None:
         context = multiprocessing.get_context("spawn")
-        for index in range(min(self._plan.jobs, self._plan.cases or self._plan.jobs)):
+        for index in range(self._count):
             ours, theirs = context.Pipe()
             job = context.Process(target=_job_main, args=(self._plan, index, theirs))
             job.start()
             theirs.close()
             self._jobs[ours] = job
+            self._connections.append(ours)
 
     def interrupt(self, *_: object) -> None:
         self.interrupted = True
@@ -77,6 +82,9 @@ class _Run:
             for connection in wait(list(self._jobs), _UPDATE_SECONDS):
                 assert isinstance(connection, Connection)
                 self._receive(connection)
+            for index, lessons in self._exchange.due().items():
+                with suppress(OSError):  # the job has died, which reading from it will show
+                    self._connections[index].send(lessons)
             if self.interrupted:
                 self.stop()
             if time.monotonic() > updated + _UPDATE_SECONDS:
@@ -91,10 +99,13 @@ class _Run:
             message = connection.recv()
             if isinstance(message, Tally):
                 self._tallies[connection] = message
+            elif isinstance(message, Report):
+                self._exchange.report(message)
             else:
                 connection.send(self._ledger.claim(*message))
         except (EOFError, OSError):
             job = self._jobs.pop(connection)
+            self._exchange.leave(self._connections.index(connection))
             job.join()
             if job.exitcode and not (self._stopping or self.interrupted):
                 self._own.harness_errors[f"a job ended with status {job.exitcode}"] += 1
@@ -103,4 +114,6 @@ class _Run:
         total = Tally.empty(choice.target.name for choice in self._plan.targets)
         for tally in (self._own, *self._tallies.values()):
             total.add(tally)
+        for name, experience in self._exchange.total.items():
+            total.targets[name].features, total.targets[name].kernels = len(experience.accepted), experience.kernels
         return total

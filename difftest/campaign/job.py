@@ -1,26 +1,34 @@
 """A job: a process that draws cases, offers them to its own workers, and reports to the parent."""
 
 import os
+import random
 import signal
 import time
+from collections import defaultdict
 from itertools import count
 from multiprocessing.connection import Connection
 
 from difftest.campaign.bench import Bench
+from difftest.campaign.exchange import Lessons, Report, batch_of
 from difftest.campaign.pipeline import process, record_harness_error
 from difftest.campaign.plan import Plan
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
 from difftest.corpus.findings import FindingStore
-from difftest.generators import CaseStream, cases
+from difftest.generators.guide import Drawn, Guide, Taker
+from difftest.generators.learning import Lesson, learn
 from difftest.results.errors import Stopped
+from difftest.results.experience import Experience
 from difftest.results.finding import Signature
 from difftest.results.tally import Tally
 
 LAYER_CHECK_EVERY = 8
 """One case in so many gets the layer check although nothing calls for it."""
 
-_REPORT_SECONDS = 0.25
+_WATCH_EVERY = 17
+"""For one case in so many, a fast target also says which kernels it ran."""
+
+_REPORT_SECONDS, _EXCHANGE_SECONDS = 0.25, 2.0
 _LEAD_SECONDS = 0.05
 """A target that has had this much more time than the one with the least sits out."""
 
@@ -32,8 +40,14 @@ class Job:
         self._plan, self._index, self._parent = plan, index, parent
         self._asked_to_stop, self._parent_id, self._reported = False, os.getppid(), 0.0
         self._tally = Tally.empty(choice.target.name for choice in plan.targets)
-        self._spent = {Bench(choice, self._stopping): 0.0 for choice in plan.targets}
-        self._triage = Triage(FindingStore(plan.out), self._tally, self._claim, self._stopping, plan.allowance)
+        self._spent = {Bench(choice, self._stopping, plan.profile.report_accepted): 0.0 for choice in plan.targets}
+        self._takers = {bench: _taker(bench) for bench in self._spent}
+        self._guide = Guide(plan.profile, plan.seed, plan.profile.feedback, plan.around)
+        self._known: Lessons = defaultdict(Experience)
+        self._unreported: Lessons = defaultdict(Experience)
+        self._batch, self._exchanged = 0, time.monotonic()
+        store = FindingStore(plan.out)
+        self._triage = Triage(store, self._tally, self._claim, self._stopping, plan.allowance, known=self._known)
 
     def stop(self, *_: object) -> None:
         self._asked_to_stop = True
@@ -47,54 +61,103 @@ class Job:
 
     def run(self) -> None:
         plan = self._plan
-        stream = CaseStream(cases(plan.size, plan.ops, plan.portable, plan.dtypes), plan.seed)
         signal.signal(signal.SIGTERM, self.stop)
         try:
             for number in count(self._index, plan.jobs):
-                benches = self._due()
-                if self._stopping() or not benches or (plan.cases is not None and number >= plan.cases):
+                if plan.cases is not None and number >= plan.cases:
                     break
-                try:
-                    subject = Subject(stream.case(number))
-                except Exception:
-                    record_harness_error(self._tally, f"drawing case {number} of seed {plan.seed}")
-                else:
-                    self._offer(subject, number, benches)
+                self._catch_up(number)
+                benches = self._due(number)
+                if self._stopping() or not benches:
+                    break
+                self._take_turn(number, benches)
         except Stopped:
             pass
         finally:
             for bench in self._spent:
                 bench.close()
+        self._parent.send(Report(self._index, self._batch, dict(self._unreported), last=True))
         self._parent.send(self._tally)
 
-    def _due(self) -> list[Bench]:
-        """With a time limit, targets share the time equally, so that a slow one does not hold the others back."""
+    def _catch_up(self, number: int) -> None:
+        if self._plan.cases is not None:
+            while self._batch < batch_of(number):
+                self._exchange()
+        elif time.monotonic() > self._exchanged + _EXCHANGE_SECONDS:
+            self._exchange()
+
+    def _exchange(self) -> None:
+        self._parent.send(Report(self._index, self._batch, dict(self._unreported)))
+        self._unreported.clear()
+        for lessons in self._parent.recv():
+            for name, experience in lessons.items():
+                self._known[name].add(experience)
+        self._batch, self._exchanged = self._batch + 1, time.monotonic()
+
+    def _due(self, number: int) -> list[Bench]:
+        """The case is drawn for the first. With a time limit, targets share the time equally."""
         working = [bench for bench in self._spent if not self._tally.targets[bench.target.name].error]
         if self._plan.seconds is None:
-            return working
+            turn = number % max(1, len(working))
+            return working[turn:] + working[:turn]
         left = self._plan.deadline - time.monotonic()
         working = [bench for bench in working if left > self._reserve(bench, self._plan.seconds)]
-        least = min((self._spent[bench] for bench in working), default=0.0)
-        return [bench for bench in working if self._spent[bench] <= least + _LEAD_SECONDS]
+        if not working:
+            return []
+        first, *rest = sorted(working, key=self._spent.__getitem__)
+        # A slow target has time only for the cases that were chosen for it.
+        fast = (bench for bench in rest if self._takers[bench].choices == 1)
+        return [first, *(bench for bench in fast if self._spent[bench] <= self._spent[first] + _LEAD_SECONDS)]
 
     def _reserve(self, bench: Bench, seconds: float) -> float:
         """The time that an alarm would need. Without that much left, a target gets no new case."""
         runs = 8 * bench.seconds_per_run + 2 * bench.supervisor.seconds_to_start
         return min(seconds / 5, runs + min(self._plan.allowance or 0.0, 200 * bench.seconds_per_run))
 
-    def _offer(self, subject: Subject, number: int, benches: list[Bench]) -> None:
-        tally, nodes = self._tally, len(subject.case.graph.nodes)
-        origin = f"case {number} of seed {self._plan.seed}, which had {nodes} node{'s' * (nodes != 1)}"
+    def _take_turn(self, number: int, benches: list[Bench]) -> None:
+        began = time.monotonic()
+        try:
+            drawn = self._guide.draw(number, self._takers[benches[0]], self._known[benches[0].target.name])
+        except Exception:
+            record_harness_error(self._tally, f"drawing case {number} of seed {self._plan.seed}")
+            return
+        tally, subject = self._tally, Subject(drawn.case)
         for bench in benches:
             if self._stopping():
                 return
-            began, filed = time.monotonic(), len(tally.filed)
-            process(bench, subject, self._triage, origin, by_layers=number % LAYER_CHECK_EVERY == 0)
+            filed = len(tally.filed)
+            if bench is benches[0] or self._plan.seconds is None or self._suits(bench, drawn, subject):
+                self._offer(bench, drawn, subject, number)
             if bench is benches[0]:
                 tally.cases += 1
-                tally.nodes += nodes
+                tally.nodes += len(drawn.case.graph.nodes)
             now = time.monotonic()
             self._spent[bench] += now - began
+            began = now
             if now > self._reported + _REPORT_SECONDS or len(tally.filed) > filed:
                 self._parent.send(tally)
                 self._reported = now
+
+    def _suits(self, bench: Bench, drawn: Drawn, subject: Subject) -> bool:
+        """Whether a case that was drawn for another target is worth this one's time."""
+        wanted = random.random() < self._guide.appeal(drawn, self._known[bench.target.name])
+        return wanted and subject.has_form_for(bench.target)
+
+    def _offer(self, bench: Bench, drawn: Drawn, subject: Subject, number: int) -> None:
+        name, nodes = bench.target.name, len(drawn.case.graph.nodes)
+        origin = f"case {number} of seed {self._plan.seed}, which had {nodes} node{'s' * (nodes != 1)}"
+        watch = number % _WATCH_EVERY == 0 or self._takers[bench].choices > 1
+        result = process(bench, subject, self._triage, origin, number % LAYER_CHECK_EVERY == 0, watch)
+        if result is None:
+            return
+        examination, hit = result
+        refusal = examination.refusal if examination.status == "unsupported" else None
+        cause, witness = hit or (None, None)
+        lesson = Lesson(number, drawn.case, drawn.features, refusal, cause, witness, examination.kernels)
+        known = self._known[name]
+        learn(lesson, known, self._unreported[name], *[known] * (self._plan.cases is None))
+
+
+def _taker(bench: Bench) -> Taker:
+    target = bench.target
+    return Taker(target.name, target.format, target.definition.lacks, target.definition.choices)

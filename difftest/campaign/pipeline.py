@@ -4,26 +4,31 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from difftest.campaign.bench import Bench
+from difftest.campaign.bench import Bench, Examination
 from difftest.campaign.subject import Subject
-from difftest.campaign.triage import Triage
+from difftest.campaign.triage import Hit, Triage
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.tally import Tally, TargetTally
 
 _REASONS_KEPT = 50
 
 
-def process(bench: Bench, subject: Subject, triage: Triage, origin: str, by_layers: bool) -> None:
-    """Raises Stopped, with nothing counted, when the run ends before there is a verdict."""
+def process(
+    bench: Bench, subject: Subject, triage: Triage, origin: str, by_layers: bool, watch: bool = False
+) -> tuple[Examination, Hit | None] | None:
+    """None after an error of the harness. Raises Stopped, with nothing counted, when the run ends before a verdict."""
     with guarded(bench, triage.tally, origin) as target:
-        examination = bench.examine(subject, by_layers)
-        status = examination.status
-        if examination.alarm and not triage.handle(bench, examination, origin):
+        examination = bench.examine(subject, by_layers, watch)
+        status, hit = examination.status, triage.handle(bench, examination, origin) if examination.alarm else None
+        if examination.alarm and not hit:
             status = "undecided"
             target.counts["unconfirmed"] += 1
+        target.counts["invalid"] += subject.defect and status != "unsupported"
         target.counts[status] += 1
         if examination.reason and (examination.reason in target.declined or len(target.declined) < _REASONS_KEPT):
             target.declined[examination.reason] += 1
+        return examination, hit
+    return None
 
 
 @contextmanager

@@ -5,8 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
+from difftest.campaign.profiles import Profile
 from difftest.campaign.selection import Selected
+from difftest.corpus import findings
+from difftest.graph import OPAQUE, Case
+from difftest.results.errors import UsageError
+from difftest.results.finding import Finding
+from difftest.results.outcome import Kind
 
 ALLOWANCE = 20.0
 """The most seconds that the details of one finding get. Only slow compilers use them up."""
@@ -14,7 +21,7 @@ ALLOWANCE = 20.0
 
 @dataclass(frozen=True)
 class Plan:
-    """It has either `cases`, or `seconds` from `started` on the monotonic clock."""
+    """It has either `cases`, or `seconds` from `started` on the monotonic clock. `around` is a finding's case."""
 
     targets: list[Selected]
     required: tuple[str, ...]
@@ -23,11 +30,10 @@ class Plan:
     seconds: float | None
     started: float
     jobs: int
-    size: tuple[int, int]
-    ops: tuple[str, ...]
-    dtypes: tuple[str, ...]
+    profile: Profile
     reduce: bool
     out: Path
+    around: Case | None = None
 
     @property
     def deadline(self) -> float:
@@ -38,10 +44,18 @@ class Plan:
     def allowance(self) -> float | None:
         return min(ALLOWANCE, (self.seconds or float("inf")) / 20) if self.reduce else None
 
-    @property
-    def portable(self) -> float:
-        """The share of cases that obey TFLite's rules. The rest are drawn only if some target reads ONNX."""
-        return 0.8 if any(choice.target.format == "onnx" for choice in self.targets) else 1.0
+
+def aim_at(folder: Path, profile: Profile) -> tuple[Finding, Case, Profile]:
+    """A finding, its case, and the profile widened to hold that case."""
+    stored = findings.load(folder)
+    ops = stored.case.graph.ops
+    if OPAQUE in ops:
+        raise UsageError(f"{folder} holds an operator that difftest does not know, so it has no siblings")
+    if missing := [op for op in ops if profile.ops and op not in profile.ops]:
+        raise UsageError(f"{folder} holds {missing[0]}, which --ops or the profile leaves out")
+    size = profile.size[0], max(profile.size[1], len(ops))
+    strict = profile.report_accepted or stored.finding.kind == Kind.ACCEPTED_INVALID
+    return stored.finding, stored.case, replace(profile, size=size, report_accepted=strict)
 
 
 def default_jobs(targets: list[Selected]) -> int:

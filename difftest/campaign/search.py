@@ -1,14 +1,15 @@
 """Looks for smaller cases that fail on a target as a given one does."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from difftest.campaign.bench import Bench, Trial
 from difftest.campaign.subject import Subject
+from difftest.features import EXTREMES, marks
 from difftest.formats.layout import with_layout
 from difftest.graph import Case
-from difftest.reduce import DETAIL_PASSES, NODE_PASSES, Reducer
+from difftest.reduce import DETAIL_PASSES, MARK_PASSES, NODE_PASSES, Pass, Reducer
 from difftest.reduce.nodes import plainest_cases
 from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.outcome import Kind
@@ -33,6 +34,7 @@ class Search:
         self._bench, self._alarm, self._stopping = bench, alarm, stopping
         self._until, self._keep_size = float("inf"), False
         self._patience: float | None = None
+        self._ordinary = EXTREMES.isdisjoint(marks(alarm.case.graph))  # extremes would lead it to other bugs
         self.best = None if alarm.layered else alarm
 
     def _is_same(self, trial: Trial) -> bool:
@@ -43,12 +45,24 @@ class Search:
             raise Stopped
         if time.monotonic() > self._until:
             raise _AllowanceSpent
-        trial = self._bench.attempt(self._alarm.subject.like(case), timeout=self._patience)
+        if self._ordinary and not EXTREMES.isdisjoint(marks(case.graph)):
+            return False
+        subject = self._alarm.subject.like(case)
+        trial = self._repeated(subject) or self._bench.attempt(subject, timeout=self._patience)
         floor = min(self.best.excess, _CLEAR_ERROR) if self.best and self._keep_size else 0
         if not self._is_same(trial) or trial.excess < floor:
             return False
-        self.best = trial
+        self.best, self._ordinary = trial, self._ordinary or EXTREMES.isdisjoint(marks(case.graph))
         return True
+
+    def _repeated(self, subject: Subject) -> Trial | None:
+        """A spelling that changes no byte needs no run."""
+        best, target = self.best, self._bench.target
+        if best and subject.case.inputs.keys() == best.case.inputs.keys() and subject.has_form_for(target):
+            unchanged = all(values is best.case.inputs[name] for name, values in subject.case.inputs.items())
+            if unchanged and subject.model_for(target) == best.subject.model_for(target):
+                return self._bench.judged(Trial(subject, best.outcome), layered=False)
+        return None
 
     def locate(self, layers: Trial | None) -> None:
         """Cut around the first node that the layer check blames, and feed it the target's own values."""
@@ -95,14 +109,21 @@ class Search:
         elif self._bench.target.definition.packages:
             raise TargetUnavailable(f"fails even on a lone relu: {found.outcome.message}")
 
+    def reduce_marks(self, seconds: float) -> None:
+        self._reduce(seconds, MARK_PASSES)
+
     def reduce_details(self, seconds: float) -> None:
+        self._reduce(seconds, (*DETAIL_PASSES, *NODE_PASSES))
+
+    def _reduce(self, seconds: float, passes: Sequence[Pass]) -> None:
         assert self.best
         self._until, self._keep_size = time.monotonic() + seconds, True
         if self._alarm.kind == Kind.TIMEOUT and self._bench.seconds_per_run:
             # Waiting out every hang in full would take minutes. `confirm` does it once, at the end.
             self._patience = min(self._bench.target.definition.timeout, 0.5 + 5 * self._bench.seconds_per_run)
         with suppress(_AllowanceSpent):
-            Reducer(self.best.case, self._holds).run((*DETAIL_PASSES, *NODE_PASSES))
+            Reducer(self.best.case, self._holds).run(passes)
+        self._until = float("inf")
 
     def confirm(self, subject: Subject) -> Trial | None:
         """Run in a fresh worker, as repro.py will."""

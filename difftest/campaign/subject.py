@@ -6,6 +6,7 @@ from functools import cached_property
 
 from difftest import formats
 from difftest.adapters.targets import Target
+from difftest.formats.defects import defect_of
 from difftest.formats.model import Source
 from difftest.graph import Case
 from difftest.graph.tensor import OTHER, SUB_BYTE
@@ -29,6 +30,15 @@ class Subject:
         other._original = self._original
         return other
 
+    @cached_property
+    def defect(self) -> bool:
+        return defect_of(self.case.graph) is not None
+
+    def has_form_for(self, target: Target) -> bool:
+        with suppress(Unsupported):
+            return bool(self.model_for(target))
+        return False
+
     def _is_from_file(self, target: Target) -> bool:
         graph, original = self.case.graph, self._original
         return (
@@ -42,6 +52,8 @@ class Subject:
     def model_for(self, target: Target) -> tuple[str, bytes]:
         """The format and the bytes: the file's own, a piece of them, or else a translation."""
         graph, source = self.case.graph, self._source
+        if target.format == "graph" and self.defect:
+            raise Unsupported("a defect is planted in a model file, and this target reads none")
         if target.format != "graph" and any(
             graph.tensors[n].dtype in (*SUB_BYTE, OTHER) for n in graph.inputs + graph.outputs
         ):

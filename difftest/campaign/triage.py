@@ -1,21 +1,30 @@
 """From an alarm to a finding on disk, or to one more hit on a known one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from difftest.campaign import evidence
 from difftest.campaign.bench import Bench, Examination, Trial
+from difftest.campaign.causes import signature_of
 from difftest.campaign.search import Search
 from difftest.campaign.subject import Subject
 from difftest.corpus import findings
 from difftest.corpus.findings import FindingStore
-from difftest.graph import Node
-from difftest.ops import OPERATORS
+from difftest.features import marks
+from difftest.graph import Case
 from difftest.reports.folder import render
 from difftest.results.errors import Stopped, UsageError
+from difftest.results.experience import Experience
 from difftest.results.finding import Finding, Signature
-from difftest.results.outcome import Kind
 from difftest.results.tally import Tally
+
+
+class Hit(NamedTuple):
+    """A failure's cause, and the smallest case that was seen to show it."""
+
+    cause: Signature
+    witness: Case
 
 
 @dataclass
@@ -24,8 +33,8 @@ class Triage:
 
     `replayed` is the finding whose own case is being run: if that fails as before, it needs no second folder.
 
-    In `one_model` there are few failures, and the user wants each cause. So nodes also differ by the options that they
-    set, and no folder of an earlier run stands in for one.
+    In `one_model` there are few failures, and the user wants each cause, so no folder of an earlier run stands in for
+    one. `known` holds the causes that may stand for a failure which has all that they need.
     """
 
     store: FindingStore
@@ -35,53 +44,67 @@ class Triage:
     allowance: float | None
     replayed: Finding | None = None
     one_model: bool = False
+    known: Mapping[str, Experience] = field(default_factory=dict)
 
-    def handle(self, bench: Bench, examination: Examination, origin: str) -> bool:
-        """False when the alarm could not be made to happen again, and is not reported."""
+    def handle(self, bench: Bench, examination: Examination, origin: str) -> Hit | None:
+        """None when the alarm could not be made to happen again, and is not reported."""
         alarm = examination.alarm
         assert alarm
         known = self.replayed
         if known and (known.target, known.kind, known.title) == (bench.target.name, alarm.kind, alarm.title):
-            replayed = self.signature(bench, alarm)
+            replayed = signature_of(bench.target, alarm)
             self.tally.filed[replayed], self.tally.hits[replayed] = known, 1
-            return True
+            return Hit(replayed, alarm.case)
         search = Search(bench, alarm, self.stopping)
         try:
             signature = self._identify(bench, search, alarm, examination.layers)
             if signature is None or search.best is None:
-                return False
+                return None
+            witness = search.best.case
             if signature not in self.tally.hits:
                 keep_whole = self.allowance is None and not alarm.layered
                 search.best = search.confirm((alarm if keep_whole else search.best).subject)
                 if search.best is None:
-                    return False
+                    return None
                 if self.claim(signature, False) is None:
                     self.tally.filed[signature] = self._file(bench, search, signature, origin)
         except Stopped:
             if search.best is None:
                 raise
-            rough = self.signature(bench, search.best)
+            rough, witness = self._rough(bench, search.best), search.best.case
             repeated = self.claim(rough, True)
             if repeated is None:
-                self.tally.filed[rough] = self.write(bench, search.best, rough, origin, reduced=False)
+                self.tally.filed[rough] = self.write(
+                    bench, search.best, replace(rough, needs=()), origin, reduced=False
+                )
             signature = repeated or rough
         self.tally.hits[signature] += 1
-        return True
+        return Hit(signature, witness)
 
     def _identify(self, bench: Bench, search: Search, alarm: Trial, layers: Trial | None) -> Signature | None:
         """As few runs as it takes to tell a repeat from something new."""
         search.locate(layers)
         if search.best is None:
             return None
-        signature = self.signature(bench, search.best)
-        if not signature.ops:
+        signature = signature_of(bench.target, search.best)
+        causes = self.known[bench.target.name].causes if self.known else {}
+        if not signature.ops and (signature in causes or self.allowance is None or not self.known):
             return signature
-        if self.allowance is not None:
-            search.reduce_nodes()
-            return self.signature(bench, search.best)
-        verdict = search.best.verdict
-        guilty = (search.best.case.graph.producers[verdict.violations[0].tensor].op,) if verdict else ()
-        return replace(signature, ops=guilty)
+        if self.allowance is None:
+            verdict = search.best.verdict
+            guilty = (search.best.case.graph.producers[verdict.violations[0].tensor].op,) if verdict else ()
+            return replace(signature, ops=guilty, needs=signature.needs if alarm.subject.defect else ())
+        search.reduce_nodes()
+        rough = self._rough(bench, search.best)
+        if repeated := [cause for cause in causes if cause.explains(rough) and cause.ops == rough.ops]:
+            return min(repeated, key=lambda cause: (len(cause.needs), cause.id))
+        search.reduce_marks(self.allowance)
+        return signature_of(bench.target, search.best)
+
+    def _rough(self, bench: Bench, trial: Trial) -> Signature:
+        """With all that the case has, not only what it needs."""
+        signature = signature_of(bench.target, trial)
+        return replace(signature, needs=tuple(sorted(marks(trial.case.graph)))) if signature.ops else signature
 
     def _file(self, bench: Bench, search: Search, signature: Signature, origin: str) -> Finding:
         trial = search.best
@@ -91,12 +114,12 @@ class Triage:
                 return earlier
             if self.allowance is None:
                 return self.write(bench, trial, signature, origin, reduced=False)
-            if not signature.ops:
+            if not (signature.ops or self.known):
                 search.reduce_nodes()
             search.reduce_details(self.allowance)
             assert search.best
             small = search.confirm(search.best.subject)
-            final = self.signature(bench, small or trial)
+            final = signature_of(bench.target, small or trial)
             earlier = next((finding for finding in self.tally.filed.values() if finding.id == final.id), None)
             if earlier is None and final != signature:
                 earlier = self._still_failing(bench, search, final)
@@ -120,20 +143,6 @@ class Triage:
 
     def write(self, bench: Bench, trial: Trial, signature: Signature, origin: str, reduced: bool) -> Finding:
         proof = evidence.gather(bench, trial)
-        finding = evidence.describe(bench, trial, proof, signature.id, origin, reduced)
+        finding = evidence.describe(bench, trial, proof, signature, origin, reduced)
         self.store.prepare()
         return self.store.write(finding, proof.case, render(finding, proof))
-
-    def signature(self, bench: Bench, trial: Trial) -> Signature:
-        assert trial.kind
-        target = bench.target
-        by_text = trial.kind in (Kind.COMPILE_ERROR, Kind.RUN_ERROR) and target.definition.errors_name_their_cause
-        ops = () if by_text else tuple(self._form(node, target.format) for node in trial.case.graph.nodes)
-        return Signature(target.name, trial.kind, trial.title, ops)
-
-    def _form(self, node: Node, format: str) -> str:
-        """In some spellings a node is another ONNX operator."""
-        spellings = sorted(node.spelling & {"qlinear", "integer"}) if format == "onnx" else []
-        plain = OPERATORS[node.op].defaults if self.one_model and node.op in OPERATORS else {}
-        options = [name for name, value in plain.items() if node.attrs[name] != value and name != "channels_first"]
-        return "+".join(["_".join([*spellings, node.op]), *options])

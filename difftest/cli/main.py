@@ -39,19 +39,29 @@ def fuzz(
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="S", help="Default: a new one, which the summary gives.")] = None,
     jobs: Annotated[int | None, typer.Option(min=1, max=1024, metavar="J", help="Default: one per core.")] = None,
-    size: Annotated[str, typer.Option(metavar="N|N-M", help="Nodes per graph.")] = "1-8",
+    profile: Annotated[
+        str, typer.Option(metavar="NAME", help="A built-in one, such as nightly, npu or 16x8, or generators/NAME.toml.")
+    ] = "default",
+    size: Annotated[str | None, typer.Option(metavar="N|N-M", help="Nodes per graph. Default: the profile's.")] = None,
     ops: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these operators, such as conv_2d.")] = None,
     types: Annotated[
         list[str] | None,
-        typer.Option(metavar="A,B", help="Of activations: int8, uint8, int16, uint16. Default: 8 bits."),
+        typer.Option(metavar="A,B", help="Of activations: int8, uint8, int16, uint16. Default: the profile's."),
     ] = None,
+    around: Annotated[
+        Path | None, typer.Option(metavar="FINDING", help="Fuzz only this finding and its siblings, on its target.")
+    ] = None,
+    no_feedback: Annotated[bool, typer.Option("--no-feedback", help="Draw blindly, whatever targets do.")] = False,
     no_reduce: Annotated[bool, typer.Option("--no-reduce", help="File failing cases as they were drawn.")] = False,
     out: Out = Path("reports"),
     as_json: Json = False,
 ) -> None:
     """Run random quantized graphs on the targets, and file what goes wrong."""
+    from msgspec.structs import replace
+
     from difftest.campaign.fuzz import fuzz
-    from difftest.campaign.plan import Plan, default_jobs
+    from difftest.campaign.plan import Plan, aim_at, default_jobs
+    from difftest.campaign.profiles import load_profile
     from difftest.campaign.selection import select
     from difftest.ops import OPERATORS
     from difftest.reports.machine import summary_object
@@ -59,26 +69,22 @@ def fuzz(
 
     if duration is not None and cases is not None:
         raise UsageError("give --time or --cases, not both")
-    operators = values.known("--ops", ops, "operator", OPERATORS)
-    dtypes = values.known("--types", types, "type", ("int8", "uint8", "int16", "uint16"))
-    named, nodes = values.names("--targets", targets), values.size_range(size)
+    asked = {
+        "ops": values.known("--ops", ops, "operator", OPERATORS),
+        "types": values.known("--types", types, "type", ("int8", "uint8", "int16", "uint16")),
+        "size": None if size is None else values.size_range(size),
+    }
+    settings = replace(load_profile(Path.cwd(), profile), **{key: value for key, value in asked.items() if value})
+    settings = replace(settings, feedback=settings.feedback and not no_feedback)
+    named, parent = values.names("--targets", targets), None
+    if around:
+        finding, parent, settings = aim_at(around, settings)
+        named = named or (finding.target,)
     seconds = None if cases else values.duration("60s" if duration is None else duration)
     selected = select(Path.cwd(), named)
     seed = secrets.randbelow(2**31) if seed is None else seed
-    plan = Plan(
-        selected,
-        named,
-        seed,
-        cases,
-        seconds,
-        _STARTED,
-        jobs or default_jobs(selected),
-        nodes,
-        operators,
-        dtypes or ("int8", "int8", "uint8"),
-        not no_reduce,
-        out,
-    )
+    jobs = jobs or default_jobs(selected)
+    plan = Plan(selected, named, seed, cases, seconds, _STARTED, jobs, settings, not no_reduce, out, parent)
     with Progress(console(stderr=True), f"{cases:,} cases" if cases else f"for {seconds:g} s", seed) as progress:
         summary = fuzz(plan, progress.update)
     finish(summary_parts(summary), summary_object(summary), as_json, summary.exit_code)

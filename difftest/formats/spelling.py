@@ -54,6 +54,7 @@ def opset_of(graph: Graph) -> int:
     for tensor in graph.tensors.values():
         if tensor.quantization:
             needed.append(max(first.get(tensor.dtype, 13), 21 * bool(tensor.quantization.block)))
+            needed.append(19 * tensor.quantization.half)
     return max(needed)
 
 

@@ -27,7 +27,7 @@ def _function(builder: Builder, op: str, x: Tensor) -> None:
     if op in ("sqrt", "rsqrt"):
         x = builder.positive(x)
     if op == "exp" and builder.span(x)[1] > 40:  # float32 would overflow soon after
-        x = builder.input(x.shape, x.dtype)
+        x = builder.input(x.shape, x.storage, builder.ordinary_parameters(x))
     builder.add(op, [x], _SPELLINGS.get(op, ()), **(_OPTIONS[op](builder) if op in _OPTIONS else {}))
 
 
@@ -40,22 +40,31 @@ def _softmax(builder: Builder, op: str, x: Tensor) -> None:
 
 
 def _quantize(builder: Builder, op: str, x: Tensor) -> None:
-    dtype = builder.dtype if x.is_float else x.dtype
-    if builder.choose.chance(0.25):
+    choose, style = builder.choose, builder.style
+    dtype = style.dtype if x.is_float else x.dtype
+    if choose.chance(0.25):
         dtype = "uint8" if dtype == "int8" else "int8"
+    elif style.exotic and choose.chance(0.5):
+        dtype = choose.pick(style.types if style.portable else (*style.types, "int4", "uint4"))
+    if style.portable and {x.dtype, dtype} == {"int16", "uint8"}:  # TFLite has no such conversion
+        dtype = "int8"
     builder.add(op, [x], dtype=dtype)
 
 
+def _dequantize(builder: Builder, op: str, x: Tensor) -> None:
+    builder.add(op, [x], dtype=builder.style.float_type)
+
+
 def _cast(builder: Builder, op: str, x: Tensor) -> None:
-    builder.add(op, [builder.plain(x.shape, builder.dtype)], dtype="float32")
+    builder.add(op, [builder.plain(x.shape, builder.style.dtype)], dtype="float32")
 
 
 STRATEGIES = {
-    **dict.fromkeys(FUNCTIONS, Strategy(_function)),
-    **dict.fromkeys(("relu", "relu6", "logistic"), Strategy(_function, weight=2)),
+    **dict.fromkeys(FUNCTIONS, Strategy(_function, scalars=True)),
+    **dict.fromkeys(("relu", "relu6", "logistic"), Strategy(_function, weight=2, scalars=True)),
     "softmax": Strategy(_softmax, weight=3),
     "log_softmax": Strategy(_softmax),
-    "quantize": Strategy(_quantize, weight=3),
-    "dequantize": Strategy(lambda b, op, x: b.add(op, [x], dtype="float32"), lambda x: not x.is_float, weight=3),
+    "quantize": Strategy(_quantize, weight=3, scalars=True),
+    "dequantize": Strategy(_dequantize, lambda x: not x.is_float, weight=3, scalars=True),
     "cast": Strategy(_cast),
 }

@@ -33,8 +33,10 @@ class Choices:
         return alternatives[self.integer(0, len(alternatives) - 1)]
 
     def chance(self, probability: float) -> bool:
-        """To the nearest twentieth."""
-        return self.integer(0, 19) >= round(20 * (1 - probability))
+        """To the nearest hundredth."""
+        if not 0 < probability < 1:
+            return probability >= 1
+        return self.integer(0, 99) >= 100 - max(1, round(100 * probability))
 
     def flags(self, names: Sequence[str]) -> frozenset[str]:
         """Each name with probability one half."""

@@ -37,7 +37,7 @@ def _partner(builder: Builder, x: Tensor, alike: bool = False) -> Tensor:
     if choose.chance(0.4):
         return builder.operand(x.shape, x.dtype, quantization)
     shape = _smaller_shape(builder, x.shape)
-    if prod(x.shape) <= 128 and choose.chance(0.3):
+    if prod(x.shape) * 3 ** x.shape.count(1) <= MAX_ELEMENTS and choose.chance(0.5):
         shape = tuple(choose.integer(1, 3) if n == 1 else m for m, n in zip(shape[::-1], x.shape[::-1]))[::-1]
     return builder.operand(shape, x.dtype, quantization)
 
@@ -60,23 +60,23 @@ def _pow(builder: Builder, op: str, x: Tensor) -> None:
     exponent = builder.choose.pick((2.0, 3.0, 1.0, 0.5, -1.0, 1.5))
     if exponent not in (1, 2, 3) or max(map(abs, builder.span(x))) > 1e3:
         x = builder.positive(x, fresh=exponent in (1, 2, 3))
-    builder.add(op, [x, builder.constant("c", np.array(exponent, np.float32), None)])
+    builder.add(op, [x, builder.constant("c", "float32", exponent, None)])
 
 
-def _prelu(builder: Builder, op: str, x: Tensor) -> None:
+def add_prelu(builder: Builder, op: str, x: Tensor) -> Tensor:
     per_channel = (x.shape[1], 1, 1) if builder.channels_first and len(x.shape) == 4 else x.shape[-1:]
     shape = _smaller_shape(builder, x.shape) if builder.choose.chance(0.5) else per_channel
     real = np.asarray(builder.rng.uniform(builder.choose.pick((0, -0.5)), builder.choose.pick((0.5, 1.5)), shape))
     like = Tensor("", x.dtype, shape, None if x.is_float else numbers.calibrated(builder.rng, real, x.dtype))
-    builder.add(op, [x, builder.constant("c", np.asarray(like.store(real)), like.quantization)])
+    return builder.add(op, [x, builder.constant("c", x.dtype, like.store(real), like.quantization)])
 
 
 STRATEGIES = {
-    **dict.fromkeys(("minimum", "maximum", "squared_difference", "select"), Strategy(_arithmetic)),
-    "add": Strategy(_arithmetic, weight=6),
-    "sub": Strategy(_arithmetic, weight=2),
-    "mul": Strategy(_arithmetic, weight=4),
-    "prelu": Strategy(_prelu, weight=2),
+    **dict.fromkeys(("minimum", "maximum", "squared_difference", "select"), Strategy(_arithmetic, scalars=True)),
+    "add": Strategy(_arithmetic, weight=6, scalars=True),
+    "sub": Strategy(_arithmetic, weight=2, scalars=True),
+    "mul": Strategy(_arithmetic, weight=4, scalars=True),
+    "prelu": Strategy(add_prelu, weight=2),
     "div": Strategy(_div),
     "pow": Strategy(_pow),
 }

@@ -48,7 +48,8 @@ def _reshape(builder: Builder, op: str, x: Tensor) -> None:
     for _ in range(builder.choose.pick((4, 4, 4, 2, 2, 3, 1, 5)) - 1):
         shape.append(builder.choose.pick([d for d in range(1, 9 if shape else 3) if left % d == 0]))
         left //= shape[-1]
-    builder.add(op, [x], ("bare", "inferred_dimension", "defaults"), shape=(*shape, left))
+    scalar = prod(x.shape) == 1 and builder.choose.chance(0.3)
+    builder.add(op, [x], ("bare", "inferred_dimension", "defaults"), shape=() if scalar else (*shape, left))
 
 
 def _transpose(builder: Builder, op: str, x: Tensor) -> None:
@@ -131,7 +132,7 @@ def _blocks(builder: Builder, op: str, x: Tensor) -> None:
 STRATEGIES = {
     "concatenation": Strategy(_concatenation, may_grow, weight=4),
     "split": Strategy(_split, lambda x: prod(x.shape) > 1, weight=2),
-    "reshape": Strategy(_reshape, weight=3),
+    "reshape": Strategy(_reshape, weight=3, scalars=True),
     "transpose": Strategy(_transpose, weight=2),
     "pad": Strategy(_pad, may_grow, weight=3),
     "mirror_pad": Strategy(_mirror_pad, may_grow),

@@ -1,14 +1,20 @@
 """Whole cases: which operator reads which tensor."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from hypothesis import strategies as st
 
+from difftest.formats.defects import DEFECTS, can_plant
 from difftest.formats.spelling import GRAPH_FLAGS, OPSETS
 from difftest.formats.tflite.rules import FLOAT_ONLY
 from difftest.generators import activation, conv, elementwise, movement, pool, reduction
 from difftest.generators.builder import Builder, Strategy, thinned
 from difftest.generators.choices import Choices
+from difftest.generators.mix import Mix
+from difftest.generators.networks import BLOCKS
+from difftest.generators.style import HALF_OPS, Style
 from difftest.graph import Case, Spelling, Tensor
 
 STRATEGIES: dict[str, Strategy] = {
@@ -27,56 +33,116 @@ def cases(
     size: tuple[int, int] = (1, 8),
     ops: Sequence[str] | None = None,
     portable: float = 0.8,
-    dtypes: Sequence[str] = ("int8", "int8", "uint8"),
+    dtypes: Sequence[Any] = ("int8", "int8", "uint8"),
+    **shares: float,
 ) -> st.SearchStrategy[Case]:
     """Valid cases with `size[0]` to `size[1]` nodes, all among `ops`.
 
     `portable` is the share that obeys TFLite's quantization rules. Only ONNX is sure to express the others.
-    A graph's activations have one of `dtypes`, which may also be int16 or uint16.
+    A graph's activations have one of `dtypes`, which may also be int16 or uint16. `shares` are the others of `Mix`.
     """
-    weighted = [op for op in sorted(set(ops or STRATEGIES)) for _ in range(STRATEGIES[op].weight)]
-
-    @st.composite
-    def case(draw: st.DrawFn) -> Case:
-        choose = Choices(draw)
-        builder = Builder(choose, portable=not choose.chance(1 - portable), dtypes=dtypes)
-        for _ in range(choose.integer(*size)):
-            op, x = _continue(builder, weighted) or _begin(builder, choose.pick(weighted))
-            STRATEGIES[op].grow(builder, op, x)
-        return builder.case(Spelling(choose.pick(OPSETS), _flags(choose)))
-
-    return case()
+    mix = Mix(size=size, ops=tuple(ops or ()), types=tuple(dtypes), portable=portable, **shares)
+    weighted = weighted_ops(mix)
+    return st.composite(lambda draw: draw_case(Choices(draw), mix, weighted))()
 
 
-def _flags(choose: Choices) -> frozenset[str]:
-    return thinned(choose, choose.flags(list(GRAPH_FLAGS)) & choose.flags(list(GRAPH_FLAGS)))
+def weighted_ops(mix: Mix) -> list[str]:
+    return [op for op in sorted(set(mix.ops or STRATEGIES)) for _ in range(STRATEGIES[op].weight)]
 
 
-def _continue(builder: Builder, weighted: list[str]) -> tuple[str, Tensor] | None:
+def draw_case(choose: Choices, mix: Mix, weighted: Sequence[str]) -> Case:
+    """`weighted` lists each operator as often as it should be drawn. Blocks may use any other of the mix."""
+    style, size = _style(choose, mix), choose.integer(*mix.size)
+    if style.half:
+        halved = [op for op in weighted if op in HALF_OPS]
+        style, weighted = (style, halved) if halved else (replace(style, half=False), weighted)
+    builder = Builder(choose, style)
+    allowed = set(mix.ops or STRATEGIES)
+    edges = size > 2 and {"quantize", "dequantize"} <= allowed and choose.chance(0.1)
+    if edges:
+        builder.add("quantize", [builder.input(builder.any_shape(), style.float_type)], dtype=style.dtype)
+    if not style.half and choose.chance(mix.networks):
+        grow(builder, weighted, len(builder.nodes) + choose.pick((0, 0, 1)) * (size > 4))
+        _add_block(builder, allowed, mix.size[1] - edges)
+    grow(builder, weighted, size - edges)
+    if edges and builder.variables[-1].quantization:
+        builder.add("dequantize", [builder.variables[-1]], dtype=style.float_type)
+    grow(builder, weighted, size)
+    case = builder.case(Spelling(choose.pick(OPSETS), graph_flags(choose)))
+    return _with_defect(choose, case, style) if choose.chance(mix.invalid) else case
+
+
+def _style(choose: Choices, mix: Mix) -> Style:
+    portable = not choose.chance(1 - mix.portable)
+    types = [dtype.replace("uint16", "int16") for dtype in mix.types] if portable else mix.types
+    dtype, exotic = choose.pick(types), choose.chance(mix.exotic)
+    if exotic and not portable and dtype.endswith("8") and choose.chance(0.15):
+        return Style(portable, dtype, types, half=True)
+    return Style(
+        portable, dtype, types, choose.chance(mix.extreme), choose.chance(mix.large), exotic, choose.chance(0.15)
+    )
+
+
+def graph_flags(choose: Choices) -> frozenset[str]:
+    return thinned(choose, frozenset(flag for flag in GRAPH_FLAGS if choose.chance(0.3)))
+
+
+def grow(builder: Builder, weighted: Sequence[str], size: int) -> None:
+    while len(builder.nodes) < size:
+        op, x = _continue(builder, weighted) or _begin(builder, builder.choose.pick(weighted))
+        STRATEGIES[op].grow(builder, op, x)
+
+
+def _continue(builder: Builder, weighted: Sequence[str]) -> tuple[str, Tensor] | None:
     """An operator on the newest tensor, or on an earlier one to make a branch."""
     if not (builder.nodes and builder.variables):
         return None
     choose = builder.choose
     x = choose.pick(builder.variables) if choose.chance(0.22) else builder.variables[-1]
-    if not x.shape:  # a scalar is only ever a second operand
-        x = builder.variables[-1]
-    if x.is_float and "quantize" in weighted and choose.chance(0.6):
+    if x.is_float and "quantize" in weighted and choose.chance(0.5):
         return "quantize", x
     if x.is_float and (own := [op for op in weighted if op in FLOAT_ONLY]) and choose.chance(0.4):
         weighted = own
-    for _ in range(_TRIES if x.shape else 0):
+    for _ in range(_TRIES):
         op = choose.pick(weighted)
-        if STRATEGIES[op].accepts(x) and builder.allows(op, x.dtype):
+        if STRATEGIES[op].takes(x) and builder.allows(op, x.dtype):
             return op, x
     return None
 
 
 def _begin(builder: Builder, op: str) -> tuple[str, Tensor]:
     """A new input that suits `op`."""
-    shape = builder.any_shape()
-    dtype = "float32" if op == "quantize" and builder.choose.chance(0.6) else builder.dtype
+    choose, style, shape = builder.choose, builder.style, builder.any_shape()
+    floats = choose.chance(0.6 if op == "quantize" else 0.05) and op != "dequantize"
+    dtype = style.float_type if floats else style.dtype
     dtype = next(option for option in (dtype, "int8", "float32") if builder.allows(op, option))
-    while not STRATEGIES[op].accepts(Tensor("", dtype, shape)):
+    if STRATEGIES[op].scalars and choose.chance(0.05):
+        shape = ()
+    while not STRATEGIES[op].takes(Tensor("", dtype, shape)):
         image = builder.image_shape()
         shape = (*image[:3], max(2, image[3]))
     return op, builder.input(shape, dtype)
+
+
+def _add_block(builder: Builder, allowed: set[str], size: int) -> None:
+    dtype = builder.style.dtype
+    fitting = [
+        block
+        for block in BLOCKS.values()
+        if len(builder.nodes) + len(block.ops) <= size
+        and all(op in allowed and builder.allows(op, dtype) for op in block.ops)
+    ]
+    if fitting:
+        block = builder.choose.pick(fitting)
+        x = next((x for x in builder.variables[-1:] if x.dtype == dtype and block.accepts(x)), None)
+        block.grow(builder, x or builder.input(block.shape(builder), dtype))
+
+
+def _with_defect(choose: Choices, case: Case, style: Style) -> Case:
+    """The node is written in its plainest form, which is the one that has a place for the defect."""
+    graph, format = case.graph, "tflite" if style.portable and choose.chance(0.6) else "onnx"
+    for _ in range(_TRIES):
+        node, name = choose.pick(graph.nodes), choose.pick(list(DEFECTS))
+        if can_plant(graph, node, name, format):
+            return Case(graph.with_node(node, replace(node, spelling=frozenset({name}))), case.inputs)
+    return case

@@ -24,6 +24,6 @@ class CaseStream:
 
         self._draw = receive.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
 
-    def case(self, number: int) -> Case:
+    def case(self, number: int | str) -> Case:
         self._draw(hashlib.shake_128(f"{self._seed}:{number}".encode()).digest(_BYTES))
         return self._drawn.pop()

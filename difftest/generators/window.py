@@ -17,7 +17,9 @@ def draw_window(builder: Builder, x: Tensor, dilated: bool, explicit_padding: bo
         first = choose.pick(alternatives)
         return (first, choose.pick(alternatives) if choose.chance(0.4) else first)
 
-    kernel, attrs["stride"] = pair((1, 1, 2, 2, 3, 3, 3, 5)), pair((1, 1, 1, 1, 1, 2, 2, 3))
+    wide = builder.style.large and choose.chance(0.4)
+    kernel = pair((1, 4, 7, 8, 9, 11) if wide else (1, 1, 2, 2, 3, 3, 3, 5))
+    attrs["stride"] = pair((1, 2, 4, 5) if wide else (1, 1, 1, 1, 1, 2, 2, 3))
     dilation = pair((1, 2, 2, 3)) if dilated and choose.chance(0.25) else (1, 1)
     if padding != "same":
         image = nhwc(attrs, x.shape)[1:3]

@@ -48,6 +48,12 @@ class Quantization:
     def symmetric(scales: Array, axis: int | None) -> "Quantization":
         return Quantization(tuple(scales.astype(np.float32).tolist()), (0,) * len(scales), axis)
 
+    def holding(self, scales: Any, zero_points: Any = None) -> "Quantization":
+        """With these values, as a file can store them."""
+        scale = tuple(np.ravel(scales).astype(np.float16 if self.half else np.float32).tolist())
+        zero_point = self.zero_point if zero_points is None else tuple(np.ravel(zero_points).astype(int).tolist())
+        return replace(self, scale=scale, zero_point=zero_point)
+
     def grid(self, shape: Shape) -> Shape:
         """The shape of the parameters of a tensor of `shape`."""
         if self.axis is None:

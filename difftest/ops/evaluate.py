@@ -1,10 +1,11 @@
 """The meaning of a graph in float64, with each tensor exactly rounded."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from difftest.graph import OPAQUE, Array, Case, Node, Tensor, Values
+from difftest.graph import OPAQUE, Array, Case, Graph, Node, Tensor, Values
 from difftest.ops.operator import ACTIVATION_RANGE
 from difftest.ops.table import OPERATORS
 
@@ -13,6 +14,13 @@ def activate(node: Node, real: Array) -> Array:
     """Apply the node's fused activation, if it has one."""
     limits = ACTIVATION_RANGE.get(node.attrs.get("activation", "none"))
     return real if limits is None else np.minimum(np.maximum(real, limits[0]), limits[1])
+
+
+def limits_of(node: Node) -> tuple[float, ...]:
+    """The real range to which the node clamps, by itself or by a fused activation, if it does."""
+    if node.op == "clip":
+        return node.attrs["lowest"], node.attrs["highest"]
+    return ACTIVATION_RANGE.get(node.attrs.get("activation", node.op), ())
 
 
 def exact(node: Node, inputs: Sequence[Tensor], reals: Sequence[Array], outputs: Sequence[Tensor]) -> list[Array]:
@@ -24,6 +32,13 @@ def exact(node: Node, inputs: Sequence[Tensor], reals: Sequence[Array], outputs:
         return [activate(node, real) for real in operator.meaning(node.attrs, *reals)]
 
 
+def exact_of(graph: Graph, node: Node, values: Values) -> list[Array]:
+    """The same from stored values."""
+    inputs = graph.inputs_of(node)
+    reals = [tensor.real(values[tensor.name]) if tensor.data is None else tensor.real_data for tensor in inputs]
+    return exact(node, inputs, reals, graph.outputs_of(node))
+
+
 def evaluate(
     case: Case, opaque: Callable[[Tensor], Array] | None = None, recorded: Values | None = None
 ) -> dict[str, Array]:
@@ -31,15 +46,15 @@ def evaluate(
 
     `opaque` gives the values of an opaque node's output. A node reads a `recorded` tensor in place of the computed one.
     """
-    graph, values, recorded = case.graph, dict(case.inputs), recorded or {}
+    graph, values = case.graph, dict(case.inputs)
+    read = ChainMap(dict(recorded), values) if recorded else values
     for node in graph.nodes:
-        inputs, outputs = graph.inputs_of(node), graph.outputs_of(node)
+        outputs = graph.outputs_of(node)
         if node.op == OPAQUE:
             assert opaque
             values.update((tensor.name, opaque(tensor)) for tensor in outputs)
             continue
         with np.errstate(all="ignore"):
-            reals = [t.real(recorded.get(t.name, values[t.name])) if t.data is None else t.real_data for t in inputs]
-            for tensor, real in zip(outputs, exact(node, inputs, reals, outputs)):
+            for tensor, real in zip(outputs, exact_of(graph, node, read)):
                 values[tensor.name] = tensor.store(real if len(real) == case.samples else real.repeat(case.samples, 0))
     return values

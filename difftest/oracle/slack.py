@@ -31,9 +31,9 @@ def shifted_add(site: Site) -> Any:
     """Both operands are shifted up by 20 bits, or 15 if they have 16, then rescaled to twice the larger scale.
 
     In units of that scale, shifted down again, each operand's two roundings cost up to 0.75, and the sum's first one up
-    to 1. That makes 2.5. This allows 3 for 16 bits and 4.5 for 8: the rest is margin.
+    to 1. That makes 2.5, and this allows 3.
     """
-    return (4 * 2.0**-15 if site.is_wide else 3 * 2.0**-19) * 1.5 * max(site.multipliers)
+    return 3 * (2.0**-14 if site.is_wide else 2.0**-19) * max(site.multipliers)
 
 
 def shifted_difference(site: Site) -> Any:
@@ -69,6 +69,11 @@ def rounded_offset(site: Site) -> Any:
 def two_stage_hard_swish(site: Site) -> Any:
     """LiteRT's hard_swish holds its input in 16 bits, shifted up by 7, through two rounded multiplications."""
     return site.multipliers[0] / 64 + 1 / 128
+
+
+def twenty_bit_root(site: Site) -> Any:
+    """The integer rsqrt rounds 1 / sqrt(stored input) to 20 fraction bits, twice, before it rescales."""
+    return site.steps * np.sqrt(site.reach(0) / site.inputs[0].step) * 2.0**-20
 
 
 def ten_bit_coordinates(site: Site) -> Any:

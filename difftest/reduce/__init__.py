@@ -1,6 +1,6 @@
 """Makes a case smaller and plainer while a predicate holds. Knows no runtime."""
 
-from difftest.reduce import nodes, options, parameters, shapes, values
+from difftest.reduce import nodes, options, parameters, shapes, types, values
 from difftest.reduce.reducer import Pass, Reducer
 
 NODE_PASSES: tuple[Pass, ...] = (
@@ -10,12 +10,23 @@ NODE_PASSES: tuple[Pass, ...] = (
     nodes.drop_outputs,
     nodes.swap_nodes,
 )
+MARK_PASSES: tuple[Pass, ...] = (
+    options.plain_spelling,
+    options.reset_options,
+    types.plain_types,
+    types.plain_parameters,
+    types.ordinary_scales,
+    shapes.shorten_long_axes,
+    shapes.change_odd_ranks,
+)
+"""Each tries to do without some of `features.marks`, so those that are left are what the failure needs."""
+
 DETAIL_PASSES: tuple[Pass, ...] = (
     values.keep_one_sample,
     shapes.crop_axes,
-    options.reset_options,
+    *MARK_PASSES,
+    options.lower_options,
     options.drop_operands,
-    options.plain_spelling,
     shapes.drop_leading_axis,
     parameters.share_channel_scales,
     parameters.centre_zero_points,
@@ -23,4 +34,4 @@ DETAIL_PASSES: tuple[Pass, ...] = (
     values.clear_values,
 )
 
-__all__ = ["DETAIL_PASSES", "NODE_PASSES", "Pass", "Reducer"]
+__all__ = ["DETAIL_PASSES", "MARK_PASSES", "NODE_PASSES", "Pass", "Reducer"]

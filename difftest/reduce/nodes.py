@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from difftest.edit.refit import refitted
 from difftest.graph import INTEGER_RANGE, OPAQUE, Case, Graph, Node, Quantization, Tensor
 from difftest.ops import OPERATORS, elementwise, evaluate
 from difftest.reduce.reducer import Reducer
-from difftest.reduce.refit import refitted
 
 _FEW = 12
 """Larger graphs are halved before their nodes are tried one by one."""

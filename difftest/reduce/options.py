@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from difftest.edit.refit import refitted
 from difftest.graph import OPAQUE, Case, Node, Spelling
 from difftest.ops import OPERATORS
 from difftest.reduce.reducer import Reducer
-from difftest.reduce.refit import refitted
 
 _PLAINER_ACTIVATIONS = {"relu6": ["relu"], "relu_n1_to_1": ["relu", "relu6"]}
 
@@ -33,10 +33,17 @@ def _smaller(value: Any, least: int) -> Iterator[Any]:
         yield from dict.fromkeys(lower for lower in (least, value // 2, value - 1) if least <= lower < value)
 
 
-def _plainer_options(node: Node) -> Iterator[Node]:
+def _with_a_default(node: Node) -> Iterator[Node]:
     for name, default in OPERATORS[node.op].defaults.items():
         if node.attrs[name] != default and name != "channels_first":
             yield node.with_attrs(**{name: default})
+
+
+def reset_options(reducer: Reducer) -> None:
+    _each_node(reducer, _with_a_default)
+
+
+def _lower_options(node: Node) -> Iterator[Node]:
     for activation in _PLAINER_ACTIVATIONS.get(node.attrs.get("activation", ""), ()):
         yield node.with_attrs(activation=activation)
     for name, least in (
@@ -56,8 +63,8 @@ def _plainer_options(node: Node) -> Iterator[Node]:
             )
 
 
-def reset_options(reducer: Reducer) -> None:
-    _each_node(reducer, _plainer_options)
+def lower_options(reducer: Reducer) -> None:
+    _each_node(reducer, _lower_options)
 
 
 def _fewer_operands(node: Node) -> Iterator[Node]:

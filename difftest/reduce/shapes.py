@@ -1,17 +1,37 @@
-"""Passes that shrink tensors. They know no operator: shape inference tells which axes must shrink together."""
+"""Passes that shrink tensors."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, islice
 
+from difftest.edit.axes import Axis, with_span
+from difftest.edit.refit import refitted
+from difftest.edit.sources import sources, values_of, with_values
+from difftest.features import LONG
 from difftest.graph import Case
-from difftest.ops.movement import resized
 from difftest.reduce.reducer import Reducer
-from difftest.reduce.refit import inferred, refitted
-from difftest.reduce.sources import sources, values_of, with_values
 
-Axis = tuple[str, int]
-_GROUPS_EXAMINED = 300
+
+def shorten_long_axes(reducer: Reducer) -> None:
+    for tensor in sources(reducer.best):
+        for axis in range(len(tensor.shape)):
+            if (length := reducer.best.graph.tensors[tensor.name].shape[axis]) > LONG:
+                for start in (0, length - LONG):
+                    if reducer.first(with_span(reducer.best, (tensor.name, axis), start, start + LONG)):
+                        break
+
+
+def change_odd_ranks(reducer: Reducer) -> None:
+    """Rank 5 loses an axis, and rank 0 gains one."""
+    case = reducer.best
+    rank = max(len(tensor.shape) for tensor in sources(case))
+    for axis in (1, -1) if rank == 5 else (0,) if rank == 0 else ():
+        changed = case
+        for tensor in sources(case):
+            if len(tensor.shape) == rank or (axis == -1 and tensor.shape):
+                values = values_of(case, tensor)
+                changed = with_values(changed, tensor, values[:, None] if rank == 0 else values.take(0, axis))
+        if reducer.attempt(refitted(changed)):
+            return
 
 
 def crop_axes(reducer: Reducer) -> None:
@@ -28,46 +48,7 @@ def _crops(case: Case, axis: Axis) -> Iterator[Case | None]:
     spans = [(0, 1), (0, half), (length - half, length), (0, most), (length - most, length)] if length > 1 else []
     spans += [(0, area) for area in (4, 9) if area < length and length % area == 0]  # the channels of one block
     for start, stop in dict.fromkeys(spans):
-        for group in islice(_groups(case, axis, length, stop - start), 2):
-            cropped = case
-            for member in group:
-                cropped = _crop(cropped, member, length, start, stop)
-            yield refitted(cropped)
-
-
-def _groups(case: Case, axis: Axis, length: int, kept: int) -> Iterator[tuple[Axis, ...]]:
-    """The smallest set of axes that can shrink in proportion with `axis`, then the largest."""
-    tensors = case.graph.tensors
-    others = [
-        (tensor.name, position)
-        for tensor in sources(case)
-        for position, other in enumerate(tensor.shape)
-        if other % length == 0 and tensor.name != axis[0]
-    ]
-
-    def fits(group: tuple[Axis, ...]) -> bool:
-        shapes = {name: resized(tensors[name].shape, i, tensors[name].shape[i] // length * kept) for name, i in group}
-        return len(shapes) == len(group) and inferred(case.graph, shapes) is not None
-
-    most = len({name for name, _ in others})
-    for counts in (range(most + 1), range(most, 0, -1)):
-        groups = ((axis, *more) for count in counts for more in combinations(others, count))
-        yield from islice(filter(fits, islice(groups, _GROUPS_EXAMINED)), 1)
-
-
-def _crop(case: Case, axis: Axis, length: int, start: int, stop: int) -> Case:
-    tensor = case.graph.tensors[axis[0]]
-    factor = tensor.shape[axis[1]] // length
-    span, quantization = slice(start * factor, stop * factor), tensor.quantization
-    if quantization and quantization.block:  # blocks take their first element's parameters
-        kept = (slice(None),) * axis[1] + (span,)
-        starts = (slice(None),) * (quantization.axis or 0) + (slice(None, None, quantization.block),)
-        scale, zero_point = (tuple(full[kept][starts].ravel().tolist()) for full in (tensor.scale, tensor.zero_point))
-        quantization = replace(quantization, scale=scale, zero_point=zero_point)
-    elif quantization and quantization.axis == axis[1]:
-        quantization = replace(quantization, scale=quantization.scale[span], zero_point=quantization.zero_point[span])
-    values = values_of(case, tensor)[(slice(None),) * (axis[1] + 1) + (span,)]
-    return with_values(case, replace(tensor, quantization=quantization), values)
+        yield from with_span(case, axis, start, stop)
 
 
 def drop_leading_axis(reducer: Reducer) -> None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from difftest.edit.sources import sources, values_of, with_values
 from difftest.reduce.reducer import Reducer
-from difftest.reduce.sources import sources, values_of, with_values
 
 _PIECES = 16
 

@@ -118,6 +118,7 @@ def _reproducer(finding: Finding, evidence: Evidence, input_files: list[str]) ->
     size = sum(map(len, evidence.models.values())) + sum(values.nbytes for values in evidence.case.inputs.values())
     settings: dict[str, Any] = {
         "KIND": str(finding.kind),
+        "INVALID": bool(finding.defect),
         "MESSAGE": pattern_of(finding.title) if not target.definition.complains_in_log else "",
         "MODEL": ["case.json"] if target.format == "graph" else [n for f in evidence.models for n in MODEL_FILES[f]],
         "INPUT_FILES": input_files,

@@ -16,7 +16,9 @@ def summary_object(summary: Summary) -> dict[str, Any]:
     targets = {
         name: {
             "version": target.version,
-            **{status: target.counts[status] for status in (*STATUSES, "unconfirmed")},
+            **{status: target.counts[status] for status in (*STATUSES, "unconfirmed", "invalid")},
+            "features": target.features,
+            "kernels": dict(target.kernels.most_common()),
             "declined": dict(target.declined.most_common()),
             "error": target.error,
         }

@@ -30,6 +30,8 @@ def _preamble(notes: list[str], problems: list[Problem]) -> Iterator[Text]:
 
 def answer(coverage: Coverage) -> str:
     reason = textwrap.shorten(coverage.reason, 240, placeholder=" ...")
+    if coverage.invalid:
+        return reason
     if coverage.wrong:
         (node, op, kind), later = coverage.wrong[0], [f"{_name(name)} ({op})" for name, op, _ in coverage.wrong[1:]]
         return f"first wrong node: {_name(node)} ({op}), {kind}" + (f". Also {_some(later)}" if later else "")

@@ -58,7 +58,16 @@ def counted(number: int, noun: str) -> str:
 
 def _headline(finding: Finding) -> Text:
     ops = " > ".join(finding.ops) if len(finding.ops) <= 4 else f"{len(finding.ops)} nodes"
-    return Text().append(f"{finding.target} {finding.kind}", "bold red").append(f" in {ops}")
+    ops += (
+        f", made invalid: {finding.defect}"
+        if finding.defect
+        else f", with {', '.join(finding.needs)}" * bool(finding.needs)
+    )
+    return (
+        Text()
+        .append(f"{finding.target} {finding.kind}", "yellow" if finding.defect else "bold red")
+        .append(f" in {ops}")
+    )
 
 
 class Progress:

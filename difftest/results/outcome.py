@@ -13,17 +13,22 @@ class Kind(StrEnum):
     RUN_ERROR = "run-error"
     CRASH = "crash"
     TIMEOUT = "timeout"
+    ACCEPTED_INVALID = "accepted-invalid"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`outputs` when the status is "ran". "down" is a device that could not be reached, and is never a finding."""
+    """`outputs` when the status is "ran". "down" is a device that could not be reached, and is never a finding.
 
-    status: Kind | Literal["ran", "unsupported", "down"]
+    "refused" is the right answer to an invalid case. `kernels` says what the runtime ran, if it was asked and can tell.
+    """
+
+    status: Kind | Literal["ran", "unsupported", "down", "refused"]
     outputs: Values = field(default_factory=dict)
     message: str = ""
     stage: str = "run"
     log: str = ""
+    kernels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

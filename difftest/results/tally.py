@@ -32,17 +32,24 @@ class Coverage:
     grows_from: str | None = None
     difference: float = 0
     captured: bool = False
+    invalid: bool = False
 
 
 @dataclass
 class TargetTally:
-    """`counts` is by status. "unconfirmed" is the part of "undecided" whose alarm did not come back when rerun."""
+    """`counts` is by status. "unconfirmed" is the part of "undecided" whose alarm did not come back when rerun.
+
+    "invalid" counts the cases with a planted defect, whatever their status. `features` is the number of distinct ones
+    in the cases that the target accepted, and `kernels` counts the watched cases by what it ran.
+    """
 
     version: str = ""
     counts: Counter[str] = field(default_factory=Counter)
     declined: Counter[str] = field(default_factory=Counter)
     error: str | None = None
     coverage: Coverage | None = None
+    features: int = 0
+    kernels: Counter[str] = field(default_factory=Counter)
 
     def record(self, coverage: Coverage) -> None:
         self.coverage = coverage
@@ -82,13 +89,13 @@ class Tally:
 
     @property
     def findings(self) -> list[Finding]:
-        """Signatures that reduced to the same folder are one finding. Wrong results and crashes come first."""
+        """Signatures that reduced to the same folder are one finding. Wrong results come first, invalid cases last."""
         merged: dict[str, Finding] = {}
         for signature, finding in self.filed.items():
             earlier = merged[finding.path].hits if finding.path in merged else 0
             merged[finding.path] = replace(finding, hits=earlier + self.hits[signature])
         rank = {"mismatch": 0, "crash": 1}
-        return sorted(merged.values(), key=lambda f: (rank.get(f.kind, 2), f.target, f.id))
+        return sorted(merged.values(), key=lambda f: (bool(f.defect), rank.get(f.kind, 2), f.target, f.id))
 
 
 @dataclass(frozen=True)

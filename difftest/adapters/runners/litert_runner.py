@@ -25,4 +25,18 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
         interpreter.invoke()
         return [interpreter.get_tensor(index) for index in results]
 
+    def kernels() -> list[str]:
+        """A delegate stands for the nodes between its inputs and its outputs, which stay listed before it."""
+        nodes, taken = interpreter._get_ops_details(), set()
+        own = [node for node in nodes if node["op_name"] != "DELEGATE"]
+        for delegate in nodes[len(own) :]:
+            wanted = set(delegate["outputs"])
+            for node in reversed(own):
+                if not wanted.isdisjoint(node["outputs"]):
+                    taken.add(node["index"])
+                    wanted.update(set(node["inputs"]) - set(delegate["inputs"]))
+        types = {tensor["index"]: tensor["dtype"].__name__ for tensor in interpreter.get_tensor_details()}
+        return [f"{n['op_name']} {types[n['outputs'][0]]}" + " delegated" * (n["index"] in taken) for n in own]
+
+    vars(run).update(kernels=kernels)
     return run

@@ -5,8 +5,10 @@ Like the runners it must work under any Python with NumPy. A message is a JSON h
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import json
+import mmap
 import os
 import resource
 import runpy
@@ -41,7 +43,10 @@ def unpack(read: Callable[[int], bytes]) -> tuple[dict[str, Any], list[np.ndarra
     return header, arrays
 
 
-def _answer(load: Any, request: dict[str, Any], arrays: list[np.ndarray], send: Callable[..., None]) -> None:
+def _answer(
+    load: Any, request: dict[str, Any], arrays: list[np.ndarray], send: Callable[..., None]
+) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """The reply is sent after this returns, so a crash while the runtime cleans up belongs to this case."""
     model, *inputs = arrays
     stage = "compile"
     try:
@@ -57,14 +62,53 @@ def _answer(load: Any, request: dict[str, Any], arrays: list[np.ndarray], send: 
     except Exception as error:
         traceback.print_exc()
         status = getattr(error, "status", stage + "-error")
-        send({"status": status, "stage": getattr(error, "stage", stage), "message": f"{type(error).__name__}: {error}"})
-    else:
-        send({"status": "ran"}, [result for sample in results for result in sample])
+        stage = getattr(error, "stage", stage)
+        return {"status": status, "stage": stage, "message": f"{type(error).__name__}: {error}"}, []
+    kernels: list[str] = []
+    if request["options"].get("watch") and hasattr(run, "kernels"):
+        with contextlib.suppress(Exception):  # some releases cannot tell, which is no fault of the case
+            kernels = sorted(set(run.kernels()))
+    return {"status": "ran", "kernels": kernels}, [result for sample in results for result in sample]
+
+
+def _die_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: a hung worker must not outlive its supervisor
+
+
+def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None]) -> None:
+    """A copy of this process does the work, so that a crash costs a fork, not another import of the runtime.
+
+    It marks the time that it spends in the runtime. A death at any other time may have cut a message short, and ends
+    this process too. So does SIGTERM, once the copy has been reaped and its CPU time thereby counted.
+    """
+    in_runtime = mmap.mmap(-1, 1)
+    while True:
+        in_runtime[0] = 0
+        child = os.fork()
+        if child == 0:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            _die_with_parent()
+            serve(in_runtime)
+
+        def end(*_: object, child: int = child) -> None:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+            os._exit(0)
+
+        signal.signal(signal.SIGTERM, end)
+        status = os.waitpid(child, 0)[1]
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        if not in_runtime[0]:
+            if code < 0:
+                os.kill(os.getpid(), -code)
+            os._exit(abs(code))
+        send({"status": "died", "code": code})
 
 
 def main() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: a hung worker must not outlive its supervisor
+    _die_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Runtimes print, so the pipes move to private descriptors and standard output joins the log.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -84,10 +128,20 @@ def main() -> None:
     runner = runpy.run_path(sys.argv[1])
     installed = metadata.distributions(name=sys.argv[2]) if sys.argv[2] else ()
     send({"version": next((distribution.version for distribution in installed), "unknown")})
-    while True:
-        request, arrays = unpack(read)
-        os.ftruncate(2, 0)
-        _answer(runner["load"], request, arrays, send)
+
+    def serve(in_runtime: mmap.mmap) -> None:
+        def reply(header: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> None:
+            in_runtime[0] = 0
+            send(header, arrays)
+            in_runtime[0] = header["status"] == "compiled"
+
+        while True:
+            request, arrays = unpack(read)
+            os.ftruncate(2, 0)
+            in_runtime[0] = 1
+            reply(*_answer(runner["load"], request, arrays, reply))
+
+    _serve_in_forks(serve, send)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import onnx
 
+from difftest.formats.defects import plant
 from difftest.formats.layout import with_layout
-from difftest.formats.onnx import integer, movement, pointwise, reduction, spatial
+from difftest.formats.onnx import defects, integer, movement, pointwise, reduction, spatial
 from difftest.formats.onnx.writer import Writer
 from difftest.graph import Graph, Node
-from difftest.results.errors import Unsupported
 
 WRITERS: dict[str, Callable[[Writer, Node], None]] = {
     **spatial.WRITERS,
@@ -19,14 +19,11 @@ WRITERS: dict[str, Callable[[Writer, Node], None]] = {
 
 
 def encode(graph: Graph) -> bytes:
-    if any(
-        t.dtype in ("float16", "float64") or (t.quantization and t.quantization.half) for t in graph.tensors.values()
-    ):
-        raise Unsupported("ONNX: only float32 is written")
     writer = Writer(with_layout(graph, channels_first=True))
     for node in writer.graph.nodes:
         if not integer.write(writer, node):
             WRITERS[node.op](writer, node)
+    plant(writer, "onnx", defects.PLANTERS)
     return writer.model.SerializeToString()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from difftest.formats.onnx.writer import Writer, unless_default
 from difftest.formats.spelling import spelled_axis, spelled_shape, spelled_spans
 from difftest.graph import Node
+from difftest.graph.tensor import SUB_BYTE
 from difftest.results.errors import Unsupported
 
 
@@ -14,7 +15,7 @@ def _is_bare(writer: Writer, node: Node) -> bool:
     first, *rest = writer.graph.inputs_of(node) + writer.graph.outputs_of(node)
     per_tensor = first.quantization is None or first.quantization.axis is None
     wanted = "bare" in node.spelling or not (first.quantization or first.is_float)
-    return wanted and per_tensor and all(map(first.same_encoding, rest))
+    return wanted and per_tensor and first.dtype not in SUB_BYTE and all(map(first.same_encoding, rest))
 
 
 def _move(writer: Writer, node: Node, op_type: str, *operands: str, **attrs: Any) -> None:
@@ -48,7 +49,7 @@ def _transpose(writer: Writer, node: Node) -> None:
 def _pad(writer: Writer, node: Node) -> None:
     x = writer.graph.tensors[node.inputs[0]]
     operands = [writer.constant("pads", [pair[side] for side in (0, 1) for pair in node.attrs["pads"]], "int64")]
-    value, dtype = (x.zero_point, x.dtype) if _is_bare(writer, node) else (0, "float32")
+    value, dtype = (x.zero_point, x.dtype) if _is_bare(writer, node) else (0, writer.float_type)
     if unless_default(node, value, 0) is not None:
         operands.append(writer.constant("fill", value, dtype))
     _move(writer, node, "Pad", *operands, mode=unless_default(node, "constant", "constant"))

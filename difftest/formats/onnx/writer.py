@@ -23,9 +23,21 @@ DTYPES_BY_CODE = {code: name for name, code in ELEMENT_TYPES.items()}
 CONTRIB_DOMAIN = "com.microsoft"
 
 
+def _float_type(graph: Graph) -> str:
+    """A scale's type is that of the real values, so all must be float32, or all float16."""
+    types = {
+        tensor.dtype if tensor.quantization is None else "float16" if tensor.quantization.half else "float32"
+        for tensor in graph.tensors.values()
+        if tensor.quantization or tensor.is_float
+    }
+    if len(types) > 1 or "float64" in types:
+        raise Unsupported("ONNX: a graph is written in float32 or in float16")
+    return types.pop() if types else "float32"
+
+
 class Writer:
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph, self.float_type = graph, _float_type(graph)
         self.opset, self.flags = opset_of(graph), graph.spelling.flags
         self.model = onnx.ModelProto(producer_name="difftest")
         opset = self.model.opset_import.add(domain="", version=self.opset)
@@ -91,7 +103,7 @@ class Writer:
         if tensor.dtype == "int64":  # a TFLite bias, for which DequantizeLinear has no type
             if tensor.data is None:
                 raise Unsupported("DequantizeLinear takes no int64")
-            return self.constant(f"{tensor.name}_real", tensor.real_data[0], "float32")
+            return self.constant(f"{tensor.name}_real", tensor.real_data[0], self.float_type)
         if tensor.dtype == "int32" and np.any(tensor.zero_point):
             raise Unsupported("DequantizeLinear demands a zero point of 0 for int32")
         result = self._dequantized[tensor.name] = name or self.names.fresh(f"{tensor.name}_real")
@@ -128,7 +140,7 @@ class Writer:
         quantization = tensor.quantization
         assert quantization
         shape = quantization.grid(tensor.shape) or (1,) * vector
-        roles = [("scale", quantization.scale, "float32"), ("zero_point", quantization.zero_point, tensor.dtype)]
+        roles = [("scale", quantization.scale, self.float_type), ("zero_point", quantization.zero_point, tensor.dtype)]
         for role, values, dtype in roles[: 2 - scale_only]:
             if (tensor.name, role, shape) not in self._parameters:
                 stem = f"{tensor.name}_{role}"
@@ -156,7 +168,7 @@ class Writer:
             return "Relu", [real]
         return "Clip", [
             real,
-            *(self.constant("limit", limit, "float32") for limit in limits or ACTIVATION_RANGE[activation]),
+            *(self.constant("limit", limit, self.float_type) for limit in limits or ACTIVATION_RANGE[activation]),
         ]
 
 

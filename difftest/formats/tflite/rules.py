@@ -36,6 +36,9 @@ _NO_KERNEL = {
 }
 MAX_RANK = 5
 
+BIAS_LIMIT = {"int32": 2**30, "int64": 2**40}
+"""A bias that difftest makes leaves room for the sum of products, in 32 bits or in the 48 of 16x8 kernels."""
+
 NEAREST_ROUNDING = {"half_pixel": "round_prefer_ceil", "align_corners": "round_prefer_ceil", "asymmetric": "floor"}
 """TFLite's modes of coordinates, each with the rounding that comes with it."""
 
@@ -136,6 +139,21 @@ _WEIGHTS_AND_BIAS = {
 }
 
 
+def bias_type(dtype: str) -> str:
+    return _WEIGHTS_AND_BIAS[dtype][1]
+
+
+def objections(graph: Graph) -> Iterator[str]:
+    """Why the graph cannot be a .tflite file."""
+    for node in graph.nodes:
+        yield from limits(graph, node)
+        yield from (rule for _, rule in broken_rules(graph, node))
+
+
+def is_portable(graph: Graph) -> bool:
+    return not any(objections(graph))
+
+
 def limits(graph: Graph, node: Node) -> Iterator[str]:
     """What has no TFLite kernel with the same meaning."""
     x, *others = tensors = activations(graph, node)
@@ -152,6 +170,12 @@ def limits(graph: Graph, node: Node) -> Iterator[str]:
         yield "activations have one float32 scale"
     if node.op not in ("quantize", "dequantize") and any(tensor.dtype != x.dtype for tensor in others):
         yield "an operator's activations have one type"
+    if (
+        node.op == "quantize"
+        and all(t.dtype == "int16" for t in tensors)
+        and any(np.any(t.zero_point) for t in tensors)
+    ):
+        yield "from int16 to int16, zero points are 0"
     if not has_kernel(node.op, x.dtype):
         yield f"{node.op} takes no {x.dtype}"
     if node.op == "concatenation" and not all(map(x.same_encoding, others)):

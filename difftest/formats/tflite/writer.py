@@ -16,8 +16,8 @@ class Writer:
         self.graph = graph
         self.names = Names(graph)
         self._body = schema.SubGraphT(name="main", tensors=[], operators=[])
-        self._model = schema.ModelT(version=3, description="difftest", subgraphs=[self._body])
-        self._model.buffers, self._model.operatorCodes = [schema.BufferT()], []
+        self.model = schema.ModelT(version=3, description="difftest", subgraphs=[self._body])
+        self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
         self._tensors: dict[str, int] = {}
         self._codes: dict[tuple[str, int], int] = {}
 
@@ -39,10 +39,14 @@ class Writer:
                     quantizedDimension=tensor.quantization.axis or 0,
                 )
             if tensor.data is not None:
-                entry.buffer = len(self._model.buffers)
-                self._model.buffers.append(AlignedBuffer(_packed(tensor.data, tensor.dtype)))
+                entry.buffer = len(self.model.buffers)
+                self.model.buffers.append(AlignedBuffer(_packed(tensor.data, tensor.dtype)))
             self._body.tensors.append(entry)
         return self._tensors[tensor.name]
+
+    def entry(self, name: str) -> Any:
+        """What has been written for the tensor."""
+        return self._body.tensors[self._tensors[name]]
 
     def integers(self, stem: str, values: Any) -> Tensor:
         data = np.array(values, np.int32)
@@ -54,7 +58,7 @@ class Writer:
         if (op, version) not in self._codes:
             self._codes[op, version] = len(self._codes)
             code = getattr(schema.BuiltinOperator, op.upper())
-            self._model.operatorCodes.append(
+            self.model.operatorCodes.append(
                 schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=version)
             )
         operator = schema.OperatorT(
@@ -75,7 +79,7 @@ class Writer:
     def serialize(self) -> bytes:
         self._body.inputs = [self._index(self.graph.tensors[name]) for name in self.graph.inputs]
         self._body.outputs = [self._index(self.graph.tensors[name]) for name in self.graph.outputs]
-        return serialized(self._model)
+        return serialized(self.model)
 
 
 def serialized(model: Any) -> bytes:
@@ -96,13 +100,13 @@ class AlignedBuffer:
     """The schema demands 16-byte alignment of a buffer's data, which its generated Python does not give."""
 
     def __init__(self, data: bytes) -> None:
-        self._data = data
+        self.data = data
 
     def Pack(self, builder: Any) -> int:
-        builder.Prep(16, len(self._data))
-        data = builder.CreateByteVector(self._data)
+        builder.Prep(16, len(self.data))
+        data = builder.CreateByteVector(self.data)
         schema.BufferStart(builder)
-        if self._data:
+        if self.data:
             schema.BufferAddData(builder, data)
         return schema.BufferEnd(builder)
 

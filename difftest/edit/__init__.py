@@ -1,0 +1,1 @@
+"""Changes to a case that keep it whole, for reducing it and for making its siblings."""

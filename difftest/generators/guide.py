@@ -1,0 +1,134 @@
+"""Chooses the case to draw for a target, by what is known of it."""
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass
+from itertools import islice
+from random import Random
+
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from difftest.features import features
+from difftest.formats.defects import DEFECTS, defect_of
+from difftest.generators.choices import Choices
+from difftest.generators.learning import appeal, novelty
+from difftest.generators.mix import Mix
+from difftest.generators.siblings import draw_sibling
+from difftest.generators.strategies import STRATEGIES, draw_case, weighted_ops
+from difftest.generators.stream import CaseStream
+from difftest.graph import Case
+from difftest.results.experience import Experience
+
+_BATCH = 16
+"""So many case numbers in a row share one random subset of the operators and types."""
+
+_NEIGHBOURS = ["pad", "transpose", "reshape", "concatenation", "split", "relu", "clip", "quantize", "dequantize"]
+"""Optimizers rewrite these, next to anything."""
+
+_SIBLINGS_OF_FINDINGS, _SIBLINGS_OF_RARE = 0.08, 0.07
+_DRAWS = 5
+"""For each case that a target may choose among."""
+
+
+@dataclass(frozen=True)
+class Taker:
+    """What is known of a target before anything is drawn. A slow one takes the most novel of several `choices`."""
+
+    name: str
+    format: str
+    lacks: tuple[str, ...] = ()
+    choices: int = 1
+
+
+@dataclass(frozen=True)
+class Drawn:
+    case: Case
+    features: Set[str]
+
+
+def narrowed(mix: Mix, taker: Taker) -> Mix:
+    """Without what the target cannot take, unless nothing else was asked for."""
+    portable = mix.portable if taker.format == "onnx" else 1.0
+    types = [dtype.replace("uint16", "int16") if portable == 1 else dtype for dtype in mix.types]
+    kept = tuple(asked for asked, dtype in zip(mix.types, types) if dtype not in taker.lacks)
+    return replace(mix, types=kept or mix.types, portable=portable, invalid=mix.invalid * (taker.format != "graph"))
+
+
+class Guide:
+    """A case depends on the seed, its number, its taker and what is `known` of that, and on nothing else.
+
+    With `around`, case 0 is that case, and all others are its siblings.
+    """
+
+    def __init__(self, mix: Mix, seed: int, feedback: bool, around: Case | None = None) -> None:
+        self._mix, self._seed, self._feedback, self._around = mix, seed, feedback, around
+        self._recipe: Callable[[Choices], Case | None] = lambda choose: None
+        self._stream = CaseStream(st.composite(lambda draw: self._recipe(Choices(draw)))(), seed)  # type: ignore[arg-type]
+        self._subsets: dict[Taker, tuple[int, Mix, list[str]]] = {}
+
+    def draw(self, number: int, taker: Taker, known: Experience) -> Drawn:
+        if self._around and number == 0:
+            return Drawn(self._around, features(self._around.graph))
+        rng = Random(f"{self._seed}:{number}")
+        kept, spare = list[Drawn](), list[tuple[float, Drawn]]()
+        for drawn in islice(self._candidates(number, taker, known, rng), _DRAWS * taker.choices):
+            share = self.appeal(drawn, known)
+            if rng.random() < share:
+                kept.append(drawn)
+            if len(kept) == taker.choices or not self._feedback:
+                break
+            spare.append((share, drawn))
+        if len(kept) > 1:
+            return max(kept, key=lambda drawn: novelty(drawn.case, drawn.features, known))
+        return kept[0] if kept else max(spare, key=lambda pair: pair[0])[1]
+
+    def appeal(self, drawn: Drawn, known: Experience) -> float:
+        """Around a finding, failing cases are the ones that are wanted."""
+        return appeal(drawn.features, known, shun_failures=self._around is None) if self._feedback else 1.0
+
+    def _candidates(self, number: int, taker: Taker, known: Experience, rng: Random) -> Iterator[Drawn]:
+        whole, (mix, weighted) = narrowed(self._mix, taker), self._subset(number // _BATCH, taker, known)
+        for attempt in range(1000):
+            parent = self._around or (self._parent(known, rng) if self._feedback else None)
+            self._recipe = _recipe(parent, whole if parent else mix, weighted)
+            case = self._stream.case(f"{number}.{attempt}")
+            defect = case and defect_of(case.graph)
+            if case and (not defect or taker.format in DEFECTS[defect[1]].formats or self._around):
+                yield Drawn(case, features(case.graph))
+        raise RuntimeError("no valid case in a thousand draws")
+
+    def _parent(self, known: Experience, rng: Random) -> Case | None:
+        """Now and then a finding, or a case that reached a kernel which few do."""
+        roll = rng.random()
+        if roll < _SIBLINGS_OF_FINDINGS:
+            seeds = sorted(known.causes.values(), key=lambda seed: seed[0])
+            parent = rng.choice(seeds)[1] if seeds else None
+        elif roll < _SIBLINGS_OF_FINDINGS + _SIBLINGS_OF_RARE and (names := sorted(known.reached)):
+            parent = known.reached[rng.choices(names, [known.kernels[name] ** -2 for name in names])[0]][1]
+        else:
+            return None
+        return None if parent is None or defect_of(parent.graph) else parent
+
+    def _subset(self, batch: int, taker: Taker, known: Experience) -> tuple[Mix, list[str]]:
+        """Few operators at a time meet each other, and themselves, far more often than all do."""
+        if self._subsets.get(taker, (None,))[0] != batch:
+            rng, mix = Random(f"{self._seed}:batch {batch}"), narrowed(self._mix, taker)
+            weighted = weighted_ops(mix)
+            if self._feedback:
+                weighted = _by_appeal(rng, weighted, known)
+                if rng.random() < 0.5 and taker.choices == 1:
+                    neighbours = [op for op in weighted if op in _NEIGHBOURS]
+                    weighted = rng.choices(weighted, k=rng.randint(1, 4))
+                    weighted += rng.choices(neighbours, k=rng.randint(0, 3)) if neighbours else []
+                    mix = replace(mix, networks=0)
+            self._subsets[taker] = batch, mix, weighted
+        return self._subsets[taker][1:]
+
+
+def _recipe(parent: Case | None, mix: Mix, weighted: Sequence[str]) -> Callable[[Choices], Case | None]:
+    return lambda choose: draw_sibling(choose, parent, mix, weighted) if parent else draw_case(choose, mix, weighted)
+
+
+def _by_appeal(rng: Random, weighted: list[str], known: Experience) -> list[str]:
+    shares = {op: appeal({op}, known) for op in STRATEGIES}
+    return [op for op in weighted if rng.random() < shares[op]] or weighted
