@@ -57,6 +57,7 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
         r"NOT_IMPLEMENTED",
         r"Dilation not supported for AutoPadType",  # a stated limit of every Conv kernel, raised when it runs
         r"Non per-tensor quantization is not supported",  # and this one of ConvInteger
+        r"Unsupported model IR version|Current official support for domain",  # an opset that is newer than the release
     )
     errors_name_their_cause = True
 
@@ -109,7 +110,11 @@ class Micro(Definition, tag="micro", kw_only=True, frozen=True):
 
 class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
     packages = ("openvino",)
-    declines = (r"No conversion rule found", r"No translator found")
+    declines = (
+        r"No conversion rule found|No translator found",
+        r"doesn't support case when|must be divisible by the block size",  # stated limits on blocks
+        r"dtype is supported only for",  # and on 4-bit tensors
+    )
     choices = 3
     errors_name_their_cause = True
 
@@ -123,7 +128,12 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
 
 class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
     packages = ("apache-tvm", "tflite", "onnx")
-    declines = (r"^Op(NotImplemented|AttributeUnImplemented)", r"^NotImplementedError")
+    declines = (
+        r"^Op(NotImplemented|AttributeUnImplemented)",
+        r"^NotImplementedError",
+        r"is not supported yet",
+        r"Unsupported \w+ datatype.* 'u?int4",
+    )
     choices = 8
     errors_name_their_cause = True
 

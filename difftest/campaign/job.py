@@ -83,7 +83,7 @@ class Job:
         if self._plan.cases is not None:
             while self._batch < batch_of(number):
                 self._exchange()
-        elif time.monotonic() > self._exchanged + _EXCHANGE_SECONDS:
+        elif time.monotonic() > self._exchanged + min(_EXCHANGE_SECONDS, (self._exchanged - self._plan.started) / 50):
             self._exchange()
 
     def _exchange(self) -> None:

@@ -1,22 +1,29 @@
 """Structural decisions, drawn from Hypothesis. Each shrinks toward its first alternative."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import TypeVar
 
 from hypothesis import strategies as st
 
 T = TypeVar("T")
 
-_WORD = 1 << 24
-"""Up to here Hypothesis draws evenly."""
-_WORDS, _SEEDS = st.integers(0, _WORD - 1), st.integers(0, 2**64 - 1)
+_SEEDS = st.integers(0, 2**64 - 1)
+
+
+@cache
+def _words(bits: int) -> st.SearchStrategy[int]:
+    return st.integers(0, (1 << bits) - 1)
 
 
 class Choices:
-    """A draw costs far more than a decision needs, so several decisions are the digits of one drawn word."""
+    """A draw costs far more than a decision needs, so several decisions are the digits of one drawn word.
 
-    def __init__(self, draw: st.DrawFn) -> None:
-        self._draw, self._word, self._room = draw, 0, 0
+    In a test run, Hypothesis draws evenly only up to 24 `bits`. From seeded bytes it does so at any width.
+    """
+
+    def __init__(self, draw: st.DrawFn, bits: int = 24) -> None:
+        self._draw, self._bits, self._word, self._room = draw, bits, 0, 0
 
     def seed(self) -> int:
         return self._draw(_SEEDS)
@@ -24,7 +31,7 @@ class Choices:
     def integer(self, lowest: int, highest: int) -> int:
         count = max(1, highest - lowest + 1)
         if self._room < 16 * count:  # the last digits of a word would be uneven
-            self._word, self._room = self._draw(_WORDS), _WORD
+            self._word, self._room = self._draw(_words(self._bits)), 1 << self._bits
         self._room //= count
         self._word, digit = divmod(self._word, count)
         return lowest + digit

@@ -1,6 +1,7 @@
 """Chooses the case to draw for a target, by what is known of it."""
 
 from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from random import Random
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from difftest.features import features
+from difftest.formats import encode
 from difftest.formats.defects import DEFECTS, defect_of
 from difftest.generators.choices import Choices
 from difftest.generators.learning import appeal, novelty
@@ -17,6 +19,7 @@ from difftest.generators.siblings import draw_sibling
 from difftest.generators.strategies import STRATEGIES, draw_case, weighted_ops
 from difftest.generators.stream import CaseStream
 from difftest.graph import Case
+from difftest.results.errors import Unsupported
 from difftest.results.experience import Experience
 
 _BATCH = 16
@@ -63,7 +66,7 @@ class Guide:
     def __init__(self, mix: Mix, seed: int, feedback: bool, around: Case | None = None) -> None:
         self._mix, self._seed, self._feedback, self._around = mix, seed, feedback, around
         self._recipe: Callable[[Choices], Case | None] = lambda choose: None
-        self._stream = CaseStream(st.composite(lambda draw: self._recipe(Choices(draw)))(), seed)  # type: ignore[arg-type]
+        self._stream = CaseStream(st.composite(lambda draw: self._recipe(Choices(draw, 256)))(), seed)  # type: ignore[arg-type]
         self._subsets: dict[Taker, tuple[int, Mix, list[str]]] = {}
 
     def draw(self, number: int, taker: Taker, known: Experience) -> Drawn:
@@ -73,7 +76,7 @@ class Guide:
         kept, spare = list[Drawn](), list[tuple[float, Drawn]]()
         for drawn in islice(self._candidates(number, taker, known, rng), _DRAWS * taker.choices):
             share = self.appeal(drawn, known)
-            if rng.random() < share:
+            if rng.random() < share and (taker.choices == 1 or _has_form(drawn.case, taker.format)):
                 kept.append(drawn)
             if len(kept) == taker.choices or not self._feedback:
                 break
@@ -132,3 +135,9 @@ def _recipe(parent: Case | None, mix: Mix, weighted: Sequence[str]) -> Callable[
 def _by_appeal(rng: Random, weighted: list[str], known: Experience) -> list[str]:
     shares = {op: appeal({op}, known) for op in STRATEGIES}
     return [op for op in weighted if rng.random() < shares[op]] or weighted
+
+
+def _has_form(case: Case, format: str) -> bool:
+    with suppress(Unsupported):
+        return bool(encode(case.graph, format))
+    return False

@@ -6,9 +6,11 @@ from collections.abc import Collection, Set
 from dataclasses import dataclass
 
 from difftest.features import features
+from difftest.formats.defects import defect_of
 from difftest.graph import Case
 from difftest.results.experience import BLAME, Experience, keep_first
 from difftest.results.finding import Signature
+from difftest.results.outcome import Kind
 
 _LEAST_DECLINED, _LEAST_FAILING = 0.01, 0.05
 """Nothing is ever given up: blame can be wrong, and one bug can stand in front of another."""
@@ -29,37 +31,43 @@ class Lesson:
 
 def learn(lesson: Lesson, known: Experience, *into: Experience) -> None:
     """Blame goes by what is `known`, so that a feature which explains earlier trouble takes it off the others."""
-    counter, blame = "failed", dict[str, int]()
-    if lesson.refusal is not None:
-        suspects = _named(lesson, [f for f in lesson.features if f not in known.accepted])
-        counter = "suspected" if suspects else "declined"
-        blame = _shared(suspects or _named(lesson, lesson.features), getattr(known, counter), known)
-    elif lesson.cause and lesson.witness:
+    suspected, declined, failed = Counter[str](), Counter[str](), Counter[str]()
+    for group in _named(lesson) if lesson.refusal is not None else ():
+        if suspects := [f for f in group if f not in known.accepted]:
+            suspected.update(_shared(suspects, known.suspected, known))
+        else:
+            declined.update(_shared(group, known.declined, known))
+    if lesson.cause and lesson.witness:
         _, witness = known.causes.get(lesson.cause, (0, lesson.witness))
-        blame = _shared(features(witness.graph) & lesson.features, known.failed, known)
+        failed.update(_shared(features(witness.graph) & lesson.features, known.failed, known))
     new_kernels = [kernel for kernel in lesson.kernels if kernel not in known.reached]
+    # An error, or the refusal of an invalid case, may have come before the target looked at the rest.
+    gave_values = lesson.cause is None or lesson.cause.kind == Kind.MISMATCH
+    ran = lesson.refusal is None and gave_values and not defect_of(lesson.case.graph)
     is_new = lesson.cause not in known.causes
     for experience in into:
         experience.seen.update(lesson.features)
-        experience.accepted.update(lesson.features if lesson.refusal is None else ())
-        getattr(experience, counter).update(blame)
-        experience.kernels.update(lesson.kernels)
+        experience.accepted.update(lesson.features if ran else ())
+        if suspected or declined or failed or lesson.kernels:
+            experience.add(
+                Experience(suspected=suspected, declined=declined, failed=failed, kernels=Counter(lesson.kernels))
+            )
         for kernel in new_kernels:
             keep_first(experience.reached, kernel, (lesson.number, lesson.case))
         if lesson.cause and lesson.witness and is_new:
             keep_first(experience.causes, lesson.cause, (lesson.number, lesson.witness))
 
 
-def _named(lesson: Lesson, candidates: Collection[str]) -> list[str]:
-    """Those about the operators that the refusal names, if it names any."""
-    words = set(re.findall(r"\w+", (lesson.refusal or "").lower())).intersection(lesson.case.graph.ops)
-    return [f for f in candidates if not words or f.partition(":")[0] in words]
+def _named(lesson: Lesson) -> list[Collection[str]]:
+    """The features of each operator that the refusal names, or else all."""
+    named = set(re.findall(r"\w+", (lesson.refusal or "").lower())).intersection(lesson.case.graph.ops)
+    return [[f for f in lesson.features if f.partition(":")[0] == op] for op in sorted(named)] or [lesson.features]
 
 
 def _shared(candidates: Collection[str], earlier: Counter[str], known: Experience) -> dict[str, int]:
     """Of two explanations the more general is the likelier."""
     weights = {
-        f: (0.1 if ">" in f else 1 if ":" in f else 3) * (earlier[f] / BLAME + 0.2) / (known.seen[f] + 2)
+        f: (0.05 if ">" in f else 1 if ":" in f else 8) * (earlier[f] / BLAME + 0.2) / (known.seen[f] + 2)
         for f in sorted(candidates)
     }
     total = sum(weights.values())
@@ -73,10 +81,11 @@ def appeal(found: Set[str], known: Experience, shun_failures: bool = True) -> fl
         return sum(blame[f] / (known.seen[f] + 1) for f in sorted(found & blame.keys())) / BLAME
 
     suspicion = sum(known.suspected[f] for f in found & known.suspected.keys() if f not in known.accepted) / BLAME
-    declined = max(_LEAST_DECLINED, 1 / (1 + (4 * suspicion + 6 * rate(known.declined)) ** 2))
+    declined = max(_LEAST_DECLINED, 1 / (1 + (5 * suspicion + 6 * rate(known.declined)) ** 3))
     return declined * max(_LEAST_FAILING, 1 / (1 + (5 * rate(known.failed) * shun_failures) ** 2))
 
 
 def novelty(case: Case, found: Set[str], known: Experience) -> float:
     """Features that the target has rarely met, for the time that it will take."""
-    return sum((4 if ">" not in f else 1) * 1000 // (1 + known.seen[f]) for f in found) / (3 + len(case.graph.nodes))
+    rarity = sum((1 if ">" in f else 4) * 1000 // (1 + known.seen[f]) for f in found)
+    return rarity * appeal(found, known) / (3 + len(case.graph.nodes))

@@ -23,6 +23,7 @@ from difftest.generators.style import Style
 from difftest.graph import INTEGER_RANGE, Array, Case, Graph, Node, Tensor
 from difftest.ops import OPERATORS, conv, evaluate, validate
 from difftest.ops.operator import ACTIVATION_RANGE
+from difftest.ops.table import POSITIVE_OPERAND
 
 _FAMILIES = [
     family.split()
@@ -44,8 +45,6 @@ _VALUES: dict[str, Sequence[Any]] = {
     **dict.fromkeys(("stride", "dilation", "kernel"), ((1, 1), (2, 2), (1, 2), (3, 1), (3, 3))),
     **dict.fromkeys(("keep_dims", "ceil_mode", "count_padding", "approximate"), (False, True)),
 }
-_POSITIVE = {"sqrt": 0, "rsqrt": 0, "pow": 0, "div": 1}
-"""The operand that must stay above zero."""
 
 Mutation = Callable[[Choices, Generator, Case, Mix], Case | None]
 
@@ -145,7 +144,7 @@ _MUTATIONS: tuple[Mutation, ...] = (
 
 def _resampled(rng: Generator, case: Case) -> Case:
     """The first sample is the case's own last one. Where not any value will do, the others are that, shuffled."""
-    free = _POSITIVE.keys().isdisjoint(case.graph.ops)
+    free = POSITIVE_OPERAND.keys().isdisjoint(case.graph.ops)
 
     def samples(tensor: Tensor, own: Array) -> Array:
         if free and (tensor.quantization or tensor.is_float):
@@ -165,9 +164,9 @@ def _stays_in_range(case: Case) -> bool:
     graph, values = case.graph, evaluate(case)
     for node in graph.nodes:
         inputs = graph.inputs_of(node)
-        for x in inputs[_POSITIVE[node.op] :][:1] if node.op in _POSITIVE else ():
+        for x in inputs[POSITIVE_OPERAND[node.op] :][:1] if node.op in POSITIVE_OPERAND else ():
             real = x.real(values[x.name]) if x.data is None else x.real_data
-            if real.min() <= (2 * np.max(x.step) if node.inputs[0] in graph.producers and x.quantization else 0):
+            if real.min() <= (2 * np.max(x.step) if x.name in graph.producers and x.quantization else 0):
                 return False
     return all(np.isfinite(array).all() for array in values.values())
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from hypothesis import strategies as st
 
 from difftest.formats.defects import DEFECTS, can_plant
@@ -50,6 +51,7 @@ def weighted_ops(mix: Mix) -> list[str]:
     return [op for op in sorted(set(mix.ops or STRATEGIES)) for _ in range(STRATEGIES[op].weight)]
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a long run of floats can overflow, and is then not judged
 def draw_case(choose: Choices, mix: Mix, weighted: Sequence[str]) -> Case:
     """`weighted` lists each operator as often as it should be drawn. Blocks may use any other of the mix."""
     style, size = _style(choose, mix), choose.integer(*mix.size)
@@ -68,7 +70,7 @@ def draw_case(choose: Choices, mix: Mix, weighted: Sequence[str]) -> Case:
     if edges and builder.variables[-1].quantization:
         builder.add("dequantize", [builder.variables[-1]], dtype=style.float_type)
     grow(builder, weighted, size)
-    case = builder.case(Spelling(choose.pick(OPSETS), graph_flags(choose)))
+    case = builder.case(Spelling(choose.pick(OPSETS), _flags(choose, style)))
     return _with_defect(choose, case, style) if choose.chance(mix.invalid) else case
 
 
@@ -83,8 +85,10 @@ def _style(choose: Choices, mix: Mix) -> Style:
     )
 
 
-def graph_flags(choose: Choices) -> frozenset[str]:
-    return thinned(choose, frozenset(flag for flag in GRAPH_FLAGS if choose.chance(0.3)))
+def _flags(choose: Choices, style: Style) -> frozenset[str]:
+    """Before opset 21, only com.microsoft had 16 bits."""
+    flags = thinned(choose, frozenset(flag for flag in GRAPH_FLAGS if choose.chance(0.3)))
+    return flags | {"contrib"} if style.dtype.endswith("16") and choose.chance(0.25) else flags
 
 
 def grow(builder: Builder, weighted: Sequence[str], size: int) -> None:

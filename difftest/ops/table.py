@@ -12,3 +12,6 @@ OPERATORS: dict[str, Operator] = {
     **resize.OPERATORS,
     **movement.OPERATORS,
 }
+
+POSITIVE_OPERAND = {"sqrt": 0, "rsqrt": 0, "pow": 0, "div": 1}
+"""The position of the input that difftest keeps above zero, so as to stay within the operator's domain."""

@@ -69,7 +69,7 @@ def floating_point(site: Site) -> Any:
     magnitude, count = terms(site) if terms else (max(map(site.peak, range(len(site.inputs)))), 0)
     error = U * (8 * magnitude + count / 2 * site.size if count else 8 * magnitude)
     if any(t.dtype == "float16" or (t.quantization and t.quantization.half) for t in (*site.inputs, site.output)):
-        error = error + 2.0**-11 * (4 * site.size + (magnitude if terms else 0.0))
+        error = error + 2.0**-11 * (4 * site.size + magnitude)
     return error / site.output.step
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from difftest.formats.tflite.rules import KEEPS_PARAMETERS
 from difftest.graph import INTEGER_RANGE, Array, Graph, Node, Quantization, Tensor
 from difftest.ops import conv, movement
+from difftest.ops.evaluate import limits_of
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,12 @@ def _edges(graph: Graph) -> Iterator[tuple[Node, Tensor, Node]]:
 
 
 def _passes(graph: Graph, node: Node, through: Collection[str]) -> bool:
-    """Optimizers move a quantize or a dequantize across any float node that only picks values."""
-    return node.op in through or (node.op in _MOVES_DEQUANTIZE and graph.tensors[node.name].is_float)
+    """`through` names operators and nodes. Optimizers move a conversion across any float node that picks values."""
+    return (
+        node.op in through
+        or node.name in through
+        or (node.op in _MOVES_DEQUANTIZE and graph.tensors[node.name].is_float)
+    )
 
 
 def _later_forms(graph: Graph, reader: Node, through: Collection[str]) -> Iterator[Tensor]:
@@ -53,14 +58,23 @@ def _earlier_forms(graph: Graph, name: str, through: Collection[str]) -> Iterato
             yield graph.tensors[name]
 
 
+def _clamps_in_vain(graph: Graph, node: Node) -> bool:
+    y = graph.tensors[node.name]
+    if node.op not in ("relu", "relu6", "clip") or not y.quantization:
+        return False
+    (least, most), (lowest, highest), margin = _ends(y), limits_of(node), np.max(y.step) / 2
+    return bool(lowest - margin <= least and most <= highest + margin)
+
+
 def merged_pairs(graph: Graph) -> Iterator[Shortcut]:
     """ONNX Runtime's DoubleQDQPairsRemover turns Q, DQ, Q, DQ into one pair, over the range that the two share.
 
     Neither rounding then happens. One rounding to the merged grid, which is at least as fine, takes their place. Pairs
     also meet when the transposes between them cancel or move on. One that moves leaves a copy of the later pair behind,
-    so that its rounding happens after all, on top of the merged one.
+    so that its rounding happens after all, on top of the merged one. An activation goes first if the quantize after it
+    clamps as tightly.
     """
-    through = (*_CONVERSIONS, "transpose")
+    through = (*_CONVERSIONS, "transpose", *(node.name for node in graph.nodes if _clamps_in_vain(graph, node)))
     for _, tensor, reader in _edges(graph):
         earlier = (form for form in _earlier_forms(graph, tensor.name, through) if form.name in graph.producers)
         if not all(map(tensor.same_encoding, earlier)):

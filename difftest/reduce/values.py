@@ -3,6 +3,7 @@
 import numpy as np
 
 from difftest.edit.sources import sources, values_of, with_values
+from difftest.ops.table import POSITIVE_OPERAND
 from difftest.reduce.reducer import Reducer
 
 _PIECES = 16
@@ -15,7 +16,9 @@ def keep_one_sample(reducer: Reducer) -> None:
 
 def clear_values(reducer: Reducer) -> None:
     """Set runs of elements to real zero, so that those left are the ones that matter."""
-    for tensor in sources(reducer.best):
+    graph = reducer.best.graph
+    positive = {node.inputs[POSITIVE_OPERAND[node.op]] for node in graph.nodes if node.op in POSITIVE_OPERAND}
+    for tensor in (tensor for tensor in sources(reducer.best) if tensor.name not in positive):
         size = values_of(reducer.best, tensor).size
         length = size
         while True:
