@@ -67,7 +67,8 @@ def test_a_worker_that_dies_is_a_crash_and_is_replaced(bench, number):
     before = set(psutil.Process().children())
     target.supervisor.start()
     (worker,) = set(psutil.Process().children()) - before
-    os.kill(worker.pid, number)
+    assert target.examine(subject, by_layers=False).status == "passed"
+    os.kill(worker.children()[0].pid, number)
     outcome = target.attempt(subject).outcome
     assert (outcome.status, outcome.message) == ("crash", f"killed by {number.name}")
     assert target.examine(subject, by_layers=False).status == "passed"

@@ -127,6 +127,16 @@ class Supervisor:
             raise TargetUnavailable(f"could not start: {cause}") from None
         self.seconds_to_start = time.monotonic() - began
 
+    def renew(self) -> None:
+        """Have the next case run in a process that has only imported the runtime."""
+        if self._process is not None:
+            self._allow(_START_SECONDS)
+            try:
+                self._send(worker.pack({"renew": True}))
+                worker.unpack(self._read)
+            except _Lost:
+                self.close()
+
     def _allow(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
 

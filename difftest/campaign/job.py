@@ -160,4 +160,4 @@ class Job:
 
 def _taker(bench: Bench) -> Taker:
     target = bench.target
-    return Taker(target.name, target.format, target.definition.lacks, target.definition.choices)
+    return Taker(target.format, target.definition.lacks, target.definition.choices)

@@ -127,6 +127,6 @@ class Search:
 
     def confirm(self, subject: Subject) -> Trial | None:
         """Run in a fresh worker, as repro.py will."""
-        self._bench.supervisor.close()
+        self._bench.supervisor.renew()
         trial = self._bench.attempt(subject)
         return trial if self._is_same(trial) else None

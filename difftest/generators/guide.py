@@ -37,7 +37,6 @@ _DRAWS = 5
 class Taker:
     """What is known of a target before anything is drawn. A slow one takes the most novel of several `choices`."""
 
-    name: str
     format: str
     lacks: tuple[str, ...] = ()
     choices: int = 1

@@ -38,7 +38,8 @@ def learn(lesson: Lesson, known: Experience, *into: Experience) -> None:
         else:
             declined.update(_shared(group, known.declined, known))
     if lesson.cause and lesson.witness:
-        _, witness = known.causes.get(lesson.cause, (0, lesson.witness))
+        _, witness = known.causes.get(lesson.cause, (0, lesson.witness))  # the first one was reduced furthest
+        witness = witness if set(witness.graph.ops) <= lesson.features else lesson.witness
         failed.update(_shared(features(witness.graph) & lesson.features, known.failed, known))
     new_kernels = [kernel for kernel in lesson.kernels if kernel not in known.reached]
     # An error, or the refusal of an invalid case, may have come before the target looked at the rest.

@@ -139,6 +139,8 @@ def main() -> None:
             request, arrays = unpack(read)
             os.ftruncate(2, 0)
             in_runtime[0] = 1
+            if request.get("renew"):
+                os._exit(0)
             reply(*_answer(runner["load"], request, arrays, reply))
 
     _serve_in_forks(serve, send)
