@@ -79,7 +79,8 @@ def _parameters(tensor: Tensor, by_axis: str) -> Iterator[str]:
         yield "float16"
     if min(q.scale) < 0:
         yield "negative-scale"
-    if not 1e-6 < abs(q.scale[0]) * (256 if tensor.dtype.endswith("16") else 1) < 16:
+    wide, steps = 256 if tensor.dtype.endswith("16") else 1, list(map(abs, q.scale))
+    if min(steps) * wide < 1e-6 or max(steps) * wide >= 16:
         yield "extreme-scale"
 
 

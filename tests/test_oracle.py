@@ -122,3 +122,20 @@ def test_loose_bounds_are_not_tight_but_layers_are():
     whole, layers = judge.whole(outputs), judge.layers({"t1": np.array([[2]], np.int8), **outputs})
     assert (whole.violations, whole.tight) == ([], False)
     assert ([violation.tensor for violation in layers.violations], layers.tight) == (["t2"], True)
+
+
+@pytest.mark.parametrize(("scale", "snapped"), [(2**-12 * 1.0004, True), (2**-12 * 1.0008, False)])
+def test_a_wide_tanh_may_take_a_scale_for_the_power_of_two_next_to_it(scale, snapped):
+    sketch = Sketch()
+    sketch.op("tanh", [sketch.input([3978], scale, dtype="int16")], 2**-15, dtype="int16")
+    assert legal(sketch.case(), "litert", int(evaluate(sketch.case())["t1"][0, 0]) - 16) == snapped
+
+
+def test_pairs_merge_across_an_activation_only_if_it_clamps_in_vain():
+    def values(zero_point):
+        sketch = Sketch()
+        rounded = sketch.op("quantize", [sketch.input([14], 0.1)], 1.0)
+        sketch.op("dequantize", [sketch.op("relu", [rounded], 0.1, zero_point)], None)
+        return [value for value in (1.0, 1.4, 1.6) if legal(sketch.case(), "onnxruntime", value)]
+
+    assert (values(-128), values(0)) == ([1.0, 1.4], [1.0])

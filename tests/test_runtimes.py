@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import psutil
 import pytest
-from graphs import Sketch
+from graphs import Sketch, single
 from test_oracle import amplified_tie
 
 from difftest.adapters.targets import known_targets
@@ -78,3 +78,7 @@ def test_tensors_larger_than_a_pipe_get_through(bench):
     sketch = Sketch()
     sketch.op("relu", [sketch.input(np.arange(1 << 20) % 200 - 100, 1.0)], 1.0)
     assert bench("litert-builtin").examine(Subject(sketch.case()), by_layers=False).status == "passed"
+
+
+def test_refusing_a_value_outside_the_domain_is_no_finding(bench):
+    assert bench("litert-ref").examine(Subject(single("rsqrt", [-1], 2.0, 0.1)), False).status == "unsupported"

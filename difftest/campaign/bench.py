@@ -10,6 +10,7 @@ from difftest.adapters.titles import title_of
 from difftest.campaign.selection import Selected
 from difftest.campaign.subject import Subject
 from difftest.graph import Case
+from difftest.ops.evaluate import stays_in_domain
 from difftest.results.errors import TargetUnavailable, Unsupported
 from difftest.results.outcome import Kind, Outcome, Verdict
 
@@ -89,6 +90,10 @@ class Bench:
         if outcome.status == "ran":
             seconds = time.monotonic() - began
             self.seconds_per_run = 0.75 * (self.seconds_per_run or seconds) + 0.25 * seconds
+        if outcome.status == Kind.RUN_ERROR and not stays_in_domain(subject.case):
+            outcome = Outcome(
+                "unsupported", message=f"it refuses values outside an operator's domain: {outcome.message}"
+            )
         return Trial(subject, _of_invalid(outcome) if subject.defect else outcome)
 
     def attempt(self, subject: Subject, layered: bool = False, timeout: float | None = None) -> Trial:

@@ -4,7 +4,7 @@ import numpy as np
 
 from difftest.adapters.targets import Target
 from difftest.campaign.bench import Trial
-from difftest.features import EXTREMES, needs
+from difftest.features import needs
 from difftest.graph import OPAQUE, Node
 from difftest.ops import evaluate
 from difftest.ops.evaluate import exact_of, limits_of
@@ -21,11 +21,10 @@ def signature_of(target: Target, trial: Trial) -> Signature:
     graph = trial.case.graph
     if trial.kind in (Kind.COMPILE_ERROR, Kind.RUN_ERROR) and target.definition.errors_name_their_cause:
         return Signature(target.name, trial.kind, trial.title, ())
-    needed = needs(graph)
-    if not EXTREMES.isdisjoint(needed) and (overflow := _overflow(trial)):
+    if overflow := _overflow(trial):
         return Signature(target.name, trial.kind, overflow, ())
     ops = () if trial.subject.defect else tuple(_form(node, target.format) for node in graph.nodes)
-    return Signature(target.name, trial.kind, trial.title, ops, needed)
+    return Signature(target.name, trial.kind, trial.title, ops, needs(graph))
 
 
 def _form(node: Node, format: str) -> str:
@@ -36,7 +35,7 @@ def _form(node: Node, format: str) -> str:
 def _overflow(trial: Trial) -> str | None:
     """If every wrong element of the first wrong tensor meets it."""
     graph = trial.case.graph
-    if trial.verdict is None or OPAQUE in graph.ops:
+    if trial.verdict is None or trial.layered or OPAQUE in graph.ops:
         return None
     y = graph.tensors[trial.verdict.violations[0].tensor]
     if y.quantization is None:

@@ -22,6 +22,7 @@ from difftest.generators.strategies import draw_case, grow
 from difftest.generators.style import Style
 from difftest.graph import INTEGER_RANGE, Array, Case, Graph, Node, Tensor
 from difftest.ops import OPERATORS, conv, evaluate, validate
+from difftest.ops.evaluate import stays_in_domain
 from difftest.ops.operator import ACTIVATION_RANGE
 from difftest.ops.table import POSITIVE_OPERAND
 
@@ -160,15 +161,7 @@ def _is_well_formed(graph: Graph, largest: int) -> bool:
 
 
 def _stays_in_range(case: Case) -> bool:
-    """Every operator stays within its domain."""
-    graph, values = case.graph, evaluate(case)
-    for node in graph.nodes:
-        inputs = graph.inputs_of(node)
-        for x in inputs[POSITIVE_OPERAND[node.op] :][:1] if node.op in POSITIVE_OPERAND else ():
-            real = x.real(values[x.name]) if x.data is None else x.real_data
-            if real.min() <= (2 * np.max(x.step) if x.name in graph.producers and x.quantization else 0):
-                return False
-    return all(np.isfinite(array).all() for array in values.values())
+    return stays_in_domain(case, margin=2) and all(np.isfinite(array).all() for array in evaluate(case).values())
 
 
 def draw_sibling(choose: Choices, parent: Case, mix: Mix, weighted: Sequence[str]) -> Case | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from difftest.graph import OPAQUE, Array, Case, Graph, Node, Tensor, Values
 from difftest.ops.operator import ACTIVATION_RANGE
-from difftest.ops.table import OPERATORS
+from difftest.ops.table import OPERATORS, POSITIVE_OPERAND
 
 
 def activate(node: Node, real: Array) -> Array:
@@ -58,3 +58,15 @@ def evaluate(
             for tensor, real in zip(outputs, exact_of(graph, node, read)):
                 values[tensor.name] = tensor.store(real if len(real) == case.samples else real.repeat(case.samples, 0))
     return values
+
+
+def stays_in_domain(case: Case, margin: float = 0) -> bool:
+    """Whether each operand that should be positive is, by `margin` steps if it is computed. Opaque nodes give ones."""
+    graph = case.graph
+    operands = [graph.inputs_of(node)[POSITIVE_OPERAND[node.op]] for node in graph.nodes if node.op in POSITIVE_OPERAND]
+    values = evaluate(case, lambda y: np.ones((case.samples, *y.shape))) if operands else {}
+    for x in operands:
+        least = margin * np.max(x.step) if x.name in graph.producers and x.quantization else 0
+        if not (x.real(values[x.name]) if x.data is None else x.real_data).min() > least:
+            return False
+    return True

@@ -48,7 +48,7 @@ _LITERT: Kernels = {
     **_FIXED_POINT,
     **dict.fromkeys(_RESCALING, (slack.double_rounding,)),
     **dict.fromkeys(conv.OPERATORS, (slack.double_rounding, slack.wide_only(slack.short_multiplier(16)))),
-    **dict.fromkeys(("logistic", "tanh"), (slack.wide_only(slack.wide_sigmoid_table),)),
+    **dict.fromkeys(("logistic", "tanh"), tuple(map(slack.wide_only, (slack.wide_sigmoid_table, slack.snapped_scale)))),
     **dict.fromkeys(("exp", "gelu"), (slack.wide_only(slack.wide_interpolated_table),)),
     "rsqrt": (slack.twenty_bit_root, slack.wide_only(slack.wide_interpolated_table)),
     "softmax": (slack.summed_powers, slack.wide_only(slack.wide_softmax_table)),

@@ -78,7 +78,8 @@ def merged_pairs(graph: Graph) -> Iterator[Shortcut]:
     for _, tensor, reader in _edges(graph):
         earlier = (form for form in _earlier_forms(graph, tensor.name, through) if form.name in graph.producers)
         if not all(map(tensor.same_encoding, earlier)):
-            transposed = reader.op == "transpose" or reader.attrs.get("channels_first") is False
+            after = [reader, *graph.consumers[reader.name] * (reader.op == "dequantize")]
+            transposed = any(node.op == "transpose" or node.attrs.get("channels_first") is False for node in after)
             yield Shortcut(tensor.name, reader.name, float(np.max(tensor.step)) * (1 if transposed else 0.5))
         elif not all(map(tensor.same_encoding, _later_forms(graph, reader, through))):
             yield Shortcut(tensor.name, reader.name)

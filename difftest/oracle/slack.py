@@ -128,6 +128,12 @@ def wide_sigmoid_table(site: Site) -> Any:
     return 6.0 if site.node.op == "logistic" else 12.0
 
 
+def snapped_scale(site: Site) -> Any:
+    """They also take an input scale within 0.07% of 2^-12 or 2^-11 for that power. x f'(x) stays below 0.23 or 0.45."""
+    off = min(abs(math.log2(float(np.max(site.inputs[0].step))) + bits) for bits in (11, 12))
+    return (2**off - 1) * (0.23 if site.node.op == "logistic" else 0.45) / site.output.step if off < 1e-3 else 0.0
+
+
 def wide_softmax_table(site: Site) -> Any:
     """4 p + 2 (1 + n p) / Z, where Z is at least 1: its table of exp has 15 bits, and stops at -10."""
     return 4 * site.size + 2 * (1 + site.count * site.size)

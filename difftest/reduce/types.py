@@ -9,6 +9,7 @@ import numpy as np
 from difftest.edit.encodings import at_accumulator_scale, each_encoding, per_tensor, reencoded, restored, retyped
 from difftest.edit.sources import sources, values_of, with_values
 from difftest.features import EXTREMES, marks
+from difftest.formats.spelling import opset_of
 from difftest.formats.tflite.rules import fixed_parameters
 from difftest.graph import INTEGER_RANGE, OPAQUE, Case, Quantization, Tensor
 from difftest.ops import conv, evaluate
@@ -19,7 +20,13 @@ from difftest.reduce.reducer import Reducer
 def _without(reducer: Reducer, mark: str, *changes: Callable[[Case], Case]) -> None:
     if mark in marks(reducer.best.graph) and OPAQUE not in reducer.best.graph.ops:
         with np.errstate(all="ignore"):
-            reducer.first(change(reducer.best) for change in changes)
+            reducer.first(change(_at_its_opset(reducer.best)) for change in changes)
+
+
+def _at_its_opset(case: Case) -> Case:
+    """A type may be needed only for the later opset that it brings."""
+    spelling = replace(case.graph.spelling, opset=opset_of(case.graph))
+    return Case(replace(case.graph, spelling=spelling), case.inputs)
 
 
 def _each(changed: Callable[[Tensor, Quantization], Tensor]) -> Callable[[Case], Case]:
