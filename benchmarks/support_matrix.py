@@ -25,7 +25,7 @@ HEADER = """\
 # Support matrix
 
 The types of activations that each format can express and the emulator can run, and the options that are drawn. What a
-runtime makes of them is for a run to find out: `--json` lists what each target `declined`, and the `kernels` that it ran.
+runtime makes of them is for a run to find out: `--json` lists what each target `declined`, and its `kernels`.
 `benchmarks/support_matrix.py` writes this page from the operator tables.
 """
 

@@ -11,7 +11,21 @@ from difftest.reports.describe import fenced
 from difftest.results.tally import Summary, Tally
 
 FAULTY = 'adapter = "npu"\nfaults = ["channel-0-scale"]'
-FUZZ = ("fuzz", "--targets", "chip", "--ops", "conv_2d,relu", "--size", 3, "--cases", 20, "--seed", 1)
+FUZZ = (
+    "fuzz",
+    "--targets",
+    "chip",
+    "--ops",
+    "conv_2d,relu",
+    "--size",
+    3,
+    "--profile",
+    "ordinary",
+    "--cases",
+    20,
+    "--seed",
+    1,
+)
 
 
 def test_a_clean_run_exits_0_and_gives_its_seed(workspace):

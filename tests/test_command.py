@@ -5,7 +5,23 @@ import time
 import psutil
 import pytest
 
-FUZZ = ("fuzz", "--targets", "board", "--ops", "logistic,relu", "--size", 2, "--seed", 1, "--jobs", 1, "--cases", 4)
+FUZZ = (
+    "fuzz",
+    "--targets",
+    "board",
+    "--ops",
+    "logistic,relu",
+    "--size",
+    2,
+    "--profile",
+    "ordinary",
+    "--seed",
+    1,
+    "--jobs",
+    1,
+    "--cases",
+    4,
+)
 MISBEHAVIOURS = {
     "abort": ("os.abort()", "crash", "SIGABRT"),
     "segfault": ("import ctypes; ctypes.string_at(0)", "crash", "SIGSEGV"),

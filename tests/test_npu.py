@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from difftest.campaign.subject import Subject
@@ -27,6 +27,7 @@ def test_single_rounding_is_nearest(x, multiplier):
 
 @given(cases(ops=INTEGER_OPS, portable=1))
 def test_quantized_graphs_run_on_integers_alone(case):
+    assume(not any(tensor.is_float for tensor in case.graph.tensors.values()))
     program = compile_graph(case.graph, Hardware())
     memory = {**program.constants, **{name: values[0].astype(np.int64) for name, values in case.inputs.items()}}
     for instruction in program.instructions:
@@ -71,9 +72,8 @@ GUILTY = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_found_pinned_and_reduced(workspace, fault):
     workspace.define("chip", f'adapter = "npu"\nfaults = ["{fault}"]')
-    code, result = workspace.json(
-        "fuzz", "--targets", "chip,npu", "--cases", 25, "--size", 5, "--ops", PLAIN, "--seed", 1, "--jobs", 1
-    )
+    words = ("--cases", 25, "--size", 5, "--ops", PLAIN, "--seed", 1, "--jobs", 1, "--profile", "ordinary")
+    code, result = workspace.json("fuzz", "--targets", "chip,npu", *words)
     assert (code, result["targets"]["npu"]["failed"]) == (1, 0)
     assert sum(finding["hits"] for finding in result["findings"]) == result["targets"]["chip"]["failed"] > 0
     for finding in result["findings"]:

@@ -23,7 +23,7 @@ from difftest.results.errors import Unsupported
 from difftest.results.experience import Experience
 
 _BATCH = 16
-"""So many case numbers in a row share one random subset of the operators and types."""
+"""Every other run of so many case numbers shares one random subset of the operators."""
 
 _NEIGHBOURS = ["pad", "transpose", "reshape", "concatenation", "split", "relu", "clip", "quantize", "dequantize"]
 """Optimizers rewrite these, next to anything."""
@@ -118,7 +118,7 @@ class Guide:
             weighted = weighted_ops(mix)
             if self._feedback:
                 weighted = _by_appeal(rng, weighted, known)
-                if rng.random() < 0.5 and taker.choices == 1:
+                if batch % 2 and taker.choices == 1:
                     neighbours = [op for op in weighted if op in _NEIGHBOURS]
                     weighted = rng.choices(weighted, k=rng.randint(1, 4))
                     weighted += rng.choices(neighbours, k=rng.randint(0, 3)) if neighbours else []

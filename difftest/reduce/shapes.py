@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from difftest.edit.axes import Axis, with_span
+from difftest.edit.encodings import reencoded
 from difftest.edit.refit import refitted
 from difftest.edit.sources import sources, values_of, with_values
 from difftest.features import LONG
 from difftest.graph import Case
+from difftest.ops import conv
 from difftest.reduce.reducer import Reducer
 
 
@@ -49,6 +53,17 @@ def _crops(case: Case, axis: Axis) -> Iterator[Case | None]:
     spans += [(0, area) for area in (4, 9) if area < length and length % area == 0]  # the channels of one block
     for start, stop in dict.fromkeys(spans):
         yield from with_span(case, axis, start, stop)
+    if length > 4:
+        yield from (_with_finer_sum(cropped) for cropped in with_span(case, axis, 0, half) if cropped)
+
+
+def _with_finer_sum(case: Case) -> Case | None:
+    """A sum of half as many terms reaches as many steps if they are half as large."""
+    node = case.graph.nodes[-1]
+    y = case.graph.tensors[node.name]
+    if y.quantization is None or node.op not in (*conv.OPERATORS, "sum"):
+        return None
+    return reencoded(case, y, y.quantization.holding(np.array(y.quantization.scale) / 2))
 
 
 def drop_leading_axis(reducer: Reducer) -> None:

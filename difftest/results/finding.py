@@ -25,7 +25,7 @@ class Signature:
     @property
     def id(self) -> str:
         digest = hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:8]
-        words = "-".join(self.ops[:3] or self.needs[:1])[:120]
+        words = "+".join(filter(None, ("-".join(self.ops[:3]), *self.needs[:2])))[:120]
         return "-".join((re.sub(r"[^\w.+-]", "_", self.target)[:48], self.kind, words, digest)).replace("--", "-")
 
     def explains(self, other: "Signature") -> bool:
