@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterable, Set
 from dataclasses import dataclass
 
 from difftest.features import features
@@ -14,6 +14,8 @@ from difftest.results.outcome import Kind
 
 _LEAST_DECLINED, _LEAST_FAILING = 0.01, 0.05
 """Nothing is ever given up: blame can be wrong, and one bug can stand in front of another."""
+
+_CHANCES = 8
 
 
 @dataclass(frozen=True)
@@ -76,14 +78,23 @@ def _shared(candidates: Collection[str], earlier: Counter[str], known: Experienc
 
 
 def appeal(found: Set[str], known: Experience, shun_failures: bool = True) -> float:
-    """The share of the cases with these features that should be kept."""
+    """The share of the cases with these features that should be kept.
 
-    def rate(blame: Counter[str]) -> float:
-        return sum(blame[f] / (known.seen[f] + 1) for f in sorted(found & blame.keys())) / BLAME
+    A trait that fails in some operators gets a few chances in each other one before its blame counts there.
+    """
 
-    suspicion = sum(known.suspected[f] for f in found & known.suspected.keys() if f not in known.accepted) / BLAME
-    declined = max(_LEAST_DECLINED, 1 / (1 + (5 * suspicion + 6 * rate(known.declined)) ** 3))
-    return declined * max(_LEAST_FAILING, 1 / (1 + (5 * rate(known.failed) * shun_failures) ** 2))
+    def rate(blame: Counter[str], among: Iterable[str], prior: int = 1) -> float:
+        return sum(blame[f] / (known.seen[f] + prior) for f in sorted(among)) / BLAME
+
+    suspects = (f for f in found & known.suspected.keys() if f not in known.accepted)
+    refusal = 6 * (rate(known.suspected, suspects, 0) + rate(known.declined, found & known.declined.keys()))
+    failing = found & known.failed.keys() if shun_failures else set()
+    if failing:
+        failing -= {f.partition(":")[2] for f in found if known.seen[f] < _CHANCES}
+    return min(
+        max(_LEAST_DECLINED, 1 / (1 + refusal**3)),
+        max(_LEAST_FAILING, 1 / (1 + (5 * rate(known.failed, failing)) ** 2)),
+    )
 
 
 def novelty(case: Case, found: Set[str], known: Experience) -> float:
