@@ -28,7 +28,7 @@ _BATCH = 16
 _NEIGHBOURS = ["pad", "transpose", "reshape", "concatenation", "split", "relu", "clip", "quantize", "dequantize"]
 """Optimizers rewrite these, next to anything."""
 
-_SIBLINGS_OF_FINDINGS, _SIBLINGS_OF_RARE = 0.08, 0.07
+_SIBLINGS_OF_FINDINGS, _SIBLINGS_OF_RARE = 0.04, 0.07
 _DRAWS = 5
 """For each case that a target may choose among."""
 

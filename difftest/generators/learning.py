@@ -42,7 +42,7 @@ def learn(lesson: Lesson, known: Experience, *into: Experience) -> None:
     if lesson.cause and lesson.witness:
         _, witness = known.causes.get(lesson.cause, (0, lesson.witness))  # the first one was reduced furthest
         witness = witness if set(witness.graph.ops) <= lesson.features else lesson.witness
-        failed.update(_shared(features(witness.graph) & lesson.features, known.failed, known))
+        failed.update(_shared(features(witness.graph) & lesson.features, known.failed, known, general=0.3))
     new_kernels = [kernel for kernel in lesson.kernels if kernel not in known.reached]
     # An error, or the refusal of an invalid case, may have come before the target looked at the rest.
     gave_values = lesson.cause is None or lesson.cause.kind == Kind.MISMATCH
@@ -67,10 +67,12 @@ def _named(lesson: Lesson) -> list[Collection[str]]:
     return [[f for f in lesson.features if f.partition(":")[0] == op] for op in sorted(named)] or [lesson.features]
 
 
-def _shared(candidates: Collection[str], earlier: Counter[str], known: Experience) -> dict[str, int]:
-    """Of two explanations the more general is the likelier."""
+def _shared(
+    candidates: Collection[str], earlier: Counter[str], known: Experience, general: float = 8
+) -> dict[str, int]:
+    """`general` weighs a lone operator or trait against a trait of one operator. A bug is narrow, a refusal broad."""
     weights = {
-        f: (0.05 if ">" in f else 1 if ":" in f else 8) * (earlier[f] / BLAME + 0.2) / (known.seen[f] + 2)
+        f: (0.05 if ">" in f else 1 if ":" in f else general) * (earlier[f] / BLAME + 0.2) / (known.seen[f] + 2)
         for f in sorted(candidates)
     }
     total = sum(weights.values())
@@ -93,7 +95,7 @@ def appeal(found: Set[str], known: Experience, shun_failures: bool = True) -> fl
         failing -= {f.partition(":")[2] for f in found if known.seen[f] < _CHANCES}
     return min(
         max(_LEAST_DECLINED, 1 / (1 + refusal**3)),
-        max(_LEAST_FAILING, 1 / (1 + (5 * rate(known.failed, failing)) ** 2)),
+        max(_LEAST_FAILING, 1 / (1 + (4 * rate(known.failed, failing, _CHANCES)) ** 2)),
     )
 
 
