@@ -1,4 +1,4 @@
-"""`check`, `lint` and `verify` from Python. They take what the commands take, and docs/api.md has examples.
+"""`check`, `lint`, `verify` and `lower` from Python. They take what the commands take, and docs/api.md has examples.
 
 Bad input raises UsageError, and a named target that cannot be set up raises TargetUnavailable.
 """
@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 
 from difftest.campaign import check as _check
+from difftest.campaign import lowering as _lowering
 from difftest.campaign import verify as _verify
 from difftest.campaign.given import Given
 from difftest.campaign.sources import open_model
@@ -16,9 +17,20 @@ from difftest.formats.tensors import LAYOUTS
 from difftest.graph import Array, Shape
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
 from difftest.results.tally import Summary
-from difftest.results.verification import LintResult, Verification
+from difftest.results.verification import LintResult, Lowered, Verification
 
-__all__ = ["LintResult", "Summary", "TargetUnavailable", "UsageError", "Verification", "check", "lint", "verify"]
+__all__ = [
+    "LintResult",
+    "Lowered",
+    "Summary",
+    "TargetUnavailable",
+    "UsageError",
+    "Verification",
+    "check",
+    "lint",
+    "lower",
+    "verify",
+]
 
 File = str | PathLike[str]
 Shapes = Sequence[int] | Mapping[str, Sequence[int]] | None
@@ -36,6 +48,7 @@ def check(
     dump_layout: str | None = None,
     seed: int = 0,
     out: File = "reports",
+    source: File | None = None,
 ) -> Summary:
     """Run a model or a finding's folder on the targets, or judge captured `outputs`, and file what is wrong."""
     if dump_layout is not None and dump_layout.lower() not in LAYOUTS:
@@ -52,6 +65,7 @@ def check(
         dump_names,
         dump_layout and dump_layout.lower(),
         seed,
+        None if source is None else Path(source),
     )
     return _check.check(request)
 
@@ -78,6 +92,19 @@ def verify(
         raise UsageError(f"the tolerance is a number of steps from 0 up, not {tolerance}")
     twin = None if float_model is None else Path(float_model)
     return _verify.verify(Path(model), twin, inputs, _shapes(shape), target, whole_model, tolerance, seed)
+
+
+def lower(
+    model: File,
+    *,
+    target: str | None = None,
+    dump: File | None = None,
+    inputs: Given | None = None,
+    shape: Shapes = None,
+    seed: int = 0,
+) -> Lowered:
+    """What an emulator compiles a model to."""
+    return _lowering.lower(Path(model), target, inputs, _shapes(shape), None if dump is None else Path(dump), seed)
 
 
 def _shapes(shape: Shapes) -> dict[str | None, Shape]:

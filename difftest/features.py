@@ -100,7 +100,7 @@ def _weights(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None)
 def features(graph: Graph) -> set[str]:
     """`conv_2d`, `stride`, `conv_2d:stride`, `pad>conv_2d`, `opset=21` and so on."""
     opset, flags = f"opset={opset_of(graph)}", graph.spelling.flags
-    found = {opset, *flags, *(f"{flag}:{opset}" for flag in flags)}
+    found = {opset, *flags, *(f"{flag}:{opset}" for flag in flags if "=" not in flag)}
     for node in graph.nodes:
         op, own = node.op, traits(graph, node)
         own.update([f"{name}={value}" for name in own if isinstance(value := node.attrs.get(name), str)])

@@ -1,3 +1,4 @@
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -8,10 +9,10 @@ from difftest.formats.tflite.rules import FLOAT_ONLY
 from difftest.generators import CaseStream, cases
 from difftest.graph import Case, stored
 from difftest.npu.compiler import compile_graph
-from difftest.npu.faults import FAULTS
 from difftest.npu.fixed_point import quantize_multiplier, rescale
-from difftest.npu.hardware import Hardware
+from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.npu.steps import Host
+from difftest.npu.verify import verify
 from difftest.ops import OPERATORS, conv
 from difftest.oracle.arithmetic import of_hardware
 from difftest.oracle.verdict import Judge
@@ -38,25 +39,30 @@ def test_quantized_graphs_run_on_integers_alone(case):
 
 @pytest.mark.parametrize(
     "hardware",
-    [Hardware(), Hardware("single"), Hardware("truncate", {}), Hardware(multiplier_bits=16)],
-    ids=["default", "single", "truncate", "short"],
+    [
+        *(Hardware(), Hardware("single"), Hardware("natural"), Hardware("truncate", {}), Hardware(multiplier_bits=16)),
+        *(msgspec.convert(table, Hardware) for table in shipped_profiles().values()),
+    ],
+    ids=["default", "single", "natural", "truncate", "short", *shipped_profiles()],
 )
 def test_each_profile_stays_within_the_bounds_derived_from_it(hardware):
-    stream, arithmetic = CaseStream(cases(portable=1), 1), of_hardware(hardware)
+    stream, arithmetic = CaseStream(cases(portable=1, dtypes=hardware.types), 1), of_hardware(hardware)
     for case in (Case(c.graph.exposed(), c.sample(0).inputs) for c in map(stream.case, range(300))):
+        if any(problem.severity == "error" for problem in verify(case.graph, hardware)):
+            assert "int16" in hardware.types
+            continue
         outputs = compile_graph(case.graph, hardware).run({name: values[0] for name, values in case.inputs.items()})
         assert Judge(case, arithmetic).layers({name: y[None] for name, y in outputs.items()}).violations == []
 
 
 def test_it_follows_the_reference_kernels_of_litert(bench):
-    # For these the emulator has a plainer method, which docs/targets.md lists.
-    ops = sorted(set(INTEGER_OPS) - {"resize_bilinear", "mean", "hard_swish", "log_softmax", "abs", "rsqrt"})
-    npu, reference, stream = bench("npu"), bench("litert-ref"), CaseStream(cases((1, 1), ops, portable=1), 2)
-    subjects = [Subject(stream.case(number)) for number in range(400)]
+    ops = sorted(set(INTEGER_OPS) - {"log_softmax"})  # that kernel cuts off too early, which the fuzzer reports
+    npu, reference, stream = bench("npu-litert"), bench("litert-ref"), CaseStream(cases((1, 1), ops, portable=1), 2)
+    subjects = [Subject(stream.case(number)) for number in range(900)]
     int8 = [s for s in subjects if s.case.graph.tensors[s.case.graph.outputs[0]].dtype == "int8"]
     results = [(npu.attempt(subject).outcome.outputs, reference.attempt(subject).outcome.outputs) for subject in int8]
-    same = [all(np.array_equal(ours[name], theirs[name]) for name in ours) for ours, theirs in results]
-    assert len(same) > 200 and all(same)
+    same = [all(np.array_equal(ours[name], theirs[name]) for name in ours) for ours, theirs in results if theirs]
+    assert len(same) > 500 and all(same)
 
 
 PLAIN = "conv_2d,depthwise_conv_2d,fully_connected,add,mul,relu,max_pool_2d,pad,reshape,logistic"
@@ -69,7 +75,7 @@ GUILTY = {
 }
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", GUILTY)
 def test_a_planted_fault_is_found_pinned_and_reduced(workspace, fault):
     workspace.define("chip", f'adapter = "npu"\nfaults = ["{fault}"]')
     words = ("--cases", 25, "--size", 5, "--ops", PLAIN, "--seed", 1, "--jobs", 1, "--profile", "ordinary")

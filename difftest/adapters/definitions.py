@@ -21,8 +21,10 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
 
     Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs. A runtime
     that `complains_in_log` prints its reason, and raises only a general error. It `lacks` types on which it computes
-    nothing, and which it does not refuse in so many words. `runner` is needed unless it is the adapter's own. A slow
-    one gets the most novel of several `choices` for each case.
+    nothing, and which it does not refuse in so many words. `runner` is needed unless it is the adapter's own.
+
+    A slow one gets the most novel of several `choices` for each case. An `emulated` one is difftest's own code, so an
+    exception from it is a finding only if it matches `blames`.
     """
 
     packages: ClassVar[tuple[str, ...]] = ()
@@ -30,10 +32,13 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     errors_name_their_cause: ClassVar[bool] = False
     complains_in_log: ClassVar[bool] = False
     lacks: ClassVar[tuple[str, ...]] = ()
+    emulated: ClassVar[bool] = False
+    blames: ClassVar[tuple[str, ...]] = ()
     choices: ClassVar[int] = 1
     runner: ClassVar[str | None] = None
 
     arithmetic: str | None = None
+    bit_exact: bool = False
     timeout: Annotated[float, Meta(gt=0, le=86400)] = 10.0
     memory_mb: Annotated[int, Meta(ge=64)] = 2048
     env: dict[str, str] = field(default_factory=dict)
@@ -42,6 +47,10 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
 
     def environment(self) -> dict[str, str]:
         return self.env
+
+    def variants(self) -> dict[str, tuple[object, ...]]:
+        """Settings that are drawn with each case, as flags KEY=VALUE of its spelling. The first is the default."""
+        return {}
 
     @property
     def adapter(self) -> str:
@@ -146,11 +155,45 @@ class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
 
 class NPU(Definition, tag="npu", kw_only=True, frozen=True):
     declines = (r"^Unsupported",)
-    lacks = ("int16", "uint16")
+    emulated = True
 
     format: Literal["graph"] = "graph"
     hardware: Hardware = field(default_factory=Hardware)
     faults: tuple[str, ...] = ()
+
+
+class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):
+    """`version` and `python` are Vela's. The emulator runs under difftest's own Python."""
+
+    packages = ("ethos-u-vela",)
+    declines = (r"^Unsupported",)
+    emulated = True
+    blames = (r"^VelaError", r"^StreamFault")
+    runner = "ethos_u"
+
+    format: Literal["tflite"] = "tflite"
+    product: Literal["u55", "u65"] = "u55"
+    accelerator: str | None = None
+    optimise: Literal["Performance", "Size"] | None = None
+    arena_cache_size: Annotated[int, Meta(ge=0)] | None = None
+    timeout: Annotated[float, Meta(gt=0, le=86400)] = 20.0
+
+    def accelerators(self) -> tuple[str, ...]:
+        return tuple(
+            f"ethos-{self.product}-{macs}" for macs in {"u55": (128, 32, 64, 256), "u65": (256, 512)}[self.product]
+        )
+
+    def variants(self) -> dict[str, tuple[object, ...]]:
+        """An `arena_cache_size` of 0 leaves it to Vela. A small one makes it cascade, and buffer weights in parts."""
+        drawn = {
+            "accelerator": self.accelerators(),
+            "optimise": ("Performance", "Size"),
+            "arena_cache_size": (0, 0, 4096),
+        }
+        return {key: values for key, values in drawn.items() if getattr(self, key) is None}
+
+    def default_arithmetic(self) -> str:
+        return "ethos-u"
 
 
 class Command(Definition, tag="command", kw_only=True, frozen=True):
@@ -165,4 +208,4 @@ class Captured(Definition, tag="captured", kw_only=True, frozen=True):
     format: FileFormat
 
 
-AnyDefinition = OnnxRuntime | LiteRT | TfliteRuntime | Micro | OpenVINO | TVM | NPU | Command
+AnyDefinition = OnnxRuntime | LiteRT | TfliteRuntime | Micro | OpenVINO | TVM | NPU | EthosU | Command

@@ -18,6 +18,9 @@ from uv import find_uv_bin
 from difftest.results.errors import TargetUnavailable, UsageError
 
 _PYTHONS = [f"3.{minor}" for minor in range(14, 7, -1)]
+_FROM_SOURCE = ("ethos-u-vela",)
+"""Old releases of these have no wheels, and need only a C compiler."""
+
 _SETTLING = timedelta(days=14)
 """Dependencies are as they stood so long after the release, since later ones often break it.
 
@@ -57,7 +60,8 @@ def _build(folder: Path, requirement: str, companions: Sequence[str]) -> None:
     own = f"{sys.version_info.major}.{sys.version_info.minor}"
     suitable, complaint = [], ""
     for version in dict.fromkeys([own, *_PYTHONS]):
-        options = ("--no-deps", "--only-binary=:all:", "--format=pylock.toml", "--python", sys.executable)
+        wheels = ["--only-binary=:all:"] * (not requirement.startswith(_FROM_SOURCE))
+        options = ("--no-deps", *wheels, "--format=pylock.toml", "--python", sys.executable)
         locked = _uv("pip", "compile", "-", *options, f"--python-version={version}", stdin=requirement)
         if locked.returncode:
             complaint = complaint or " ".join(locked.stderr.split())
@@ -68,11 +72,9 @@ def _build(folder: Path, requirement: str, companions: Sequence[str]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         if _uv("venv", "--no-project", "--python", sys.executable if version == own else version, folder).returncode:
             continue
-        dates = [
-            w["upload-time"]
-            for w in tomllib.loads(locked.stdout)["packages"][0].get("wheels", ())
-            if "upload-time" in w
-        ]
+        locked_package = tomllib.loads(locked.stdout)["packages"][0]
+        files = locked_package.get("wheels") or [locked_package.get("sdist", {})]
+        dates = [file["upload-time"] for file in files if "upload-time" in file]
         cutoff = [f"--exclude-newer={(max(dates) + _SETTLING).date()}"] if dates else []
         numpy = "numpy<2" if dates and min(dates).year < 2025 and version not in ("3.13", "3.14") else "numpy"
         words = ("pip", "install", "--python", str(folder / "bin" / "python"), *cutoff, requirement, numpy, *companions)

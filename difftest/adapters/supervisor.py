@@ -9,13 +9,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 
-from difftest.adapters.definitions import NPU
 from difftest.adapters.runners import worker
 from difftest.adapters.targets import Target
 from difftest.graph import OPAQUE, Array, Case, Values
@@ -47,21 +47,26 @@ class Supervisor:
     def __init__(self, target: Target, stopping: Callable[[], bool] = lambda: False, runner: str | None = None) -> None:
         self.target, self._stopping = target, stopping
         self.version, self.seconds_to_start = "", 0.0
-        self._options = target.options
         self._runner = target.runner.with_stem(runner) if runner else target.runner
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, model: bytes, case: Case, timeout: float | None = None, watch: bool = False) -> Outcome:
         """To `watch` is to ask which kernels ran."""
-        inputs, options = {name: case.inputs[name] for name in case.graph.inputs}, {**self._options, "watch": watch}
+        inputs, options = (
+            {name: case.inputs[name] for name in case.graph.inputs},
+            {**self.target.options_for(case.graph), "watch": watch},
+        )
         results = self.call(model, inputs, case.graph.outputs, options, timeout)
-        return results if isinstance(results, Outcome) else _collected(case, results, self._kernels)
+        return results if isinstance(results, Outcome) else replace(_collected(case, results), **self._told)
 
     def call(
         self, model: bytes, inputs: Values, outputs: Sequence[str], options: Any = None, timeout: float | None = None
     ) -> list[Array] | Outcome:
         """The results of all samples in turn, or else what went wrong. The limits grow with the size of the job."""
-        request, stage = {"options": options or self._options, "inputs": list(inputs), "outputs": outputs}, "compile"
+        request, stage = (
+            {"options": options or self.target.options, "inputs": list(inputs), "outputs": outputs},
+            "compile",
+        )
         arrays = [np.frombuffer(model, np.uint8), *inputs.values()]
         self.start()
         size = sum(array.nbytes for array in arrays) / 2**20
@@ -78,8 +83,8 @@ class Supervisor:
             self.close()
             return outcome
         if reply["status"] == "died":
-            return Outcome(Kind.CRASH, message=_ending(reply["code"]), stage=stage, log=self._log_tail())
-        self._kernels = tuple(reply.get("kernels", ()))
+            return Outcome(Kind.CRASH, message=ending(reply["code"]), stage=stage, log=self._log_tail())
+        self._told: dict[str, Any] = {key: tuple(reply.get(key, ())) for key in ("kernels", "notes")}
         return results if reply["status"] == "ran" else self._refusal(reply)
 
     def _refusal(self, reply: dict[str, Any]) -> Outcome:
@@ -88,7 +93,7 @@ class Supervisor:
             message += ": " + " ".join(self._log_tail().partition("Traceback")[0].split())
         if any(re.search(pattern, message) for pattern in (*definition.declines, "difftest cannot take")):
             status = "unsupported"
-        elif isinstance(definition, NPU):
+        elif definition.emulated and not any(re.search(pattern, message) for pattern in definition.blames):
             raise RuntimeError(f"difftest's own emulator failed:\n{self._log_tail()}")
         if status in ("unsupported", "down"):
             return Outcome(status, message=message.removeprefix("Unsupported: ").removeprefix("CommandError: "))
@@ -103,13 +108,13 @@ class Supervisor:
         self._log = Path(self._scratch.name, "log")
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                [self.target.python, worker.__file__, self._runner, self.target.package],
+                [self.target.worker_python, worker.__file__, self._runner, self.target.package],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 cwd=self._scratch.name,
-                env={**os.environ, **ENVIRONMENT, "TMPDIR": self._scratch.name, **self.target.definition.environment()},
+                env={**os.environ, **ENVIRONMENT, "TMPDIR": self._scratch.name, **self.target.environment},
                 start_new_session=True,
             )
         assert self._process.stdin and self._process.stdout
@@ -185,7 +190,7 @@ class Supervisor:
 
     def _death(self) -> _Lost:
         assert self._process
-        return _Lost(Kind.CRASH, _ending(self._process.wait()))
+        return _Lost(Kind.CRASH, ending(self._process.wait()))
 
     def _log_tail(self) -> str:
         with self._log.open("rb") as log:
@@ -205,7 +210,7 @@ class Supervisor:
         self._scratch.cleanup()
 
 
-def _ending(code: int) -> str:
+def ending(code: int) -> str:
     return f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
 
 
@@ -214,7 +219,7 @@ def allowance_for(megabytes: float, outputs: int) -> float:
     return 1 + int(megabytes * 10) + outputs // 10
 
 
-def _collected(case: Case, results: list[Array], kernels: tuple[str, ...]) -> Outcome:
+def _collected(case: Case, results: list[Array]) -> Outcome:
     """An output of the wrong shape or type is a wrong result with no values to judge."""
     names = case.graph.outputs
     if len(results) != len(names) * case.samples:
@@ -234,4 +239,4 @@ def _collected(case: Case, results: list[Array], kernels: tuple[str, ...]) -> Ou
                 message = f"output {name!r} has shape {list(result.shape)}, not {list(tensor.shape)}"
                 return Outcome(Kind.MISMATCH, message=message)
         outputs[name] = np.array(samples)
-    return Outcome("ran", outputs, kernels=kernels)
+    return Outcome("ran", outputs)

@@ -6,14 +6,17 @@ import sys
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 
-from difftest.adapters.definitions import NPU, AnyDefinition, Captured, Command, Definition, OpenVINO
+from difftest.adapters.definitions import NPU, AnyDefinition, Captured, Command, Definition, EthosU, OpenVINO
+from difftest.graph import Graph
 from difftest.npu.faults import FAULTS
+from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.ops import OPERATORS
 from difftest.results.errors import UsageError, unknown
 
@@ -57,7 +60,17 @@ class Target:
         return "quant-difftest" if isinstance(self.definition, NPU) else next(iter(self.definition.packages), "")
 
     @property
+    def worker_python(self) -> str:
+        return sys.executable if isinstance(self.definition, EthosU) else self.python
+
+    @property
+    def environment(self) -> dict[str, str]:
+        other = isinstance(self.definition, EthosU) and self.definition.python
+        return {**self.definition.environment(), **({"VELA_PYTHON": self.python} if other else {})}
+
+    @property
     def python(self) -> str:
+        """The one that has the runtime."""
         own = self.definition.python
         return sys.executable if own is None else str(self.workspace / Path(own).expanduser()) if "/" in own else own
 
@@ -77,12 +90,19 @@ class Target:
         python = environment(self.package, release, self.definition.packages[1:], self.workspace)
         return replace(self, definition=msgspec.structs.replace(self.definition, python=str(python)))
 
-    @property
+    @cached_property
     def options(self) -> dict[str, Any]:
         """What the runner is told."""
         own = {k: v for k, v in msgspec.to_builtins(self.definition).items() if k not in Definition.__struct_fields__}
         del own["adapter"]
         return {**own, "folder": str(self.workspace)} if isinstance(self.definition, Command) else own
+
+    def options_for(self, graph: Graph) -> dict[str, Any]:
+        """With the variants that the graph asks for."""
+        return self.options | {
+            key: next((value for value in values if f"{key}={value}" in graph.spelling.flags), values[0])
+            for key, values in self.definition.variants().items()
+        }
 
     def installed_version(self) -> str:
         """Without importing the runtime. Only for a target that is not `missing`."""
@@ -97,10 +117,10 @@ class Target:
             search = self.definition.env.get("PATH")
             found = shutil.which(self.workspace / program if "/" in program else program, path=search)
             return None if found else f"the program {program!r} is not found, or is not executable"
-        if self.definition.python:
-            return None if shutil.which(self.python) else f"there is no Python at {self.definition.python!r}"
-        if self.definition.version:
-            return None
+        if self.definition.python and not shutil.which(self.python):
+            return f"there is no Python at {self.definition.python!r}"
+        if (self.definition.python or self.definition.version) and not isinstance(self.definition, EthosU):
+            return None  # that emulator reads any release's streams with the installed one's tables
         absent = [name for name in self.definition.packages if not any(metadata.distributions(name=name))]
         return f"run `pip install {' '.join(absent)}`" if absent else None
 
@@ -116,7 +136,7 @@ def known_targets(workspace: Path | None) -> dict[str, Target]:
         try:
             if path.stem in (*targets, "outputs") or not re.fullmatch(r"\w[\w.+-]*", path.stem):
                 raise ValueError("rename this file: a target's name is new, and made of letters, digits and . _ + -")
-            targets[path.stem] = Target(path.stem, define(read_table(path)), workspace, source)
+            targets[path.stem] = Target(path.stem, define(read_table(path), workspace), workspace, source)
         except (OSError, ValueError) as error:
             raise UsageError(f"{source}: {error}") from None
     return targets
@@ -129,7 +149,28 @@ def read_table(path: Path) -> dict[str, Any]:
     return tomllib.loads(path.read_text("utf-8-sig"))
 
 
-def define(table: Mapping[str, Any]) -> AnyDefinition:
+def _hardware(given: Any, workspace: Path) -> Any:
+    """A table, which may name a `base`, or else the name of a shipped profile or the path of a file."""
+    if isinstance(given, str) and given.endswith(".toml"):
+        try:
+            given = read_table(workspace / given)
+        except (OSError, ValueError) as error:
+            raise ValueError(f"{given}: {getattr(error, 'strerror', error)}") from None
+    given = {"base": given} if isinstance(given, str) else given
+    if not isinstance(given, dict):
+        return given
+    require_known("key of a hardware profile", list(given), ("base", *Hardware.__struct_fields__))
+    bases = [str(given["base"])] if "base" in given else []
+    require_known("hardware profile", bases, list(shipped_profiles()))
+    return {
+        key: value
+        for table in (*map(shipped_profiles().__getitem__, bases), given)
+        for key, value in table.items()
+        if key != "base"
+    }
+
+
+def define(table: Mapping[str, Any], workspace: Path = Path()) -> AnyDefinition:
     """Raises ValueError with the cause."""
     if "adapter" not in table:
         raise ValueError(f"the key 'adapter' is missing. Set it to one of: {', '.join(_ADAPTERS)}")
@@ -137,6 +178,8 @@ def define(table: Mapping[str, Any]) -> AnyDefinition:
     if kind is None:
         raise ValueError(unknown("adapter", str(table["adapter"]), _ADAPTERS))
     require_known("key", list(table), ("adapter", *kind.__struct_fields__))
+    if "hardware" in table:
+        table = {**table, "hardware": _hardware(table["hardware"], workspace)}
     definition = msgspec.convert(table, kind)
     if definition.version and not definition.packages:
         raise ValueError(f"the adapter {definition.adapter} has no releases, so it takes no version")
@@ -144,7 +187,11 @@ def define(table: Mapping[str, Any]) -> AnyDefinition:
         raise ValueError("give python or version, not both")
     if isinstance(definition, NPU):
         require_known("fault", definition.faults, list(FAULTS))
-        require_known("operator", list(definition.hardware.rounding_by_op), list(OPERATORS))
+        require_known(
+            "operator", [*definition.hardware.rounding_by_op, *definition.hardware.missing_ops], list(OPERATORS)
+        )
+    if isinstance(definition, EthosU) and definition.accelerator:
+        require_known("accelerator", [definition.accelerator], definition.accelerators())
     if isinstance(definition, Command):
         placeholders = re.findall(r"(?<!\$)\{[a-z]+\}", " ".join(definition.command[1:]))
         if "{outputs}" not in placeholders:

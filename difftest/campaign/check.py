@@ -1,15 +1,18 @@
 """Is it a bug or only rounding, and where does it start?"""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from difftest.adapters.definitions import EthosU
 from difftest.analysis.samples import generated
 from difftest.campaign import given
 from difftest.campaign.bench import Bench, Examination
 from difftest.campaign.capture import judge_captured
+from difftest.campaign.compiled import compiled_bytes, judge_compiled, require_same_edges, source_of, target_for
 from difftest.campaign.deep import Inspection, Reference
 from difftest.campaign.ledger import Ledger
 from difftest.campaign.pipeline import guarded
@@ -38,15 +41,23 @@ class Request:
     dump_names: str = "{name}"
     dump_layout: str | None = None
     seed: int = 0
+    source: Path | None = None
 
 
 def check(request: Request) -> Summary:
     started = time.monotonic()
     if request.outputs is None and (request.arithmetic or request.dump_layout or request.dump_names != "{name}"):
         raise UsageError("--arithmetic, --dump-names and --dump-layout describe --outputs, which is not given")
-    opened = open_model(request.path, request.inputs, request.shapes, request.seed)
+    compiled = compiled_bytes(request.path)
+    if request.source and not compiled:
+        raise UsageError(f"--source goes with a model that Vela has compiled, which {request.path} is not")
+    path = (request.source or source_of(request.path)) if compiled else request.path
+    opened = open_model(path, request.inputs, request.shapes, request.seed)
     names = request.targets or ([opened.finding.target] if opened.finding and request.outputs is None else [])
-    selected = select(request.workspace, names) if names or request.outputs is None else []
+    selected = select(request.workspace, names) if names or not (compiled or request.outputs is not None) else []
+    if compiled and not opened.errors:
+        require_same_edges(request.path, opened.model.graph)
+        selected = selected or [target_for(compiled)] * (request.outputs is None)
     tally = Tally.empty(choice.target.name for choice in selected)
     tally.cases, tally.nodes = 1, len(opened.model.graph.nodes)
     triage = Triage(
@@ -68,8 +79,12 @@ def check(request: Request) -> Summary:
             subject, reference, notes = Subject(case, opened.files, model.source), Reference(case), model.notes
             for choice in selected:
                 with closing(Bench(choice)) as bench, guarded(bench, tally, origin) as target:
-                    inspect = Inspection(bench, subject, reference, triage, origin).run
-                    target.record(_replay_invalid(bench, subject, triage, origin) if subject.defect else inspect())
+                    inspect: Callable[[], Coverage] = Inspection(bench, subject, reference, triage, origin).run
+                    if subject.defect:
+                        inspect = partial(_replay_invalid, bench, subject, triage, origin)
+                    elif compiled and isinstance(choice.target.definition, EthosU):
+                        inspect = partial(judge_compiled, bench, compiled, subject, triage, origin, inspect)
+                    target.record(inspect())
     return Summary(tally, time.monotonic() - started, tuple(names), notes=notes, problems=opened.problems)
 
 

@@ -98,6 +98,7 @@ class Inspection:
             loose=loose,
             reason=refusal or ("an alarm did not come back when it was run again" if self._unconfirmed else ""),
             grows_from=self._drift[0] if self._drift else None,
+            notes=list(whole.outcome.notes),
             difference=self._drift[1] if self._drift else 0,
         )
 

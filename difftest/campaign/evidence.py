@@ -36,6 +36,8 @@ def gather(bench: Bench, trial: Trial) -> Evidence:
     bounds = trial.subject.judge(bench.arithmetic).envelope()
     exact = evaluate(case, lambda y: made_up(np.random.default_rng(0), graph, y, case.samples))
     expected = {name: exact[name] for name in bounds}
+    if bench.arithmetic.emulated:  # exact rounding need not be legal then
+        expected = {name: np.clip(y, bounds[name].lo, bounds[name].hi).astype(y.dtype) for name, y in expected.items()}
 
     def failing(values: Values) -> Values:
         return {name: array[last, ...] for name, array in values.items()}
@@ -91,7 +93,8 @@ def describe(
         version=bench.supervisor.version,
         platform=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {_cpu()[0]}",
         origin=origin,
-        notes=[_SATURATION_NOTE] * _may_saturate(bench, trial)
+        notes=[*trial.outcome.notes]
+        + [_SATURATION_NOTE] * _may_saturate(bench, trial)
         + [_NEGATIVE_NOTE] * _has_negative_scale(graph)
         + [_OVERFLOW_NOTE.format(signature.title)] * (signature.title in (RESULT_OVERFLOWS, LIMIT_OVERFLOWS)),
         needs=list(needs(graph) if reduced else signature.needs),

@@ -90,7 +90,7 @@ class _Run:
             if time.monotonic() > updated + _UPDATE_SECONDS:
                 updated, total = time.monotonic(), self._total()
                 on_progress(total, updated - self._plan.started)
-                if any(total.targets[name].error for name in self._plan.required):
+                if (total.filed and self._plan.first_only) or any(total.targets[n].error for n in self._plan.required):
                     self.stop()
         return self._total()
 

@@ -12,11 +12,13 @@ from difftest.campaign.bench import Bench
 from difftest.campaign.exchange import Lessons, Report, batch_of
 from difftest.campaign.pipeline import process, record_harness_error
 from difftest.campaign.plan import Plan
+from difftest.campaign.selection import Selected
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
 from difftest.corpus.findings import FindingStore
 from difftest.generators.guide import Drawn, Guide, Taker
 from difftest.generators.learning import Lesson, learn
+from difftest.npu.hardware import Hardware
 from difftest.results.errors import Stopped
 from difftest.results.experience import Experience
 from difftest.results.finding import Signature
@@ -41,8 +43,8 @@ class Job:
         self._asked_to_stop, self._parent_id, self._reported = False, os.getppid(), 0.0
         self._tally = Tally.empty(choice.target.name for choice in plan.targets)
         self._spent = {Bench(choice, self._stopping, plan.profile.report_accepted): 0.0 for choice in plan.targets}
-        self._takers = {bench: _taker(bench) for bench in self._spent}
-        self._guide = Guide(plan.profile, plan.seed, plan.profile.feedback, plan.around)
+        self._takers = dict(zip(self._spent, map(_taker, plan.targets)))
+        self._guide = Guide(plan.profile, plan.seed, plan.profile.feedback, plan.around, _variants(plan))
         self._known: Lessons = defaultdict(Experience)
         self._unreported: Lessons = defaultdict(Experience)
         self._batch, self._exchanged = 0, time.monotonic()
@@ -141,7 +143,7 @@ class Job:
     def _suits(self, bench: Bench, drawn: Drawn, subject: Subject) -> bool:
         """Whether a case that was drawn for another target is worth this one's time."""
         wanted = random.random() < self._guide.appeal(drawn, self._known[bench.target.name])
-        return wanted and subject.has_form_for(bench.target)
+        return wanted and self._takers[bench].wants(drawn.case) and subject.has_form_for(bench.target)
 
     def _offer(self, bench: Bench, drawn: Drawn, subject: Subject, number: int) -> None:
         name, nodes = bench.target.name, len(drawn.case.graph.nodes)
@@ -158,6 +160,16 @@ class Job:
         learn(lesson, known, self._unreported[name], *[known] * (self._plan.cases is None))
 
 
-def _taker(bench: Bench) -> Taker:
-    target = bench.target
-    return Taker(target.format, target.definition.lacks, target.definition.choices)
+def _taker(choice: Selected) -> Taker:
+    definition = choice.target.definition
+    hardware = choice.declared if isinstance(choice.declared, Hardware) else None
+    return Taker(definition.format, definition.lacks, definition.choices, hardware)
+
+
+def _variants(plan: Plan) -> list[tuple[str, ...]]:
+    groups = (
+        tuple("" if value == values[0] else f"{key}={value}" for value in values)
+        for choice in plan.targets
+        for key, values in choice.target.definition.variants().items()
+    )
+    return list(dict.fromkeys(groups))

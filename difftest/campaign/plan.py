@@ -21,7 +21,10 @@ ALLOWANCE = 20.0
 
 @dataclass(frozen=True)
 class Plan:
-    """It has either `cases`, or `seconds` from `started` on the monotonic clock. `around` is a finding's case."""
+    """It has either `cases`, or `seconds` from `started` on the monotonic clock. `around` is a finding's case.
+
+    With `first_only`, it ends at the first finding.
+    """
 
     targets: list[Selected]
     required: tuple[str, ...]
@@ -34,6 +37,7 @@ class Plan:
     reduce: bool
     out: Path
     around: Case | None = None
+    first_only: bool = False
 
     @property
     def deadline(self) -> float:

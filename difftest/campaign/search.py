@@ -60,7 +60,8 @@ class Search:
         best, target = self.best, self._bench.target
         if best and subject.case.inputs.keys() == best.case.inputs.keys() and subject.has_form_for(target):
             unchanged = all(values is best.case.inputs[name] for name, values in subject.case.inputs.items())
-            if unchanged and subject.model_for(target) == best.subject.model_for(target):
+            ours, theirs = ((s.model_for(target), target.options_for(s.case.graph)) for s in (subject, best.subject))
+            if unchanged and ours == theirs:
                 return self._bench.judged(Trial(subject, best.outcome), layered=False)
         return None
 

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from difftest.adapters.definitions import NPU, Captured, FileFormat
 from difftest.adapters.targets import Target, known_targets
-from difftest.npu.hardware import Hardware
+from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic, of_hardware
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
 
@@ -19,7 +21,15 @@ class Selected:
     declared: str | Hardware
 
     def arithmetic(self) -> Arithmetic:
-        return ARITHMETICS[self.declared] if isinstance(self.declared, str) else of_hardware(self.declared)
+        if isinstance(self.declared, str):
+            return ARITHMETICS[self.declared]
+        return of_hardware(self.declared, self.target.definition.bit_exact)
+
+    def __post_init__(self) -> None:
+        if self.target.definition.bit_exact and isinstance(self.declared, str):
+            raise UsageError(
+                f"{self.target.source}: bit_exact needs an arithmetic that names an npu target, such as npu-litert"
+            )
 
 
 def available(workspace: Path) -> dict[str, Selected]:
@@ -58,6 +68,10 @@ def _declared(target: Target, known: Mapping[str, Target], asked: tuple[str, ...
         raise UsageError(f"{target.source}: the arithmetic {name!r} refers back to this target")
     if name in known:
         return _declared(known[name], known, (*asked, target.name))
-    if name not in ARITHMETICS:
-        raise UsageError(f"{target.source}: {unknown('arithmetic', name, {**known, **ARITHMETICS})}")
-    return name
+    if name in ARITHMETICS:
+        return name
+    if name not in shipped_profiles():
+        raise UsageError(
+            f"{target.source}: {unknown('arithmetic', name, {**known, **ARITHMETICS, **shipped_profiles()})}"
+        )
+    return msgspec.convert(shipped_profiles()[name], Hardware)

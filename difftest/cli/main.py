@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from difftest.cli import models, values
+from difftest.cli import emulators, models, values
 from difftest.cli.common import Json, Out, finish
 from difftest.results.errors import TargetUnavailable, UsageError
 
@@ -90,7 +90,7 @@ def fuzz(
     finish(summary_parts(summary), summary_object(summary), as_json, summary.exit_code)
 
 
-for command in (models.check, models.lint, models.verify):
+for command in (models.check, models.lint, models.verify, emulators.lower, emulators.selftest):
     app.command()(command)
 
 

@@ -45,14 +45,22 @@ def check(
     dump_layout: Annotated[
         str | None, typer.Option(metavar="nchw|nhwc", help="Of rank-4 dumps. Default: the model's.")
     ] = None,
+    source: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Of a model that Vela has compiled. Default: beside it.")
+    ] = None,
+    disassemble: Annotated[bool, typer.Option("--disassemble", help="Also print such a model's commands.")] = False,
     seed: Seed = 0,
     out: Out = Path("reports"),
     as_json: Json = False,
 ) -> None:
     """Say whether a model's results are a bug or only rounding, and where that starts."""
     from difftest import api
-    from difftest.reports import machine, models
+    from difftest.campaign.compiled import compiled_bytes
+    from difftest.reports import emulators, machine, models
 
+    if disassemble and not compiled_bytes(model):
+        raise UsageError(f"--disassemble takes a model that Vela has compiled. For {model}, use `difftest lower`")
+    listing = [*emulators.lowered_parts(api.lower(model))] if disassemble else []
     summary = api.check(
         model,
         targets=values.names("--targets", targets),
@@ -64,8 +72,9 @@ def check(
         dump_layout=dump_layout,
         seed=seed,
         out=out,
+        source=source,
     )
-    finish(models.check_parts(summary), machine.check_object(summary), as_json, summary.exit_code)
+    finish([*listing, *models.check_parts(summary)], machine.check_object(summary), as_json, summary.exit_code)
 
 
 def lint(model: Model, shape: Shape = None, as_json: Json = False) -> None:

@@ -176,7 +176,8 @@ class Builder:
         graph = Graph(self._tensors, (), (), tuple(tensor.name for tensor in outputs), spelling)
         return Case.fed(graph.window(self.nodes), self._inputs)
 
-    def _laid_out(self, batch: int, height: int, width: int) -> Shape:
+    def _laid_out(self, *lengths: int) -> Shape:
+        batch, height, width = (min(length, self.style.limits.max_dimension) for length in lengths)
         channels = self.channels(batch * height * width * 2)
         return (batch, channels, height, width) if self.channels_first else (batch, height, width, channels)
 
@@ -203,13 +204,14 @@ class Builder:
             return self.image_shape()
         leading = tuple(choose.integer(1, 3 if large else 4) for _ in range(rank - 1))
         if large and rank < 4 and choose.chance(0.7):
-            return (*leading, int(numbers.log_uniform(self.rng, 100, MAX_ELEMENTS // prod(leading))))
+            length = int(numbers.log_uniform(self.rng, 100, MAX_ELEMENTS // prod(leading)))
+            return (*leading, min(length, self.style.limits.max_dimension))
         return (*leading, self.channels(prod(leading) * 2))
 
     def channels(self, positions: int) -> int:
         """A channel count for a tensor with that many other positions."""
         counts = _MANY_CHANNELS if self.style.large and self.choose.chance(0.5) else CHANNELS
-        return max(1, min(self.choose.pick(counts), MAX_ELEMENTS // positions))
+        return max(1, min(self.choose.pick(counts), MAX_ELEMENTS // positions, self.style.limits.max_dimension))
 
 
 @dataclass(frozen=True)

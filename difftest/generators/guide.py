@@ -1,6 +1,7 @@
 """Chooses the case to draw for a target, by what is known of it."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -18,7 +19,9 @@ from difftest.generators.mix import Mix
 from difftest.generators.siblings import draw_sibling
 from difftest.generators.strategies import STRATEGIES, draw_case, weighted_ops
 from difftest.generators.stream import CaseStream
-from difftest.graph import Case
+from difftest.graph import Case, Spelling
+from difftest.npu.hardware import Hardware
+from difftest.npu.verify import verify
 from difftest.results.errors import Unsupported
 from difftest.results.experience import Experience
 
@@ -29,17 +32,33 @@ _NEIGHBOURS = ["pad", "transpose", "reshape", "concatenation", "split", "relu", 
 """Optimizers rewrite these, next to anything."""
 
 _SIBLINGS_OF_FINDINGS, _SIBLINGS_OF_RARE = 0.04, 0.07
+_LIMITS = ("max_kernel", "max_stride", "max_dimension")
 _DRAWS = 5
 """For each case that a target may choose among."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Taker:
-    """What is known of a target before anything is drawn. A slow one takes the most novel of several `choices`."""
+    """What is known of a target before anything is drawn. A slow one takes the most novel of several `choices`.
+
+    `hardware` is the profile that it follows, if it does.
+    """
 
     format: str
     lacks: tuple[str, ...] = ()
     choices: int = 1
+    hardware: Hardware | None = None
+
+    def wants(self, case: Case) -> bool:
+        """Worth asking only where a refusal costs much, or can be foreseen."""
+        if self.hardware:
+            problems = verify(case.graph, self.hardware)
+            return all(p.severity == "warning" for p in problems) and len({p.node for p in problems}) < len(
+                case.graph.nodes
+            )
+        with suppress(Unsupported):
+            return self.choices == 1 or bool(encode(case.graph, self.format))
+        return False
 
 
 @dataclass(frozen=True)
@@ -50,23 +69,32 @@ class Drawn:
 
 def narrowed(mix: Mix, taker: Taker) -> Mix:
     """Without what the target cannot take, unless nothing else was asked for."""
-    portable = mix.portable if taker.format == "onnx" else 1.0
+    portable, lacks = mix.portable if taker.format == "onnx" else 1.0, set(taker.lacks)
+    if hardware := taker.hardware:
+        lacks |= {"int8", "uint8", "int16", "uint16"} - set(hardware.types)
+        limits = {key: min(getattr(mix, key), limit) for key in _LIMITS if (limit := getattr(hardware, key))}
+        ops = tuple(op for op in mix.ops or STRATEGIES if op not in hardware.missing_ops)
+        mix = replace(mix, ops=ops or mix.ops, **limits)
     types = [dtype.replace("uint16", "int16") if portable == 1 else dtype for dtype in mix.types]
-    kept = tuple(asked for asked, dtype in zip(mix.types, types) if dtype not in taker.lacks)
+    kept = tuple(asked for asked, dtype in zip(mix.types, types) if dtype not in lacks)
     return replace(mix, types=kept or mix.types, portable=portable, invalid=mix.invalid * (taker.format != "graph"))
 
 
 class Guide:
     """A case depends on the seed, its number, its taker and what is `known` of that, and on nothing else.
 
-    With `around`, case 0 is that case, and all others are its siblings.
+    With `around`, case 0 is that case, and all others are its siblings. Each case also gets one flag from each group of
+    `variants`, where "" is none.
     """
 
-    def __init__(self, mix: Mix, seed: int, feedback: bool, around: Case | None = None) -> None:
+    def __init__(
+        self, mix: Mix, seed: int, feedback: bool, around: Case | None = None, variants: Sequence[Sequence[str]] = ()
+    ) -> None:
+        self._variants = variants
         self._mix, self._seed, self._feedback, self._around = mix, seed, feedback, around
         self._recipe: Callable[[Choices], Case | None] = lambda choose: None
         self._stream = CaseStream(st.composite(lambda draw: self._recipe(Choices(draw, 256)))(), seed)  # type: ignore[arg-type]
-        self._subsets: dict[Taker, tuple[int, Mix, list[str]]] = {}
+        self._subsets: dict[Taker, tuple[int, Mix, Mix, list[str]]] = {}
 
     def draw(self, number: int, taker: Taker, known: Experience) -> Drawn:
         if self._around and number == 0:
@@ -75,9 +103,12 @@ class Guide:
         kept, spare = list[Drawn](), list[tuple[float, Drawn]]()
         for drawn in islice(self._candidates(number, taker, known, rng), _DRAWS * taker.choices):
             share = self.appeal(drawn, known)
-            if rng.random() < share and (taker.choices == 1 or _has_form(drawn.case, taker.format)):
-                kept.append(drawn)
-            if len(kept) == taker.choices or not self._feedback:
+            if rng.random() < share:
+                if taker.wants(drawn.case):
+                    kept.append(drawn)
+                else:
+                    share = 0
+            if len(kept) == (taker.choices if self._feedback else 1):
                 break
             spare.append((share, drawn))
         if len(kept) > 1:
@@ -89,13 +120,15 @@ class Guide:
         return appeal(drawn.features, known, shun_failures=self._around is None) if self._feedback else 1.0
 
     def _candidates(self, number: int, taker: Taker, known: Experience, rng: Random) -> Iterator[Drawn]:
-        whole, (mix, weighted) = narrowed(self._mix, taker), self._subset(number // _BATCH, taker, known)
+        whole, mix, weighted = self._subset(number // _BATCH, taker, known)
         for attempt in range(1000):
             parent = self._around or (self._parent(known, rng) if self._feedback else None)
             self._recipe = _recipe(parent, whole if parent else mix, weighted)
             case = self._stream.case(f"{number}.{attempt}")
             defect = case and defect_of(case.graph)
             if case and (not defect or taker.format in DEFECTS[defect[1]].formats or self._around):
+                if self._variants and not (parent and rng.random() < 0.7):
+                    case = _with_variants(case, map(rng.choice, self._variants))
                 yield Drawn(case, features(case.graph))
         raise RuntimeError("no valid case in a thousand draws")
 
@@ -111,10 +144,10 @@ class Guide:
             return None
         return None if parent is None or defect_of(parent.graph) else parent
 
-    def _subset(self, batch: int, taker: Taker, known: Experience) -> tuple[Mix, list[str]]:
+    def _subset(self, batch: int, taker: Taker, known: Experience) -> tuple[Mix, Mix, list[str]]:
         """Few operators at a time meet each other, and themselves, far more often than all do."""
         if self._subsets.get(taker, (None,))[0] != batch:
-            rng, mix = Random(f"{self._seed}:batch {batch}"), narrowed(self._mix, taker)
+            rng, whole = Random(f"{self._seed}:batch {batch}"), (mix := narrowed(self._mix, taker))
             weighted = weighted_ops(mix)
             if self._feedback:
                 weighted = _by_appeal(rng, weighted, known)
@@ -123,8 +156,14 @@ class Guide:
                     weighted = rng.choices(weighted, k=rng.randint(1, 4))
                     weighted += rng.choices(neighbours, k=rng.randint(0, 3)) if neighbours else []
                     mix = replace(mix, networks=0)
-            self._subsets[taker] = batch, mix, weighted
+            self._subsets[taker] = batch, whole, mix, weighted
         return self._subsets[taker][1:]
+
+
+def _with_variants(case: Case, flags: Iterable[str]) -> Case:
+    spelling = case.graph.spelling
+    own = frozenset(flag for flag in spelling.flags if "=" not in flag).union(filter(None, flags))
+    return Case(dataclasses.replace(case.graph, spelling=Spelling(spelling.opset, own)), case.inputs)
 
 
 def _recipe(parent: Case | None, mix: Mix, weighted: Sequence[str]) -> Callable[[Choices], Case | None]:
@@ -134,9 +173,3 @@ def _recipe(parent: Case | None, mix: Mix, weighted: Sequence[str]) -> Callable[
 def _by_appeal(rng: Random, weighted: list[str], known: Experience) -> list[str]:
     shares = {op: appeal({op}, known) for op in STRATEGIES}
     return [op for op in weighted if rng.random() < shares[op]] or weighted
-
-
-def _has_form(case: Case, format: str) -> bool:
-    with suppress(Unsupported):
-        return bool(encode(case.graph, format))
-    return False

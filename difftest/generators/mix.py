@@ -7,6 +7,7 @@ from msgspec import Meta
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 Size = Annotated[int, Meta(ge=1, le=100)]
+Limit = Annotated[int, Meta(ge=1)]
 Type = Literal["int8", "uint8", "int16", "uint16"]
 
 
@@ -14,7 +15,7 @@ class Mix(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """No `ops` means all. A type that is listed twice is drawn twice as often. The numbers are shares of the cases.
 
     `portable` ones obey TFLite's rules. `networks` hold blocks from real networks, and `invalid` ones a planted defect.
-    `style.Style` explains `extreme`, `large` and `exotic`.
+    `style.Style` explains `extreme`, `large` and `exotic`. New inputs and windows keep to the limits.
     """
 
     size: tuple[Size, Size] = (1, 8)
@@ -26,3 +27,6 @@ class Mix(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     exotic: Share = 0
     networks: Share = 0
     invalid: Share = 0
+    max_kernel: Limit = 11
+    max_stride: Limit = 5
+    max_dimension: Limit = 4096

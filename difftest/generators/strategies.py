@@ -35,7 +35,7 @@ def cases(
     ops: Sequence[str] | None = None,
     portable: float = 0.8,
     dtypes: Sequence[Any] = ("int8", "int8", "uint8"),
-    **shares: float,
+    **shares: Any,
 ) -> st.SearchStrategy[Case]:
     """Valid cases with `size[0]` to `size[1]` nodes, all among `ops`.
 
@@ -79,9 +79,16 @@ def _style(choose: Choices, mix: Mix) -> Style:
     types = [dtype.replace("uint16", "int16") for dtype in mix.types] if portable else mix.types
     dtype, exotic = choose.pick(types), choose.chance(mix.exotic)
     if exotic and not portable and dtype.endswith("8") and choose.chance(0.15):
-        return Style(portable, dtype, types, half=True)
+        return Style(portable, dtype, types, half=True, limits=mix)
     return Style(
-        portable, dtype, types, choose.chance(mix.extreme), choose.chance(mix.large), exotic, choose.chance(0.15)
+        portable,
+        dtype,
+        types,
+        choose.chance(mix.extreme),
+        choose.chance(mix.large),
+        exotic,
+        choose.chance(0.15),
+        limits=mix,
     )
 
 

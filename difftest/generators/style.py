@@ -1,13 +1,14 @@
 """What is drawn once for a whole graph, and how it shapes each tensor's type and parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.random import Generator
 
 from difftest.generators import numbers
 from difftest.generators.choices import Choices
+from difftest.generators.mix import Mix
 from difftest.generators.numbers import log_uniform
 from difftest.graph import INTEGER_RANGE, Array, Quantization, Shape
 
@@ -38,6 +39,7 @@ class Style:
     exotic: bool = False
     symmetric: bool = False
     half: bool = False
+    limits: Mix = field(default_factory=Mix)
 
     @property
     def float_type(self) -> str:

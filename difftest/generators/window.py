@@ -13,13 +13,13 @@ def draw_window(builder: Builder, x: Tensor, dilated: bool, explicit_padding: bo
     attrs = builder.layout()
     padding = choose.pick(("valid", "same", "same", "explicit") if explicit_padding else ("valid", "same"))
 
-    def pair(alternatives: Shape) -> Shape:
+    def pair(alternatives: Shape, most: int = 99) -> Shape:
         first = choose.pick(alternatives)
-        return (first, choose.pick(alternatives) if choose.chance(0.4) else first)
+        return (min(most, first), min(most, choose.pick(alternatives) if choose.chance(0.4) else first))
 
-    wide = builder.style.large and choose.chance(0.4)
-    kernel = pair((1, 4, 7, 8, 9, 11) if wide else (1, 1, 2, 2, 3, 3, 3, 5))
-    attrs["stride"] = pair((1, 2, 4, 5) if wide else (1, 1, 1, 1, 1, 2, 2, 3))
+    wide, limits = builder.style.large and choose.chance(0.4), builder.style.limits
+    kernel = pair((1, 4, 7, 8, 9, 11) if wide else (1, 1, 2, 2, 3, 3, 3, 5), limits.max_kernel)
+    attrs["stride"] = pair((1, 2, 4, 5) if wide else (1, 1, 1, 1, 1, 2, 2, 3), limits.max_stride)
     dilation = pair((1, 2, 2, 3)) if dilated and choose.chance(0.25) else (1, 1)
     if padding != "same":
         image = nhwc(attrs, x.shape)[1:3]

@@ -2,61 +2,72 @@
 
 import numpy as np
 
-from difftest.formats.tflite.rules import fixed_parameters
-from difftest.graph import INTEGER_RANGE, Array, Tensor
-from difftest.npu.fixed_point import INT32_MAX, INT32_MIN
+from difftest.graph import INTEGER_RANGE, Array, Node, Tensor
+from difftest.npu.fixed_point import INT32_MAX, INT32_MIN, exponential, quantize_multiplier, rescale
+from difftest.npu.hardware import Hardware
 from difftest.npu.program import Kernel, Lowering, Register
 from difftest.npu.steps import Offset, Reduce, Table
 from difftest.ops.activation import FUNCTIONS
-from difftest.ops.operator import ACTIVATION_RANGE
-from difftest.results.errors import Unsupported
 
 SUM_INTEGER_BITS = 12
 """Softmax adds its powers in a format with this many integer bits, which limits the length of a row."""
 
 
 _CLAMPS = ("quantize", "dequantize", "relu", "relu6", "clip")
-_TABLES = FUNCTIONS.keys() - {*_CLAMPS, "leaky_relu"}
-NEVER_RESCALED = frozenset({*_TABLES, "softmax", "average_pool_2d", "arg_max", "cast"})
+TABLES = FUNCTIONS.keys() - {*_CLAMPS, "leaky_relu"}
+NEVER_RESCALED = frozenset({*TABLES, "softmax", "average_pool_2d", "arg_max", "cast"})
 """The operators whose kernels have no step that depends on a profile's rounding."""
 
 
 def _requantize(lowering: Lowering, y: Tensor, x: Tensor) -> None:
-    node = lowering.node
-    limits = (node.attrs["lowest"], node.attrs["highest"]) if node.op == "clip" else ACTIVATION_RANGE.get(node.op)
-    lowering.store(lowering.converted(x, y), y, limits)
+    lowering.store(lowering.converted(x, y), y)
 
 
 def _leaky_relu(lowering: Lowering, y: Tensor, x: Tensor) -> None:
     alpha, centred = lowering.node.attrs["alpha"], lowering.centred(x)
-    negative = lowering.rescale(
-        lowering.apply("mul", centred, lowering.constant(np.sign(alpha))), abs(alpha) * x.scale / y.scale
-    )
+    negative = lowering.rescale(centred, lowering.ratio(x.scale, abs(alpha), y))
+    negative = lowering.apply("sub", lowering.constant(0), negative) if alpha < 0 else negative
     lowering.store(lowering.apply("select_by_sign", centred, negative, lowering.converted(x, y)), y)
 
 
-def _table(lowering: Lowering, y: Tensor, x: Tensor) -> None:
-    """One entry per input value, computed when the graph is compiled."""
+def table_knots(node: Node, x: Tensor, y: Tensor, gap: int) -> Array:
+    """The node's exact results in steps, for the type's minimum and every 2^`gap` values on, to one past its range."""
     lowest, highest = INTEGER_RANGE[x.dtype]
     with np.errstate(all="ignore"):
-        real = FUNCTIONS[lowering.node.op].apply(x.real(np.arange(lowest, highest + 1)), **lowering.node.attrs)
-        steps = np.clip(np.nan_to_num(real / y.scale), -(2**16), 2**16)
-    lowering.store(lowering.emit(Table(np.trunc(steps + np.copysign(0.5, steps)).astype(np.int64), lowest), x.name), y)
+        real = FUNCTIONS[node.op].apply(x.real(np.arange(lowest, highest + 2, 1 << gap)), **node.attrs)
+        return np.clip(np.nan_to_num(real / y.scale), -(2**17), 2**17)
 
 
-def _powers(lowering: Lowering, x: Tensor) -> tuple[Register, Register, Register]:
+def table_gap(x: Tensor, hardware: Hardware) -> int:
+    lowest, highest = INTEGER_RANGE[x.dtype]
+    return max(0, ((highest - lowest + 1) // hardware.table_entries).bit_length() - 1)
+
+
+def _table(lowering: Lowering, y: Tensor, x: Tensor) -> None:
+    """Computed when the graph is compiled."""
+    gap = table_gap(x, lowering.hardware)
+    steps = table_knots(lowering.node, x, y, gap)
+    entries = np.trunc(steps + np.copysign(0.5, steps)).astype(np.int64)
+    lowering.store(lowering.emit(Table(entries, INTEGER_RANGE[x.dtype][0], gap), x.name), y)
+
+
+def powers(lowering: Lowering, x: Tensor) -> tuple[Register, Register, Register]:
     """x less its row's maximum, exp of that in Q0.31, and their sum in Q12.19."""
-    axis, beta = lowering.node.attrs["axis"], lowering.node.attrs.get("beta", 1.0)
-    if x.shape[axis] >= 1 << SUM_INTEGER_BITS:
-        raise Unsupported(f"a softmax row must be shorter than {1 << SUM_INTEGER_BITS}")
-    entries = np.minimum(np.rint(np.exp(np.arange(-255, 1) * beta * x.scale) * 2**31), INT32_MAX).astype(np.int64)
+    axis, gain = lowering.node.attrs["axis"], lowering.node.attrs.get("beta", 1.0) * x.scale
+    below = np.arange(-255, 1)
+    if lowering.hardware.methods == "litert":  # in Q5.26, and 0 where that might overflow
+        multiplier, shift = quantize_multiplier(min(gain * 2**26, 2**30 - 1), 32)
+        series = exponential(rescale(below, multiplier, shift, "double"))
+        entries = np.where(below >= -np.floor(31 * 2.0 ** (26 - shift)), series, 0)
+    else:
+        entries = np.minimum(np.rint(np.exp(below * gain) * 2**31), INT32_MAX).astype(np.int64)
     below_max = lowering.apply("sub", x.name, lowering.emit(Reduce(np.maximum, axis, keep=True), x.name))
-    powers = lowering.emit(Table(entries, -255), below_max)
-    terms = lowering.apply("rounding_shift", powers, lowering.constant(SUM_INTEGER_BITS))
-    return below_max, powers, lowering.emit(Reduce(np.add, axis, keep=True), terms)
+    looked_up = lowering.emit(Table(entries, -255), below_max)
+    terms = lowering.apply("rounding_shift", looked_up, lowering.constant(SUM_INTEGER_BITS))
+    return below_max, looked_up, lowering.emit(Reduce(np.add, axis, keep=True), terms)
 
 
-def _normalized(lowering: Lowering, total: Register) -> tuple[Register, Register]:
+def normalized(lowering: Lowering, total: Register) -> tuple[Register, Register]:
     """(zeros, fraction in Q0.31), with total = (1 + fraction) 2^(SUM_INTEGER_BITS - zeros)."""
     zeros = lowering.apply("count_leading_zeros", total)
     return zeros, lowering.apply("sub", lowering.apply("shift_left", total, zeros), lowering.constant(INT32_MIN))
@@ -75,11 +86,9 @@ def _reciprocal(lowering: Lowering, fraction: Register) -> Register:
 
 def _softmax(lowering: Lowering, y: Tensor, x: Tensor) -> None:
     apply = lowering.apply
-    if y.quantization != fixed_parameters("softmax", y.dtype):
-        raise Unsupported("softmax must give scale 1/256, with the type's minimum as zero point")
-    _, powers, total = _powers(lowering, x)
-    zeros, fraction = _normalized(lowering, total)
-    scaled = apply("high_multiply", _reciprocal(lowering, fraction), powers)
+    _, looked_up, total = powers(lowering, x)
+    zeros, fraction = normalized(lowering, total)
+    scaled = apply("high_multiply", _reciprocal(lowering, fraction), looked_up)
     lowering.store(
         apply("rounding_shift", scaled, apply("sub", lowering.constant(SUM_INTEGER_BITS + 31 - 8), zeros)), y
     )
@@ -88,10 +97,8 @@ def _softmax(lowering: Lowering, y: Tensor, x: Tensor) -> None:
 def _log_softmax(lowering: Lowering, y: Tensor, x: Tensor) -> None:
     """x - max - log(sum), in units of 2^-16. The logarithm is a table of the sum's top 12 fraction bits."""
     apply, constant = lowering.apply, lowering.constant
-    if x.scale > 64:
-        raise Unsupported("log_softmax takes input scales up to 64")
-    below_max, _, total = _powers(lowering, x)
-    zeros, fraction = _normalized(lowering, total)
+    below_max, _, total = powers(lowering, x)
+    zeros, fraction = normalized(lowering, total)
 
     def table(real: Array, first: int, index: Register) -> Register:
         return lowering.emit(Table(np.rint(real * 2**16).astype(np.int64), first), index)
@@ -108,7 +115,7 @@ def _cast(lowering: Lowering, y: Tensor, x: Tensor) -> None:
 
 KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(_CLAMPS, _requantize),
-    **dict.fromkeys(_TABLES, _table),
+    **dict.fromkeys(TABLES, _table),
     "leaky_relu": _leaky_relu,
     "softmax": _softmax,
     "log_softmax": _log_softmax,

@@ -1,19 +1,17 @@
-"""Lowers a graph to a program."""
+"""Verifies a graph, and lowers it to a program."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from difftest.formats.tflite.rules import activations
 from difftest.graph import Array, Graph, Node
-from difftest.npu import activation, conv, elementwise, movement, pool, reduction
-from difftest.npu.faults import FAULTS
+from difftest.npu import activation, conv, elementwise, litert, movement, pool, reduction
+from difftest.npu.faults import planted
 from difftest.npu.hardware import Hardware
 from difftest.npu.program import Kernel, Lowering, Program, widen
-from difftest.npu.steps import Host
-from difftest.ops.conv import WEIGHTED
+from difftest.npu.steps import Host, Load
+from difftest.npu.verify import size_of, verify
 from difftest.ops.evaluate import exact
 from difftest.results.errors import Unsupported
 
@@ -28,32 +26,26 @@ KERNELS: dict[str, Kernel] = {
 
 
 def compile_graph(graph: Graph, hardware: Hardware, faults: Sequence[str] = ()) -> Program:
-    lowering = Lowering(graph, hardware)
+    """Raises Unsupported with every error of the verify stage."""
+    problems = verify(graph, hardware)
+    if errors := [problem for problem in problems if problem.severity == "error"]:
+        raise Unsupported("; ".join(map(str, errors)))
+    lowering, on_cpu, on_chip = Lowering(graph, hardware), {problem.node for problem in problems}, set[str]()
     for node in graph.nodes:
-        lowering.node = node
-        _lower(lowering, node)
-    instructions = lowering.instructions
-    for fault in (FAULTS[name] for name in faults):
-        instructions = [
-            replace(i, step=fault.rewrite(i.step)) if type(i.step) is fault.step else i for i in instructions
-        ]
-    return Program(graph, lowering.constants, tuple(instructions))
-
-
-def _lower(lowering: Lowering, node: Node) -> None:
-    inputs, outputs = lowering.graph.inputs_of(node), lowering.graph.outputs_of(node)
-    if any(tensor.is_float for tensor in inputs + outputs):
-        for position, name in enumerate(node.outputs):
-            lowering.emit(Host(partial(_on_host, lowering.graph, node, position)), *node.inputs, result=name)
-        return
-    for tensor in activations(lowering.graph, node) if node.op != "cast" else ():
-        if tensor.dtype not in ("int8", "uint8") or not tensor.quantization or tensor.quantization.axis is not None:
-            raise Unsupported("activations must be int8 or uint8, quantized per tensor")
-    if node.op in WEIGHTED and not (all(t.quantization for t in inputs) and inputs[1].storage in ("int8", "uint8")):
-        raise Unsupported("weights must have 8 bits or fewer, and weights and bias be quantized")
-    if any(t.quantization and min(t.quantization.scale) < 0 for t in inputs + outputs):
-        raise Unsupported("scales must be positive")
-    KERNELS[node.op](lowering, outputs[0], *inputs)
+        lowering.node, inputs = node, graph.inputs_of(node)
+        if node.name in on_cpu:
+            for position, name in enumerate(node.outputs):
+                lowering.emit(Host(partial(_on_host, graph, node, position)), *node.inputs, result=name)
+            continue
+        for tensor in (tensor for tensor in inputs if tensor.name not in on_chip):
+            size = size_of(tensor)
+            load = Load(size, hardware.copy_length(size), hardware.min_copy, hardware.copy_alignment)
+            lowering.emit(load, tensor.name, result=tensor.name)
+            on_chip.add(tensor.name)
+        own = hardware.methods == "litert" and inputs[0].dtype != "int16" and litert.KERNELS.get(node.op)
+        (own or KERNELS[node.op])(lowering, graph.tensors[node.name], *inputs)
+        on_chip.update(node.outputs)
+    return Program(graph, lowering.constants, planted(lowering.instructions, faults), problems)
 
 
 def _on_host(graph: Graph, node: Node, position: int, *stored: Array) -> Array:

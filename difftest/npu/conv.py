@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from difftest.formats.tflite.rules import has_accumulator_scale
 from difftest.graph import Shape, Tensor
 from difftest.npu.program import Kernel, Lowering, Register
 from difftest.npu.steps import Accumulate, Copy, Gather, Offset, Pad
 from difftest.ops.conv import kernel_of, spread, weight_axis
 from difftest.ops.window import Window, nhwc
-from difftest.results.errors import Unsupported
 
 
 def window_of(lowering: Lowering, x: Tensor, kernel: Shape) -> Window:
@@ -26,18 +24,17 @@ def _accumulate(lowering: Lowering, subscripts: str, rows: Register, matrix: Reg
     """The rescaled sums, with output channels last."""
     x, weights, *bias = lowering.graph.inputs_of(lowering.node)
     assert weights.quantization
-    if weights.quantization.block or weights.quantization.axis not in (None, weight_axis(lowering.node)):
-        raise Unsupported("weights must be quantized per tensor or per output channel")
-    if bias and not has_accumulator_scale(x, weights, bias[0]):
-        raise Unsupported("the bias must have the accumulator's scale")
     offsets = bias[0].name if bias else lowering.constant(0)
     if groups:
-        offsets = lowering.emit(Copy(lambda b: b.reshape(groups if bias else 1, -1)), offsets)
-    total = lowering.emit(Accumulate(subscripts), rows, matrix, offsets)
+        offsets = lowering.emit(Copy("reshape", lambda b: b.reshape(groups if bias else 1, -1)), offsets)
+    total = lowering.emit(Accumulate(subscripts, lowering.hardware.accumulator_bits), rows, matrix, offsets)
     if groups:
-        total = lowering.emit(Copy(lambda sums: sums.reshape(*sums.shape[:3], -1)), total)
+        total = lowering.emit(Copy("reshape", lambda sums: sums.reshape(*sums.shape[:3], -1)), total)
     y = lowering.graph.tensors[lowering.node.name]
-    return lowering.rescale(total, x.scale * np.array(weights.quantization.scale) / y.scale)
+    scales = x.scale * np.array(weights.quantization.scale)
+    if lowering.hardware.methods == "litert" and x.dtype == "uint8":  # those kernels multiply the two in float32
+        scales = scales.astype(np.float32).astype(np.float64)
+    return lowering.rescale(total, scales / y.scale)
 
 
 def _taps(lowering: Lowering, x: Tensor, weights: Tensor) -> Register:
@@ -47,8 +44,8 @@ def _taps(lowering: Lowering, x: Tensor, weights: Tensor) -> Register:
 
 
 def _convolve(lowering: Lowering, y: Tensor, taps: Register, kernel: Register, groups: int) -> None:
-    taps = lowering.emit(Copy(lambda t: t.reshape(*t.shape[:4], groups, -1)), taps)
-    matrix = lowering.emit(Copy(lambda w: w.reshape(groups, len(w) // groups, -1, w.shape[3])), kernel)
+    taps = lowering.emit(Copy("reshape", lambda t: t.reshape(*t.shape[:4], groups, -1)), taps)
+    matrix = lowering.emit(Copy("reshape", lambda w: w.reshape(groups, len(w) // groups, -1, w.shape[3])), kernel)
     lowering.store(lowering.channels_back(_accumulate(lowering, "nhwtgc,gotc->nhwgo", taps, matrix, groups)), y)
 
 
@@ -59,25 +56,33 @@ def _conv(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias: Tens
 
 def _transpose_conv(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias: Tensor) -> None:
     attrs, kernel = lowering.node.attrs, kernel_of(lowering.node.attrs, weights.shape)
-    image = lowering.emit(Copy(lambda a: spread(attrs, a, kernel)), lowering.channels_last(lowering.centred(x)))
-    flipped = lowering.emit(Copy(lambda w: w[:, ::-1, ::-1]), lowering.channels_last(lowering.centred(weights)))
+    image = lowering.emit(
+        Copy("spread", lambda a: spread(attrs, a, kernel)), lowering.channels_last(lowering.centred(x))
+    )
+    flipped = lowering.emit(Copy("flip", lambda w: w[:, ::-1, ::-1]), lowering.channels_last(lowering.centred(weights)))
     _convolve(lowering, y, lowering.emit(Gather(kernel, (1, 1), (1, 1)), image), flipped, 1)
 
 
 def _depthwise(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias: Tensor) -> None:
     axis = weight_axis(lowering.node)
     channels = weights.shape[axis]
-    matrix = lowering.emit(Copy(lambda w: np.moveaxis(w, axis, 3).reshape(-1, channels)), lowering.centred(weights))
-    taps = lowering.emit(Copy(lambda t: t.repeat(channels // t.shape[4], axis=4)), _taps(lowering, x, weights))
+    matrix = lowering.emit(
+        Copy("reshape", lambda w: np.moveaxis(w, axis, 3).reshape(-1, channels)), lowering.centred(weights)
+    )
+    taps = lowering.emit(
+        Copy("repeat", lambda t: t.repeat(channels // t.shape[4], axis=4)), _taps(lowering, x, weights)
+    )
     lowering.store(lowering.channels_back(_accumulate(lowering, "nhwtc,tc->nhwc", taps, matrix)), y)
 
 
 def _fully_connected(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias: Tensor) -> None:
     attrs = lowering.node.attrs
-    if (attrs["alpha"], attrs["beta"]) != (1, 1):
-        raise Unsupported("alpha and beta must be 1")
-    rows = lowering.emit(Copy(np.transpose), lowering.centred(x)) if attrs["transpose_input"] else lowering.centred(x)
-    rows = lowering.emit(Copy(lambda a: a.reshape(*y.shape[:-1], weights.shape[1])), rows)
+    rows = (
+        lowering.emit(Copy("transpose", np.transpose), lowering.centred(x))
+        if attrs["transpose_input"]
+        else lowering.centred(x)
+    )
+    rows = lowering.emit(Copy("reshape", lambda a: a.reshape(*y.shape[:-1], weights.shape[1])), rows)
     lowering.store(_accumulate(lowering, "...i,oi->...o", rows, lowering.centred(weights)), y)
 
 
@@ -87,8 +92,9 @@ def _batch_matmul(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
         ("jk" if lowering.node.attrs["transpose_b"] else "kj"),
     )
     operands = lowering.centred(a), lowering.centred(b), lowering.constant(0)
-    total = lowering.emit(Accumulate(f"...{left},...{right}->...ij"), *operands)
-    lowering.store(lowering.rescale(total, a.scale * b.scale / y.scale), y)
+    total = lowering.emit(Accumulate(f"...{left},...{right}->...ij", lowering.hardware.accumulator_bits), *operands)
+    product = float(np.float32(a.scale * b.scale)) if lowering.hardware.methods == "litert" else a.scale * b.scale
+    lowering.store(lowering.rescale(total, product / y.scale), y)
 
 
 KERNELS: dict[str, Kernel] = {

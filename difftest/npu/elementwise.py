@@ -5,7 +5,7 @@ from difftest.npu.program import Kernel, Lowering, Register
 from difftest.results.errors import Unsupported
 
 ADD_HEADROOM = 20
-"""Bits by which 8-bit operands are shifted up before they are brought to a common scale."""
+"""Bits by which 8-bit operands are shifted up before they are brought to a common scale. 16-bit ones get 5 fewer."""
 
 
 def _on_common_scale(lowering: Lowering, name: str, a: Tensor, b: Tensor, headroom: int) -> tuple[Register, float]:
@@ -18,7 +18,9 @@ def _on_common_scale(lowering: Lowering, name: str, a: Tensor, b: Tensor, headro
 
 
 def _add_or_sub(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
-    total, scale = _on_common_scale(lowering, lowering.node.op, a, b, ADD_HEADROOM)
+    total, scale = _on_common_scale(
+        lowering, lowering.node.op, a, b, ADD_HEADROOM - 5 * ("int16" in (a.dtype, b.dtype))
+    )
     lowering.store(lowering.rescale(total, scale / y.scale), y)
 
 
@@ -38,13 +40,13 @@ def _float_only(lowering: Lowering, *tensors: Tensor) -> None:
 
 def _mul(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
     product = lowering.apply("mul", lowering.centred(a), lowering.centred(b))
-    lowering.store(lowering.rescale(product, a.scale * b.scale / y.scale), y)
+    lowering.store(lowering.rescale(product, lowering.ratio(a.scale, b.scale, y)), y)
 
 
 def _prelu(lowering: Lowering, y: Tensor, x: Tensor, slope: Tensor) -> None:
     centred = lowering.centred(x)
     negative = lowering.rescale(
-        lowering.apply("mul", centred, lowering.centred(slope)), x.scale * slope.scale / y.scale
+        lowering.apply("mul", centred, lowering.centred(slope)), lowering.ratio(x.scale, slope.scale, y)
     )
     lowering.store(lowering.apply("select_by_sign", centred, negative, lowering.converted(x, y)), y)
 

@@ -14,7 +14,7 @@ def _moved(node: Node, position: int, *arrays: Array) -> Array:
 
 def _copy(lowering: Lowering, first: Tensor, *inputs: Tensor) -> None:
     for position, y in enumerate(lowering.graph.outputs_of(lowering.node)):
-        step = Copy(partial(_moved, lowering.node, position))
+        step = Copy(lowering.node.op, partial(_moved, lowering.node, position))
         lowering.store(lowering.emit(step, *(lowering.converted(x, y) for x in inputs)), y)
 
 

@@ -8,13 +8,10 @@ from difftest.npu.program import Lowering
 from difftest.npu.steps import Offset, Reduce
 from difftest.ops.pool import divisors
 from difftest.ops.window import nhwc
-from difftest.results.errors import Unsupported
 
 
 def _average(lowering: Lowering, y: Tensor, x: Tensor) -> None:
     """The mean of the stored values, ties away from zero."""
-    if not x.same_encoding(y):
-        raise Unsupported("an average pool must keep its input's scale and zero point")
     window = window_of(lowering, x, lowering.node.attrs["kernel"])
     image = nhwc(lowering.node.attrs, x.shape)[1:3]
     count = lowering.constant(divisors(lowering.node.attrs, image))

@@ -1,7 +1,7 @@
 """The primitive steps. Each maps int32 tensors to one int32 tensor; spatial steps take channels last."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -31,15 +31,19 @@ class Rescale:
     multiplier: Array
     shift: Array
     rounding: Rounding
+    wide: bool = False
 
     def run(self, x: Array) -> Array:
-        return fixed_point.rescale(x, self.multiplier, self.shift, self.rounding)
+        return fixed_point.rescale(x, self.multiplier, self.shift, self.rounding, self.wide)
 
 
 @dataclass(frozen=True)
 class Clamp:
+    """`span` is the range of the output's type."""
+
     lowest: int
     highest: int
+    span: tuple[int, int] = field(repr=False)
 
     def run(self, x: Array) -> Array:
         return np.minimum(np.maximum(x, self.lowest), self.highest)
@@ -47,13 +51,35 @@ class Clamp:
 
 @dataclass(frozen=True)
 class Table:
-    """`entries[0]` belongs to the value `first`."""
+    """`entries[0]` belongs to the value `first`. Entries lie 2^`gap` values apart, with straight lines between them."""
 
     entries: Array
     first: int
+    gap: int = 0
 
     def run(self, x: Array) -> Array:
-        return self.entries[x - self.first]
+        index, rest = (x - self.first) >> self.gap, (x - self.first) % (1 << self.gap)
+        base = self.entries.take(index, mode="clip")
+        if not self.gap:
+            return base
+        return base + fixed_point.rounding_shift((self.entries.take(index + 1, mode="clip") - base) * rest, self.gap)
+
+
+@dataclass(frozen=True)
+class Load:
+    """Copies a tensor of `size` bytes onto the chip, by a transfer of `length`.
+
+    The engine ignores one below its `minimum`, and moves only whole units of its `alignment`. The rest reads as 0.
+    """
+
+    size: int
+    length: int
+    minimum: int = field(repr=False)
+    alignment: int = field(repr=False)
+
+    def run(self, x: Array) -> Array:
+        moved = 0 if self.length < self.minimum else self.length // self.alignment * self.alignment
+        return x if moved >= self.size else x * (np.arange(x.size).reshape(x.shape) < moved * x.size // self.size)
 
 
 @dataclass(frozen=True)
@@ -74,11 +100,14 @@ class Gather:
     kernel: Shape
     stride: Shape
     dilation: Shape
+    taps_apart: Shape | None = None
 
     def run(self, x: Array) -> Array:
         rows, columns = (
-            np.arange(0, length - (k - 1) * d, s)[:, None] + np.arange(k) * d
-            for length, k, s, d in zip(x.shape[1:3], self.kernel, self.stride, self.dilation)
+            np.arange(0, length - (k - 1) * d, s)[:, None] + np.arange(k) * apart
+            for length, k, s, d, apart in zip(
+                x.shape[1:3], self.kernel, self.stride, self.dilation, self.taps_apart or self.dilation
+            )
         )
         taps = x[:, rows[:, None, :, None], columns[None, :, None, :]]
         return taps.reshape(*taps.shape[:3], -1, x.shape[3])
@@ -109,8 +138,11 @@ class Reduce:
 class ArgMax:
     axis: int
     keep: bool
+    last: bool = False
 
     def run(self, x: Array) -> Array:
+        if self.last:
+            return x.shape[self.axis] - 1 - np.flip(x, self.axis).argmax(self.axis, keepdims=self.keep)
         return x.argmax(self.axis, keepdims=self.keep)
 
 
@@ -118,6 +150,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
+    "abs": np.abs,
     "minimum": np.minimum,
     "maximum": np.maximum,
     "select": lambda a, b, condition: np.choose(condition != 0, (b, a)),
@@ -134,7 +167,7 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
 
 @dataclass(frozen=True)
 class Elementwise:
-    name: str
+    name: str = field(repr=False)
 
     def run(self, *operands: Array) -> Array:
         return fixed_point.wrap(ELEMENTWISE[self.name](*operands), 32)
@@ -144,11 +177,12 @@ class Elementwise:
 class Copy:
     """Rearranges values without changing any."""
 
-    run: Callable[..., Array]
+    name: str = field(repr=False)
+    run: Callable[..., Array] = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Host:
-    """Work on float tensors, which the NPU leaves to the CPU."""
+    """A node that falls back to the CPU, which rounds exactly."""
 
-    run: Callable[..., Array]
+    run: Callable[..., Array] = field(repr=False)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from difftest.graph import Graph
-from difftest.npu.activation import NEVER_RESCALED
+from difftest.npu.activation import NEVER_RESCALED, TABLES
 from difftest.npu.hardware import Hardware
 from difftest.ops import OPERATORS, conv
 from difftest.oracle import shortcuts, slack
@@ -21,10 +21,14 @@ Kernels = Mapping[str, tuple[Rule, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Arithmetic:
-    """Float32, or any of the families in `kernels`: a runtime chooses per node."""
+    """Float32, or any of the families in `kernels`: a runtime chooses per node.
+
+    With an `emulated` profile, a node that runs on that NPU must give the emulator's very bits.
+    """
 
     kernels: tuple[Kernels, ...] = ()
     optimizers: tuple[Callable[[Graph], Iterable[Shortcut]], ...] = ()
+    emulated: Hardware | None = None
 
     def slack(self, site: Site) -> Any:
         widest = 0.0
@@ -62,6 +66,7 @@ _XNNPACK: Kernels = {
     **dict.fromkeys(("add", "sub"), (slack.twenty_bit_multipliers,)),
     "resize_bilinear": (slack.eleven_bit_weights,),
 }
+_ETHOS_U: Kernels = {}
 _ONNXRUNTIME = (shortcuts.merged_pairs, shortcuts.quantized_weights)
 _OPENVINO = (
     shortcuts.fused_post_ops,
@@ -76,21 +81,27 @@ ARITHMETICS = {
     "litert": Arithmetic((_LITERT,)),
     "litert-optimized": Arithmetic((_LITERT, _OPTIMIZED)),
     "xnnpack": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK)),
+    "ethos-u": Arithmetic((_LITERT, _ETHOS_U)),
     "openvino": Arithmetic(optimizers=_OPENVINO),
     "widest": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK), (*_ONNXRUNTIME, *_OPENVINO)),
 }
 
 
-def of_hardware(hardware: Hardware) -> Arithmetic:
+def of_hardware(hardware: Hardware, exact: bool = False) -> Arithmetic:
     """Follows from the profile alone: a planted fault never widens it."""
     own = {**_FIXED_POINT, "resize_bilinear": (slack.eleven_bit_weights,), "softmax": (slack.summed_powers,)}
+    if hardware.methods == "litert":
+        own |= {op: _LITERT[op] for op in ("resize_bilinear", "hard_swish", "abs")}
+        own["rsqrt"] = (slack.twenty_bit_root,)
     family = {}
     for op in OPERATORS:
         rounding, rules = hardware.rounding_of(op), list(own.get(op, ()))
-        if op not in NEVER_RESCALED:
+        if op in TABLES:
+            rules.append(slack.interpolated_table(hardware))
+        if op not in NEVER_RESCALED or (op, hardware.methods) == ("abs", "litert"):
             if rounding == "double" and op not in own:
                 rules.append(slack.folded_count if op == "mean" else slack.double_rounding)
             rules += [slack.truncation] if rounding == "truncate" else []
             rules += [slack.short_multiplier(hardware.multiplier_bits)] if hardware.multiplier_bits < 32 else []
         family[op] = tuple(rules)
-    return Arithmetic((family,))
+    return Arithmetic((family,), emulated=hardware if exact else None)

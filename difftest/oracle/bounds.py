@@ -6,6 +6,8 @@ import numpy as np
 
 from difftest.graph import OPAQUE, Array, Case, Graph, Node, Tensor, Values
 from difftest.graph.tensor import OTHER
+from difftest.npu.compiler import compile_graph
+from difftest.npu.verify import verify
 from difftest.ops import OPERATORS, activate
 from difftest.oracle.arithmetic import Arithmetic
 from difftest.oracle.floating import BASE, STEEP, WIDE_BASE, dequantization_error
@@ -53,7 +55,8 @@ def propagate(
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             operands = [read(tensor, node) for tensor in graph.inputs_of(node) if node.op != OPAQUE]
-            for tensor, result in zip(graph.outputs_of(node), _results(graph, node, operands, arithmetic)):
+            results = _emulated(graph, node, operands, arithmetic) or _results(graph, node, operands, arithmetic)
+            for tensor, result in zip(graph.outputs_of(node), results):
                 legal = _rounded(tensor, result)
                 if tensor.name in wanted:
                     bounds[tensor.name] = legal
@@ -84,6 +87,21 @@ def _real(tensor: Tensor, lo: Array, hi: Array) -> Interval | None:
     if lo.size > _HOPELESS_ELEMENTS and tensor.dtype in ("int8", "uint8") and (hi - lo).mean() > _HOPELESS_WIDTH:
         return None
     return _ordered(tensor, tensor.real(lo), tensor.real(hi))
+
+
+def _emulated(graph: Graph, node: Node, read: list[Interval | None], arithmetic: Arithmetic) -> list[Interval | None]:
+    """The emulator's results, if those are demanded, the node runs on its NPU, and each input has one legal value."""
+    exact = {name: x[0] for name, x in zip(node.inputs, read) if x and x[0] is x[1]}
+    if arithmetic.emulated is None or exact.keys() != set(node.inputs):
+        return []
+    alone = graph.window([node])
+    if verify(alone, arithmetic.emulated):
+        return []
+    program = compile_graph(alone, arithmetic.emulated)
+    stored = {name: graph.tensors[name].store(exact[name]) for name in alone.inputs}
+    samples = range(max(map(len, exact.values())))
+    runs = [program.run({name: x[min(i, len(x) - 1), ...] for name, x in stored.items()}) for i in samples]
+    return [(np.array([run[name] for run in runs], np.float64),) * 2 for name in node.outputs]
 
 
 def _results(graph: Graph, node: Node, read: list[Interval | None], arithmetic: Arithmetic) -> list[Interval | None]:

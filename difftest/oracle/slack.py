@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from difftest.graph import INTEGER_RANGE
+from difftest.npu.activation import table_gap, table_knots
+from difftest.npu.hardware import Hardware
 from difftest.ops.activation import FUNCTIONS
 from difftest.ops.window import nhwc
 from difftest.oracle.site import Rule, Site, U
@@ -117,6 +119,25 @@ def short_multiplier(bits: int) -> Rule:
 def truncation(site: Site) -> Any:
     """Dropping the fraction loses up to a whole step. Legal only where a hardware profile declares it."""
     return 0.5
+
+
+def interpolated_table(hardware: Hardware) -> Rule:
+    """A table with fewer entries than inputs: the error of its straight lines, and the rounding of their ends."""
+
+    def rule(site: Site) -> Any:
+        x = site.inputs[0]
+        if not (gap := table_gap(x, hardware)):
+            return 0.0
+        exact = table_knots(site.node, x, site.output, 0)
+        error = np.abs(
+            exact
+            - np.interp(np.arange(len(exact)) / (1 << gap), np.arange(len(exact[:: 1 << gap])), exact[:: 1 << gap])
+        )
+        lo, hi = (np.rint(x.clamp(x.steps(end))).astype(int) - INTEGER_RANGE[x.dtype][0] for end in site.operands[0])
+        beyond = np.maximum(site.steps - 2**17, 0)  # entries stop there
+        return 0.5 + beyond + np.where(hi - lo > 1, error.max(), np.maximum(error[lo], error[hi]))
+
+    return rule
 
 
 def wide_only(rule: Rule) -> Rule:

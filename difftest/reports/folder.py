@@ -107,7 +107,7 @@ def _report(finding: Finding, evidence: Evidence) -> str:
             spellings=[
                 meanings[flag] for flag in flags if flag in (meanings if "onnx" in evidence.models else TFLITE_FLAGS)
             ],
-            options="\n".join(f"{key} = {value}" for key, value in evidence.target.options.items()),
+            options="\n".join(f"{key} = {value}" for key, value in evidence.target.options_for(graph).items()),
             log=evidence.outcome.log.strip()[-2000:],
         )
     )
@@ -123,8 +123,8 @@ def _reproducer(finding: Finding, evidence: Evidence, input_files: list[str]) ->
         "MODEL": ["case.json"] if target.format == "graph" else [n for f in evidence.models for n in MODEL_FILES[f]],
         "INPUT_FILES": input_files,
         "OUTPUTS": list(graph.outputs),
-        "OPTIONS": target.options,
-        "ENVIRONMENT": {**ENVIRONMENT, **target.definition.environment()},
+        "OPTIONS": target.options_for(graph),
+        "ENVIRONMENT": {**ENVIRONMENT, **target.environment},
         "DECLINES": list(target.definition.declines),
         "TIMEOUT": target.definition.timeout * allowance_for(size / 2**20, len(graph.outputs)),
         "MEMORY_MB": target.definition.memory_mb if finding.message == OUT_OF_MEMORY else None,

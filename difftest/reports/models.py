@@ -68,7 +68,11 @@ def check_parts(summary: Summary) -> Iterator[RenderableType]:
             edges,
         )
     yield from (Text(), rows, Text())
-    yield from (Text().append(f"{name}: ", "bold").append(answer(coverage)) for name, (_, coverage) in covered.items())
+    for name, (_, coverage) in covered.items():
+        yield Text().append(f"{name}: ", "bold").append(answer(coverage))
+        yield from (Text("  " + textwrap.shorten(note, 400, placeholder=" ...")) for note in coverage.notes[:_LISTED])
+        if len(coverage.notes) > _LISTED:
+            yield Text(f"  And {len(coverage.notes) - _LISTED} more, which `difftest lower` and --json give.")
     if opaque := max((coverage.opaque for _, coverage in covered.values()), default=0):
         yield Text(f"Not judged anywhere: {counted(opaque, 'opaque node')}.", "yellow")
     yield Text()

@@ -21,6 +21,7 @@ class Outcome:
     """`outputs` when the status is "ran". "down" is a device that could not be reached, and is never a finding.
 
     "refused" is the right answer to an invalid case. `kernels` says what the runtime ran, if it was asked and can tell.
+    `notes` are what a reader of the result must know: nodes that fell back to the CPU, and assumptions.
     """
 
     status: Kind | Literal["ran", "unsupported", "down", "refused"]
@@ -29,6 +30,7 @@ class Outcome:
     stage: str = "run"
     log: str = ""
     kernels: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

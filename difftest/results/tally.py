@@ -33,6 +33,7 @@ class Coverage:
     difference: float = 0
     captured: bool = False
     invalid: bool = False
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""What `lint` and `verify` give."""
+"""What `lint`, `verify`, `lower` and `selftest` give."""
 
 from dataclasses import dataclass
 
@@ -53,3 +53,31 @@ class Verification:
     @property
     def exit_code(self) -> int:
         return 3 if not self.layers else 1 if self.over_tolerance else 0
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`problems` are the verify stage's: a warning is a node that falls back to the CPU."""
+
+    problems: list[Problem]
+    listing: list[str]
+    error: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.error else 0
+
+
+@dataclass(frozen=True)
+class Hunt:
+    """One run of `selftest`. `ops` are those of what it found, if anything."""
+
+    fault: str | None
+    seconds: float
+    cases: int
+    ops: list[str] | None
+    judged: bool
+
+    @property
+    def passed(self) -> bool:
+        return self.judged and (self.ops is None if self.fault is None else self.ops is not None and len(self.ops) <= 2)

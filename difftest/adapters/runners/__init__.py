@@ -5,6 +5,7 @@ A vendor's runner imports only the standard library, NumPy and its runtime, and 
     load(model: bytes, options: dict, outputs: list[str]) -> run
     run(inputs: dict[str, ndarray]) -> list[ndarray]    inputs in the model's order, results in that of `outputs`
     run.kernels() -> names                              optional: what ran. Called if options["watch"] is true
+    run.notes() -> sentences                            optional: fall-backs to the CPU, and assumptions
 
 An exception from `load` is a compile error and one from `run` a run error, unless it has a `status` of its own.
 """

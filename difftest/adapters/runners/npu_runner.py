@@ -9,13 +9,23 @@ import msgspec
 from difftest.graph import stored
 from difftest.npu.compiler import compile_graph
 from difftest.npu.hardware import Hardware
+from difftest.npu.listing import name_of
+from difftest.results.errors import Unsupported
 
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     program = compile_graph(stored.decode(model), msgspec.convert(options["hardware"], Hardware), options["faults"])
+    on_cpu = {problem.node: problem.op for problem in program.fallbacks}
+    if len(on_cpu) == len(program.graph.nodes):
+        raise Unsupported("it all falls back to the CPU: " + "; ".join(map(str, program.fallbacks)))
 
     def run(inputs: dict[str, Any]) -> list[Any]:
         return list(map(program.run(inputs).get, outputs))
 
-    vars(run).update(kernels=lambda: [f"{i.node.op} {type(i.step).__name__}" for i in program.instructions])
+    def kernels() -> list[str]:
+        return [
+            f"{i.node.op} {'on the CPU' if i.node.name in on_cpu else name_of(i.step)}" for i in program.instructions
+        ]
+
+    vars(run).update(kernels=kernels, notes=lambda: [f"On the CPU: {problem}." for problem in program.fallbacks])
     return run

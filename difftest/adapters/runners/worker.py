@@ -68,7 +68,8 @@ def _answer(
     if request["options"].get("watch") and hasattr(run, "kernels"):
         with contextlib.suppress(Exception):  # some releases cannot tell, which is no fault of the case
             kernels = sorted(set(run.kernels()))
-    return {"status": "ran", "kernels": kernels}, [result for sample in results for result in sample]
+    notes = run.notes() if hasattr(run, "notes") else []
+    return {"status": "ran", "kernels": kernels, "notes": notes}, [result for sample in results for result in sample]
 
 
 def _die_with_parent() -> None:
@@ -127,7 +128,7 @@ def main() -> None:
 
     runner = runpy.run_path(sys.argv[1])
     installed = metadata.distributions(name=sys.argv[2]) if sys.argv[2] else ()
-    send({"version": next((distribution.version for distribution in installed), "unknown")})
+    send({"version": runner.get("VERSION") or next((distribution.version for distribution in installed), "unknown")})
 
     def serve(in_runtime: mmap.mmap) -> None:
         def reply(header: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> None:

@@ -28,7 +28,7 @@ class TfliteSource:
 
     def __init__(self, data: bytes, model: Any, names: Sequence[str]) -> None:
         self.data = self._original = data
-        self._model, self._names = model, names
+        self.model, self.names = model, names
         self._index = {name: index for index, name in enumerate(names)}
 
     def shows(self, name: str) -> bool:
@@ -37,7 +37,7 @@ class TfliteSource:
     def cut(self, graph: Graph) -> bytes:
         if not all(map(self.shows, (*graph.inputs, *graph.outputs))):
             raise Unsupported("the piece ends inside one of the file's operators")
-        model, body = copy(self._model), copy(self._model.subgraphs[0])
+        model, body = copy(self.model), copy(self.model.subgraphs[0])
         inputs, outputs = ([self._index[name] for name in names] for names in (graph.inputs, graph.outputs))
         needed, operators = {self._index[name] for name in graph.producers if self.shows(name)}, list[Any]()
         for operator in reversed(body.operators):
@@ -64,7 +64,7 @@ class TfliteSource:
         return serialized(model)
 
     def _tensor(self, index: int, graph: Graph) -> Any:
-        tensor, name = copy(self._model.subgraphs[0].tensors[index]), self._names[index]
+        tensor, name = copy(self.model.subgraphs[0].tensors[index]), self.names[index]
         tensor.name, tensor.shapeSignature = name, None
         if name in graph.tensors and graph.tensors[name].data is None:
             tensor.shape = np.array(graph.tensors[name].shape, np.int32)

@@ -1,0 +1,42 @@
+"""Compiles a .tflite model with Vela, unless that was done, and runs its command streams on difftest's emulator."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from difftest.adapters.vela import Vela
+from difftest.formats.tflite.compiled import is_compiled, output_shapes
+from difftest.npu.ethos_u.model import CompiledModel
+from difftest.results.errors import Unsupported
+
+VELA = Vela(os.environ.get("VELA_PYTHON"))
+VERSION = VELA.version
+
+
+def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
+    data, reasons = (model, []) if is_compiled(model) else VELA.compile(model, options)
+    compiled, shapes = CompiledModel(data), output_shapes(model)
+    if options.get("listing"):
+        text = "\0".join([*compiled.listing(), *reasons]).encode()
+        return lambda inputs: [np.frombuffer(text, np.uint8)]
+    if len(compiled.on_cpu) == len(compiled.graph.nodes):
+        raise Unsupported(" ".join(["Vela leaves it all to the CPU.", *reasons[:1]]))
+
+    def run(inputs: dict[str, Any]) -> list[Any]:
+        """An output is only its bytes to a driver, and Vela does not always keep its dimensions of 1."""
+        results = compiled.run(inputs)
+        return [y.reshape(shape) if y.size == np.prod(shape) else y for y, shape in zip(results, shapes)]
+
+    def notes() -> list[str]:
+        on_cpu = ", ".join(f"{node.name!r} ({node.label})" for node in compiled.on_cpu)
+        fallbacks = [" ".join([f"On the CPU: {on_cpu}.", *reasons])] * bool(on_cpu)
+        return fallbacks + [
+            f"The result rests on a rule of the hardware that is assumed, not known: {rule}."
+            for rule in compiled.assumptions
+        ]
+
+    vars(run).update(kernels=lambda: compiled.kernels, notes=notes)
+    return run

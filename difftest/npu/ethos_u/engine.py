@@ -1,0 +1,91 @@
+"""Runs one command stream, in order. Waits and block dependencies are ignored, so races cannot be seen."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from difftest.npu.ethos_u import operations
+from difftest.npu.ethos_u.memory import SHRAM, Region, Regions
+from difftest.npu.ethos_u.operations import Context, Operation
+from difftest.npu.ethos_u.stream import Registers, StreamFault, parse
+from difftest.results.errors import Unsupported
+
+_NO_EFFECT = ("OP_IRQ", "OP_DMA_WAIT", "OP_KERNEL_WAIT", "OP_PMU_MASK")
+_OPERATIONS: dict[str, Callable[[Context, int], Operation]] = {
+    "OP_CONV": lambda context, _: operations.convolution(context, depthwise=False),
+    "OP_DEPTHWISE": lambda context, _: operations.convolution(context, depthwise=True),
+    "OP_POOL": operations.pool,
+    "OP_ELEMENTWISE": operations.elementwise,
+}
+_DMA_UNIT = 16
+
+
+class Engine:
+    """The first run decodes and checks, which does not depend on the data. Later ones only compute."""
+
+    def __init__(self, payload: bytes, regions: dict[int, Region]) -> None:
+        accelerator, self._commands = parse(payload)
+        shram = Region.empty("SHRAM", accelerator.shram_bytes)
+        self.context = Context(Registers(), Regions({**regions, SHRAM: shram}), accelerator)
+        self.kernels: set[str] = set()
+        self.first_unset_read = ""
+        self._steps: list[Callable[[], None]] | None = None
+
+    def run(self) -> None:
+        if self._steps is None:
+            self._steps = self._first_run()
+            return
+        for step in self._steps:
+            step()
+
+    def _first_run(self) -> list[Callable[[], None]]:
+        steps: list[Callable[[], None]] = []
+        for offset, name, parameter, word in self._commands:
+            if name.startswith("SET_"):
+                self.context.registers[name[4:]] = parameter if word is None else parameter << 32 | word
+            elif name == "OP_STOP":
+                return steps
+            elif name not in _NO_EFFECT:
+                try:
+                    steps.append(
+                        self._copy(parameter) if name == "OP_DMA_START" else self._operate(name, parameter, offset)
+                    )
+                except StreamFault as fault:
+                    raise StreamFault(f"{fault}, in {name} at {offset:#x}") from None
+        raise StreamFault("the command stream does not end in OP_STOP")
+
+    def _operate(self, name: str, parameter: int, offset: int) -> Callable[[], None]:
+        """Reading memory that was never written does no harm where the result is the same whatever it holds."""
+        operation = _OPERATIONS[name](self.context, parameter)
+        self.kernels.add(f"{operation.name} {operation.inputs[0].dtype.name}")
+        values, unset = [x.read() for x in operation.inputs], [x.unset() for x in operation.inputs]
+        result, tainted = operation.compute(*values), False
+        if any(mask.any() for mask in unset):
+            for end in ("min", "max"):
+                fills = (getattr(np.iinfo(x.dtype), end) for x in operation.inputs)
+                tainted = tainted | (operation.compute(*map(np.where, unset, fills, values)) != result)
+            if np.any(tainted) and not self.first_unset_read:
+                self.first_unset_read = f"{name} at {offset:#x}"
+        operation.output.write(result, tainted)
+        return lambda: operation.output.write(operation.compute(*(x.read() for x in operation.inputs)))
+
+    def _copy(self, mode: int) -> Callable[[], None]:
+        """Ethos-U55 copies only aligned multiples of 16 bytes. Ethos-U65 demands that only of SHRAM."""
+        r, regions = self.context.registers, self.context.regions
+        if mode or max(r["DMA0_SRC_REGION"], r["DMA0_DST_REGION"]) >> 9:
+            raise Unsupported("strided DMA is not modelled")
+        length, strict, ends = r["DMA0_LEN"], self.context.accelerator.product == 55, []
+        for side in ("SRC", "DST"):
+            number, start = r[f"DMA0_{side}_REGION"], r[f"DMA0_{side}"]
+            whole = length % _DMA_UNIT == 0 or (side == "SRC" and not strict)
+            if (strict or number == SHRAM) and (start % _DMA_UNIT or not whole):
+                raise StreamFault(f"a DMA's address {start} and length {length} must be multiples of {_DMA_UNIT}")
+            regions[number].require(start, start + length, "a DMA", writing=side == "DST")
+            ends.append(regions[number].part("a DMA", start, length))
+        source, destination = ends
+        self.kernels.add("DMA")
+        destination.unset[:] = source.unset
+        step = partial(np.copyto, destination.data, source.data)
+        step()
+        return step
