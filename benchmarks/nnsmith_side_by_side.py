@@ -31,10 +31,10 @@ def output_of(command: list[str], **environment: str) -> dict:
     return json.loads(result.stdout[result.stdout.rfind("\n{") + 1 :])
 
 
-def difftest_rate(seconds: int) -> float:
+def difftest_rate(seconds: int, target: str = "ort") -> float:
     before = cpu_seconds_of_children()
-    options = f"--targets ort --size 5 --jobs 1 --no-reduce --seed 1 --time {seconds}s --json"
-    counts = output_of([sys.executable, "-m", "difftest", "fuzz", *options.split()])["targets"]["ort"]
+    options = f"--targets {target} --size 5 --jobs 1 --no-reduce --seed 1 --time {seconds}s --json"
+    counts = output_of([sys.executable, "-m", "difftest", "fuzz", *options.split()])["targets"][target]
     return (counts["passed"] + counts["failed"]) / (cpu_seconds_of_children() - before)
 
 

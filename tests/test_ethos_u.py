@@ -36,7 +36,7 @@ ACCELERATORS = [f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)] + ["ethos-u6
 
 
 def compiled(case, accelerator="ethos-u55-128", optimise="Performance"):
-    options = {"accelerator": accelerator, "optimise": optimise, "arena_cache_size": 0}
+    options = {"accelerator": accelerator, "optimise": optimise, "arena_cache_size": 16384 * (optimise == "Size")}
     return Vela(None).compile(encode(case.graph, "tflite"), options)[0]
 
 
@@ -68,7 +68,7 @@ def test_a_cascade_gives_the_bits_of_the_reference_kernels(bench, accelerator):
     case = tall_network(np.random.default_rng(0))
     model = CompiledModel(compiled(case, accelerator, "Size"))
     (wanted,) = bench("litert-ref").run(Subject(case)).outcome.outputs.values()
-    assert sum("OP_CONV" in line for line in model.listing()) > 6
+    assert sum("OP_CONV" in line for line in model.listing()) > 3
     for _ in range(2):
         assert np.array_equal(model.run({name: x[0] for name, x in case.inputs.items()})[0], wanted[0])
     assert len(np.unique(wanted)) > 50

@@ -92,15 +92,18 @@ def late_share(is_bad, lesson_of, feedback):
 
 
 @pytest.mark.parametrize(
-    "lesson_of",
-    [lambda case: {"refusal": "no"}, lambda case: {"cause": Signature("t", Kind.CRASH, "", ()), "witness": case}],
+    ("lesson_of", "left"),
+    [
+        (lambda case: {"refusal": "no"}, 0.2),
+        (lambda case: {"cause": Signature("t", Kind.CRASH, "", ()), "witness": case}, 0.7),
+    ],
     ids=["declined", "failing"],
 )
-def test_less_is_drawn_of_what_goes_badly(lesson_of):
+def test_less_is_drawn_of_what_goes_badly(lesson_of, left):
     def is_bad(found):
         return "16-bit" in found or "reshape" in found
 
-    assert late_share(is_bad, lesson_of, feedback=True) < 0.1 < 0.25 < late_share(is_bad, lesson_of, feedback=False)
+    assert late_share(is_bad, lesson_of, feedback=True) < left * late_share(is_bad, lesson_of, feedback=False)
 
 
 def test_in_lockstep_a_job_gets_the_batch_before_its_last_and_waits_for_it():

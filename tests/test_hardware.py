@@ -29,7 +29,7 @@ def wide_kernel():
     sketch = Sketch()
     x = sketch.input(np.ones((1, 9, 9, 1)), 0.1)
     x = sketch.op("conv_2d", [x, sketch.constant(np.ones((1, 7, 7, 1)), 0.1)], 0.1, stride=(3, 3))
-    sketch.op("gather", [sketch.op("relu", [x], 0.2)], 0.2, axis=0, indices=(0,))
+    sketch.op("gather", [sketch.op("relu", [x], 0.22)], 0.22, axis=0, indices=(0,))
     return sketch.case()
 
 

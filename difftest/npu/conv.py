@@ -93,8 +93,7 @@ def _batch_matmul(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
     )
     operands = lowering.centred(a), lowering.centred(b), lowering.constant(0)
     total = lowering.emit(Accumulate(f"...{left},...{right}->...ij", lowering.hardware.accumulator_bits), *operands)
-    product = float(np.float32(a.scale * b.scale)) if lowering.hardware.methods == "litert" else a.scale * b.scale
-    lowering.store(lowering.rescale(total, product / y.scale), y)
+    lowering.store(lowering.rescale(total, a.scale * b.scale / y.scale), y)
 
 
 KERNELS: dict[str, Kernel] = {

@@ -92,7 +92,7 @@ class Lowering:
 
     def ratio(self, a: float, b: float, y: Tensor) -> float:
         """a b / the output's scale, which most of LiteRT's elementwise kernels work out in float32."""
-        if self.hardware.methods == "litert" and self.node.op != "quantize":
+        if self.hardware.methods == "litert" and self.node.op not in ("quantize", "leaky_relu"):
             return float(np.float32(a) * np.float32(b) / np.float32(y.scale))
         return a * b / y.scale
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from difftest.npu.ethos_u import operations
-from difftest.npu.ethos_u.memory import SHRAM, Region, Regions
+from difftest.npu.ethos_u.memory import SHRAM, Region, Regions, span_of
 from difftest.npu.ethos_u.operations import Context, Operation
 from difftest.npu.ethos_u.stream import Registers, StreamFault, parse
 from difftest.results.errors import Unsupported
@@ -58,12 +58,12 @@ class Engine:
     def _operate(self, name: str, parameter: int, offset: int) -> Callable[[], None]:
         """Reading memory that was never written does no harm where the result is the same whatever it holds."""
         operation = _OPERATIONS[name](self.context, parameter)
-        self.kernels.add(f"{operation.name} {operation.inputs[0].dtype.name}")
+        self.kernels.add(f"{operation.name} {8 * operation.inputs[0].dtype.itemsize}-bit")
         values, unset = [x.read() for x in operation.inputs], [x.unset() for x in operation.inputs]
         result, tainted = operation.compute(*values), False
-        if any(mask.any() for mask in unset):
-            for end in ("min", "max"):
-                fills = (getattr(np.iinfo(x.dtype), end) for x in operation.inputs)
+        if any(mask is not False for mask in unset):
+            for end in (0, 1):
+                fills = (span_of(x.dtype)[end] for x in operation.inputs)
                 tainted = tainted | (operation.compute(*map(np.where, unset, fills, values)) != result)
             if np.any(tainted) and not self.first_unset_read:
                 self.first_unset_read = f"{name} at {offset:#x}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -59,10 +60,14 @@ class FeatureMap:
         region = regions[registers[f"{role}_REGION"]]
         self._parts: list[tuple[Any, Array, Array]] = []
         for index, start, size, strides in self._layout(registers, role):
-            reach = [(length - 1) * stride for length, stride in zip(size, strides)]
-            end = start + sum(max(0, r) for r in reach) + self.dtype.itemsize
-            region.require(start + sum(min(0, r) for r in reach), end, f"the {role}", writing=role == "OFM")
-            data, unset = (np.ndarray(size, self.dtype, side, start, strides) for side in (region.data, region.unset))
+            first, last = start, start + self.dtype.itemsize
+            for length, stride in zip(size, strides):
+                first, last = (
+                    (first + (length - 1) * stride, last) if stride < 0 else (first, last + (length - 1) * stride)
+                )
+            region.require(first, last, f"the {role}", writing=role == "OFM")
+            data = np.ndarray(size, self.dtype, region.data, start, strides)
+            unset = np.ndarray(size, self.dtype, region.unset, start, strides)
             self._parts.append((index, data, unset))
 
     def _layout(self, registers: Registers, role: str) -> Iterator[tuple[Any, int, Shape, Shape]]:
@@ -96,21 +101,28 @@ class FeatureMap:
     def read(self) -> Array:
         return self._gathered(1, np.int64)
 
-    def unset(self) -> Array:
-        return self._gathered(2, bool)
+    def unset(self) -> Array | bool:
+        """False if all is set."""
+        return any(np.count_nonzero(marks) for _, _, marks in self._parts) and self._gathered(2, bool)
 
     def write(self, values: Array, unset: Array | bool | None = None) -> None:
         for index, data, marks in self._parts:
             data[...] = values[index].reshape(data.shape)
             if unset is not None:
-                marks[...] = (
-                    unset if isinstance(unset, bool) else unset[index].reshape(data.shape)
-                ) * ~self.dtype.type(0)
+                marks[...] = 0 if isinstance(unset, bool) else unset[index].reshape(data.shape) * ~self.dtype.type(0)
+
+
+_TYPES = [np.dtype(f"<{kind}{size}") for size in (1, 2, 4, 8) for kind in "ui"]
 
 
 def dtype_of(registers: Registers, role: str) -> np.dtype[Any]:
-    size = 1 << registers.bits(f"{role}_PRECISION", 1 if role == "OFM" else 2, 2)
-    return np.dtype(f"<{'i' if registers.bits(f'{role}_PRECISION', 0) else 'u'}{size}")
+    precision = registers[f"{role}_PRECISION"]
+    return _TYPES[precision & 7 if role == "OFM" else precision >> 1 & 6 | precision & 1]
+
+
+@cache
+def span_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
 def zero_point_of(registers: Registers, role: str) -> int:

@@ -10,6 +10,7 @@ from difftest.formats.tflite.compiled import ETHOS_U
 from difftest.formats.tflite.reader import read
 from difftest.formats.tflite.source import TfliteSource, contents, indices
 from difftest.graph import OPAQUE, Array, Node, Tensor
+from difftest.graph.validity import tensor_faults
 from difftest.npu.ethos_u.engine import Engine
 from difftest.npu.ethos_u.memory import Region
 from difftest.npu.ethos_u.operations import ASSUMED
@@ -73,6 +74,8 @@ class CompiledModel:
         self._require_writers(offsets)
         for node in (node for node in self.on_cpu if node.op == OPAQUE):
             raise Unsupported(f"Vela left {node.label} to the CPU, and difftest does not know it")
+        for fault in (fault for tensor in self.graph.tensors.values() for fault in tensor_faults(tensor)):
+            raise Unsupported(f"a tensor of the compiled model {fault}")
         sizes = {name: size_of(tensor) for name, tensor in self.graph.tensors.items() if tensor.data is None}
         sizes |= {
             self._names[i]: int(np.prod(self._body.tensors[i].shape)) for s in self._streams.values() for i in s[2:]

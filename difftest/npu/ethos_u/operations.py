@@ -9,7 +9,7 @@ import numpy as np
 from difftest.graph import Array, Shape
 from difftest.npu.ethos_u import weights
 from difftest.npu.ethos_u.memory import FeatureMap, Regions, dtype_of, zero_point_of
-from difftest.npu.ethos_u.output import DOUBLE, TRUNCATE, output_stage, scaled
+from difftest.npu.ethos_u.output import DOUBLE, TRUNCATE, output_stage, scaler
 from difftest.npu.ethos_u.stream import Accelerator, Registers, StreamFault
 from difftest.results.errors import Unsupported
 
@@ -53,7 +53,7 @@ class Context:
             return np.asarray
         (multiplier, shift), rounding = self.registers.scale("OFM_SCALE"), self.rounding
         multiplier = 1 if shift_only else multiplier
-        return np.asarray if multiplier == 1 << shift else lambda x: scaled(x, multiplier, shift, rounding)
+        return np.asarray if multiplier == 1 << shift else scaler(multiplier, shift, rounding)
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,7 @@ class _Window:
         if min(self._size) < 1 or self._upscale > 2:
             raise StreamFault("an operation's padding leaves it no input" if self._upscale < 3 else "unknown upscaling")
         self.is_padded = self._size != self._padded
+        self.is_plain = reach == self.stride == (1, 1) and not (self.is_padded or self._upscale)
         self.ifm = context.map("IFM", (*(-(-n // (1 + bool(self._upscale))) for n in self._size), depth))
 
     def patches(self, x: Array, fill: int = 0) -> Array:
@@ -117,6 +118,7 @@ def convolution(context: Context, depthwise: bool) -> Operation:
     )
     if r.bits("OFM_PRECISION", 8):
         raise Unsupported("a convolution with a global scale is not modelled")
+    scale = scaler(multiplier, shift, rounding)
     # float64 holds these sums exactly, and multiplies matrices far faster than integers do.
     matrix = np.ascontiguousarray(np.moveaxis(kernel, 0, -1), np.float64).reshape(
         *window.kernel if depthwise else (-1,), units
@@ -127,7 +129,7 @@ def convolution(context: Context, depthwise: bool) -> Operation:
         sums = (
             np.einsum("hwijc,ijc->hwc", patches, matrix) if depthwise else patches.reshape(height * width, -1) @ matrix
         )
-        return scaled(sums.astype(np.int64).reshape(height, width, units) + bias, multiplier, shift, rounding)
+        return scale(sums.astype(np.int64).reshape(height, width, units) + bias)
 
     return _finished(context, "depthwise" if depthwise else "conv", [window.ifm], rescaled)
 
@@ -142,7 +144,10 @@ def pool(context: Context, mode: int) -> Operation:
     scale = context.global_scale()
     divides = name == "average pool" and (window.is_padded or not r.bits("OFM_PRECISION", 8))
     counts = window.patches(np.ones((*window.ifm.shape[:2], 1), np.int64)).sum((2, 3)) if divides else 1
-    context.assumed.update(["padded average"] * bool(np.max(counts) > 1))
+    context.assumed.update(["padded average"] * (divides and window.is_padded))
+    if window.is_plain and name != "channel sum":  # a copy, which most operations are
+        zero_point = window.ifm.zero_point
+        return _finished(context, name, [window.ifm], lambda x: scale(x - zero_point))
 
     def rescaled(x: Array) -> Array:
         if name == "max pool":
@@ -171,7 +176,7 @@ def elementwise(context: Context, mode: int) -> Operation:
             )
     zero_points = [zero_point_of(r, role) for role in roles]
     function = _function(context, name, any(dtype_of(r, role).itemsize == 4 for role in roles))
-    context.assumed.update({name} & ASSUMED.keys())
+    context.assumed.update({name} & {"leaky relu"})
 
     def rescaled(*xs: Array) -> Array:
         return function(*[x - zero_point for x, zero_point in zip((*xs, *scalar), zero_points)][::order])
@@ -185,6 +190,12 @@ def _function(context: Context, name: str, wide: bool) -> Callable[..., Array]:
     if name in ("add", "sub"):
         combine, (first, second) = np.add if name == "add" else np.subtract, _operand_scales(context, wide)
         return lambda a, b: scale(combine(first(a), second(b)))
+
+    def shifted_left(a: Array, b: Array) -> Array:
+        result = a << (b & 31)
+        context.assumed.update(["shl"] * bool((result != result.astype(np.int32)).any()))
+        return result
+
     functions: dict[str, Callable[..., Array]] = {
         "mul": lambda a, b: scale(a * b),
         "min": np.minimum,
@@ -192,8 +203,8 @@ def _function(context: Context, name: str, wide: bool) -> Callable[..., Array]:
         "leaky relu": lambda x: np.where(x < 0, scale(x), x),
         "abs": lambda x: scale(np.abs(x)),
         "clz": lambda x: 32 - np.frexp(x & 0xFFFFFFFF)[1].astype(np.int64),
-        "shr": lambda a, b: scaled(a, 1, b & 63, rounding),
-        "shl": lambda a, b: a << (b & 31),
+        "shr": lambda a, b: scaler(1, b & 63, rounding)(a),
+        "shl": shifted_left,
     }
     return functions[name]
 
@@ -209,5 +220,5 @@ def _operand_scales(context: Context, wide: bool) -> tuple[Callable[[Array], Arr
         return (lambda a: a * (multiplier & 0xFFFF)), (lambda b: b * other)
     headroom = 20 if dtype_of(r, "IFM").itemsize == 1 else 15
     context.assumed.add("operand")
-    pair = (lambda x: scaled(x, multiplier, shift, DOUBLE, 31 - headroom)), (lambda x: x << headroom - 1)
+    pair = scaler(multiplier, shift, DOUBLE, 31 - headroom), (lambda x: x << headroom - 1)
     return pair if mode == 1 else pair[::-1]

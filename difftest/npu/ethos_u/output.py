@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from difftest.graph import Array
-from difftest.npu.ethos_u.memory import SHRAM, Regions, dtype_of
+from difftest.npu.ethos_u.memory import SHRAM, Regions, dtype_of, span_of
 from difftest.npu.ethos_u.stream import Registers
 from difftest.results.errors import Unsupported
 
@@ -15,22 +15,23 @@ _FORCED: dict[int, np.dtype[Any]] = {2: np.dtype("u1"), 3: np.dtype("i1"), 5: np
 _TABLES, _SLOT_BYTES, _TABLE_BYTES = 16, 256, 2048
 
 
-def scaled(x: Array, multiplier: Any, shift: Any, rounding: int, first_at: int = 31) -> Array:
+def scaler(multiplier: Any, shift: Any, rounding: int, first_at: int = 31) -> Callable[[Array], Array]:
     """x * multiplier / 2^shift. Double rounding adds what rounding at the bit `first_at` would, away from zero."""
-    if x.size and int(np.abs(x).max()) * int(np.max(multiplier)) >= 2**62:
-        wide = _rounded(x.astype(object) * multiplier, np.asarray(shift).astype(object), rounding, first_at)
-        return np.clip(wide, -(2**62), 2**62).astype(np.int64)
-    return _rounded(x * multiplier, shift, rounding, first_at)
+    half = (shift > 0) << (shift - (shift > 0))
+    extra = (shift > first_at) << (first_at - 1) if rounding == DOUBLE else 0
+    twice, room = bool(np.count_nonzero(extra)), 2**62 // max(1, int(np.asarray(multiplier).max()))
 
+    def rounded(product: Array) -> Array:
+        if rounding == TRUNCATE:
+            return np.sign(product) * (np.abs(product) >> shift)
+        return (product + (np.where(product < 0, half - extra, half + extra) if twice else half)) >> shift
 
-def _rounded(product: Array, shift: Any, rounding: int, first_at: int) -> Array:
-    if rounding == TRUNCATE:
-        return np.sign(product) * (np.abs(product) >> shift)
-    half = (shift > 0) << np.maximum(shift - 1, 0)
-    if rounding == NATURAL or not np.any(shift > first_at):
-        return (product + half) >> shift
-    extra = (shift > first_at) << (first_at - 1)
-    return (product + np.where(product < 0, half - extra, half + extra)) >> shift
+    def scaled(x: Array) -> Array:
+        if np.abs(x).max() < room:
+            return rounded(x * multiplier)
+        return np.clip(rounded(x.astype(object) * multiplier), -(2**62), 2**62).astype(np.int64)
+
+    return scaled
 
 
 def output_stage(registers: Registers, regions: Regions) -> Callable[[Array], Array]:
@@ -45,8 +46,7 @@ def output_stage(registers: Registers, regions: Regions) -> Callable[[Array], Ar
             "the built-in tanh and sigmoid are not modelled" if function else "this clip range is not modelled"
         )
     clipped = _FORCED.get(forced, stored)
-    zero_point, limits = 0, np.iinfo(clipped)
-    lowest, highest = limits.min, limits.max
+    zero_point, (lowest, highest) = 0, span_of(clipped)
     if clipped.itemsize < 4:
         signed = clipped.kind == "i"
         zero_point = registers.number("OFM_ZERO_POINT", signed)
@@ -60,7 +60,7 @@ def _table(regions: Regions, slot: int, index: np.dtype[Any], stored: np.dtype[A
     shram = regions[SHRAM]
     start = len(shram.data) - _TABLE_BYTES + slot * _SLOT_BYTES
     if index.itemsize == 1 and stored.itemsize != 2:
-        entries, first = shram.constant(start, 256 * stored.itemsize, "a table").view(stored), np.iinfo(index).min
+        entries, first = shram.constant(start, 256 * stored.itemsize, "a table").view(stored), span_of(index)[0]
         return lambda x: entries[x - first]
     if index != np.int16 or stored != np.int16:
         raise Unsupported(f"a table from {index.name} to {stored.name} is not modelled")
