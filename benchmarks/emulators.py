@@ -1,4 +1,4 @@
-"""How fast the Ethos-U targets are, and whether `npu-litert` gives the bits of LiteRT's reference kernels on real models.
+"""How fast the Ethos-U targets are, and whether `npu-litert` has the bits of LiteRT's reference kernels.
 
 python benchmarks/emulators.py MODEL.tflite...
 """

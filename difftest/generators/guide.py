@@ -77,7 +77,17 @@ def narrowed(mix: Mix, taker: Taker) -> Mix:
         mix = replace(mix, ops=ops or mix.ops, **limits)
     types = [dtype.replace("uint16", "int16") if portable == 1 else dtype for dtype in mix.types]
     kept = tuple(asked for asked, dtype in zip(mix.types, types) if dtype not in lacks)
-    return replace(mix, types=kept or mix.types, portable=portable, invalid=mix.invalid * (taker.format != "graph"))
+    # In the other order an exporter wraps each spatial node in transposes, and those keep it from fusing.
+    first = {"onnx": 1 - (1 - mix.channels_first) / 2, "tflite": mix.channels_first / 2}.get(
+        taker.format, mix.channels_first
+    )
+    return replace(
+        mix,
+        channels_first=first,
+        types=kept or mix.types,
+        portable=portable,
+        invalid=mix.invalid * (taker.format != "graph"),
+    )
 
 
 class Guide:

@@ -27,6 +27,7 @@ class Mix(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     exotic: Share = 0
     networks: Share = 0
     invalid: Share = 0
+    channels_first: Share = 0.5
     max_kernel: Limit = 11
     max_stride: Limit = 5
     max_dimension: Limit = 4096

@@ -79,7 +79,7 @@ def _style(choose: Choices, mix: Mix) -> Style:
     types = [dtype.replace("uint16", "int16") for dtype in mix.types] if portable else mix.types
     dtype, exotic = choose.pick(types), choose.chance(mix.exotic)
     if exotic and not portable and dtype.endswith("8") and choose.chance(0.15):
-        return Style(portable, dtype, types, half=True, limits=mix)
+        return Style(portable, dtype, types, half=True, mix=mix)
     return Style(
         portable,
         dtype,
@@ -88,7 +88,7 @@ def _style(choose: Choices, mix: Mix) -> Style:
         choose.chance(mix.large),
         exotic,
         choose.chance(0.15),
-        limits=mix,
+        mix=mix,
     )
 
 

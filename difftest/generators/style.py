@@ -39,7 +39,7 @@ class Style:
     exotic: bool = False
     symmetric: bool = False
     half: bool = False
-    limits: Mix = field(default_factory=Mix)
+    mix: Mix = field(default_factory=Mix)
 
     @property
     def float_type(self) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 from difftest.adapters.vela import Vela
 from difftest.formats.tflite.compiled import is_compiled, output_shapes
 from difftest.npu.ethos_u.model import CompiledModel
-from difftest.results.errors import Unsupported
+from difftest.npu.ethos_u.stream import StreamFault
+from difftest.results.errors import Unsupported, UsageError
 
 VELA = Vela(os.environ.get("VELA_PYTHON"))
 VERSION = VELA.version
@@ -18,7 +19,10 @@ VERSION = VELA.version
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     data, reasons = (model, []) if is_compiled(model) else VELA.compile(model, options)
-    compiled, shapes = CompiledModel(data), output_shapes(model)
+    try:
+        compiled, shapes = CompiledModel(data), output_shapes(model)
+    except UsageError as error:
+        raise StreamFault(f"what Vela wrote {error}") from None
     if options.get("listing"):
         text = "\0".join([*compiled.listing(), *reasons]).encode()
         return lambda inputs: [np.frombuffer(text, np.uint8)]

@@ -18,6 +18,9 @@ _OPERATIONS: dict[str, Callable[[Context, int], Operation]] = {
     "OP_POOL": operations.pool,
     "OP_ELEMENTWISE": operations.elementwise,
 }
+_ADDRESSES = frozenset(f"SET_{role}_BASE{tile}" for role in ("IFM", "IFM2", "OFM") for tile in range(4))
+"""A transpose becomes hundreds of operations that differ only in these."""
+
 _DMA_UNIT = 16
 
 
@@ -30,6 +33,7 @@ class Engine:
         self.context = Context(Registers(), Regions({**regions, SHRAM: shram}), accelerator)
         self.kernels: set[str] = set()
         self.first_unset_read = ""
+        self._last: tuple[tuple[str, int], Operation] | None = None
         self._steps: list[Callable[[], None]] | None = None
 
     def run(self) -> None:
@@ -44,6 +48,7 @@ class Engine:
         for offset, name, parameter, word in self._commands:
             if name.startswith("SET_"):
                 self.context.registers[name[4:]] = parameter if word is None else parameter << 32 | word
+                self._last = self._last if name in _ADDRESSES else None
             elif name == "OP_STOP":
                 return steps
             elif name not in _NO_EFFECT:
@@ -57,7 +62,9 @@ class Engine:
 
     def _operate(self, name: str, parameter: int, offset: int) -> Callable[[], None]:
         """Reading memory that was never written does no harm where the result is the same whatever it holds."""
-        operation = _OPERATIONS[name](self.context, parameter)
+        last = self._last[1] if self._last and self._last[0] == (name, parameter) else None
+        operation = last.moved(self.context) if last else _OPERATIONS[name](self.context, parameter)
+        self._last = (name, parameter), operation
         self.kernels.add(f"{operation.name} {8 * operation.inputs[0].dtype.itemsize}-bit")
         values, unset = [x.read() for x in operation.inputs], [x.unset() for x in operation.inputs]
         result, tainted = operation.compute(*values), False
@@ -85,6 +92,7 @@ class Engine:
             ends.append(regions[number].part("a DMA", start, length))
         source, destination = ends
         self.kernels.add("DMA")
+        self._last = None
         destination.unset[:] = source.unset
         step = partial(np.copyto, destination.data, source.data)
         step()

@@ -55,7 +55,7 @@ class FeatureMap:
     """(H, W, C), as views of its region: one or two for each tile that it reaches into."""
 
     def __init__(self, registers: Registers, role: str, shape: Shape, regions: Regions) -> None:
-        self.shape, self.dtype = shape, dtype_of(registers, role)
+        self.role, self.shape, self.dtype = role, shape, dtype_of(registers, role)
         self.zero_point = zero_point_of(registers, role)
         region = regions[registers[f"{role}_REGION"]]
         self._parts: list[tuple[Any, Array, Array]] = []

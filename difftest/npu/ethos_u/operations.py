@@ -65,6 +65,11 @@ class Operation:
     output: FeatureMap
     compute: Callable[..., Array]
 
+    def moved(self, context: Context) -> "Operation":
+        """The same at the addresses that the registers hold now."""
+        *inputs, output = (context.map(each.role, each.shape) for each in (*self.inputs, self.output))
+        return Operation(self.name, inputs, output, self.compute)
+
 
 def _finished(context: Context, name: str, inputs: list[FeatureMap], rescaled: Callable[..., Array]) -> Operation:
     store = output_stage(context.registers, context.regions)
