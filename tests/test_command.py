@@ -51,7 +51,7 @@ def test_a_failure_is_one_reduced_finding_and_the_run_goes_on(workspace, name):
 
 def test_a_failure_of_every_case_is_one_finding(workspace):
     workspace.board("sys.exit(1)")
-    code, result = workspace.json("fuzz", "--targets", "board", "--cases", 12, "--seed", 1)
+    code, result = workspace.json("fuzz", "--targets", "board", "--cases", 12, "--seed", 1, "--profile", "ordinary")
     assert (code, [finding["hits"] for finding in result["findings"]]) == (1, [12])
 
 

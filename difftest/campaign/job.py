@@ -94,6 +94,7 @@ class Job:
         for lessons in self._parent.recv():
             for name, experience in lessons.items():
                 self._known[name].add(experience)
+        self._guide.reconsider()
         self._batch, self._exchanged = self._batch + 1, time.monotonic()
 
     def _due(self, number: int) -> list[Bench]:

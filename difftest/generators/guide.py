@@ -125,6 +125,10 @@ class Guide:
             return max(kept, key=lambda drawn: novelty(drawn.case, drawn.features, known))
         return kept[0] if kept else max(spare, key=lambda pair: pair[0])[1]
 
+    def reconsider(self) -> None:
+        """After more has become known. Choices that rest on the old state would differ from job to job."""
+        self._subsets.clear()
+
     def appeal(self, drawn: Drawn, known: Experience) -> float:
         """Around a finding, failing cases are the ones that are wanted."""
         return appeal(drawn.features, known, shun_failures=self._around is None) if self._feedback else 1.0

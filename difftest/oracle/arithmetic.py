@@ -66,7 +66,6 @@ _XNNPACK: Kernels = {
     **dict.fromkeys(("add", "sub"), (slack.twenty_bit_multipliers,)),
     "resize_bilinear": (slack.eleven_bit_weights,),
 }
-_ETHOS_U: Kernels = {}
 _ONNXRUNTIME = (shortcuts.merged_pairs, shortcuts.quantized_weights)
 _OPENVINO = (
     shortcuts.fused_post_ops,
@@ -81,7 +80,7 @@ ARITHMETICS = {
     "litert": Arithmetic((_LITERT,)),
     "litert-optimized": Arithmetic((_LITERT, _OPTIMIZED)),
     "xnnpack": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK)),
-    "ethos-u": Arithmetic((_LITERT, _ETHOS_U)),
+    "ethos-u": Arithmetic((_LITERT,)),
     "openvino": Arithmetic(optimizers=_OPENVINO),
     "widest": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK), (*_ONNXRUNTIME, *_OPENVINO)),
 }
