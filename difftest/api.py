@@ -49,6 +49,7 @@ def check(
     seed: int = 0,
     out: File = "reports",
     source: File | None = None,
+    baseline: str | None = None,
 ) -> Summary:
     """Run a model or a finding's folder on the targets, or judge captured `outputs`, and file what is wrong."""
     if dump_layout is not None and dump_layout.lower() not in LAYOUTS:
@@ -66,6 +67,7 @@ def check(
         dump_layout and dump_layout.lower(),
         seed,
         None if source is None else Path(source),
+        baseline,
     )
     return _check.check(request)
 

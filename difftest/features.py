@@ -14,8 +14,6 @@ from difftest.ops import OPERATORS, conv, elementwise
 LONG = 64
 """An axis with more elements takes several passes of the widest vector registers."""
 
-EXTREMES = frozenset(("huge-multiplier", "extreme-scale"))
-
 _RESCALING = frozenset(
     ("add", "sub", "quantize", "relu", "relu6", "clip", "leaky_relu", "prelu", "abs", "mean", "sum"),
 )

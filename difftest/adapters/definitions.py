@@ -1,6 +1,6 @@
 """What a target's TOML file may say. The key `adapter` chooses the class."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta, field
@@ -8,6 +8,28 @@ from msgspec import Meta, field
 from difftest.npu.hardware import Hardware
 
 FileFormat = Literal["onnx", "tflite"]
+Remedies = list[dict[str, dict[str, Any]]]
+
+_ORT_REWRITES = (
+    "DoubleQDQPairsRemover",
+    "QDQPropagationTransformer",
+    "ReluQuantRewrite",
+    "ClipQuantRewrite",
+    "WeightBiasQuantization",
+    "WhereDummyDq",
+    "Pad_Fusion",
+    "FuseReluClip",
+    "TransposeOptimizer",
+    "QDQS8ToU8Transformer",
+)
+_ORT_OTHERS = """
+    QDQSelectorActionTransformer QDQFinalCleanupTransformer EnsureUniqueDQForNodeUnit Avx2WeightS8ToU8Transformer
+    NhwcTransformer NchwcTransformer ConstantFolding ConstantSharing CommonSubexpressionElimination NoopElimination
+    EliminateSlice ExpandElimination UnsqueezeElimination CastElimination ReshapeFusion GatherToSliceFusion DivMulFusion
+    ConvAddFusion ConvMulFusion ConvActivationFusion ConvAddActivationFusion GemmSumFusion GemmTransposeFusion
+    GemmActivationFusion MatMulAddFusion MatMulScaleFusion MatmulTransposeFusion MatMulIntegerToFloatFusion
+    QuickGeluFusion BiasGeluFusion
+"""
 
 _TFLITE_DECLINES = (
     r"(?i)not (currently |yet )?supported|unsupported (by op|(data )?type|op)|only supports|only .* (is|are) supported",
@@ -25,6 +47,9 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
 
     A slow one gets the most novel of several `choices` for each case. An `emulated` one is difftest's own code, so an
     exception from it is a finding only if it matches `blames`.
+
+    `instruction_sets` gives the environment that holds it to an older one. `rewrites` are those of its `remedies` that
+    switch off a rewrite of the graph, and no kernel.
     """
 
     packages: ClassVar[tuple[str, ...]] = ()
@@ -36,6 +61,8 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     blames: ClassVar[tuple[str, ...]] = ()
     choices: ClassVar[int] = 1
     runner: ClassVar[str | None] = None
+    instruction_sets: ClassVar[dict[str, dict[str, str]]] = {}
+    rewrites: ClassVar[tuple[str, ...]] = ()
 
     arithmetic: str | None = None
     bit_exact: bool = False
@@ -51,6 +78,10 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     def variants(self) -> dict[str, tuple[object, ...]]:
         """Settings that are drawn with each case, as flags KEY=VALUE of its spelling. The first is the default."""
         return {}
+
+    def remedies(self) -> Remedies:
+        """Groups of changes to the runner's options, by label. Each is finer, and tried if the one before helped."""
+        return []
 
     @property
     def adapter(self) -> str:
@@ -69,10 +100,16 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
         r"Unsupported model IR version|Current official support for domain",  # an opset that is newer than the release
     )
     errors_name_their_cause = True
+    rewrites = tuple(f"without {name}" for name in _ORT_REWRITES)
 
     format: Literal["onnx"] = "onnx"
     optimize: bool = True
     session: dict[str, str] = field(default_factory=dict)
+
+    def remedies(self) -> Remedies:
+        names = (*_ORT_REWRITES, *_ORT_OTHERS.split())
+        each = {f"without {name}": {"disabled": [name, f"{name}_CPUExecutionProvider"]} for name in names}
+        return [{"without optimizations": {"optimize": False}}, {**each}] * self.optimize
 
     def default_arithmetic(self) -> str:
         return "onnxruntime" if self.optimize else "float32"
@@ -84,6 +121,10 @@ class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
 
     format: Literal["tflite"] = "tflite"
     kernels: Literal["reference", "builtin", "xnnpack"] = "xnnpack"
+
+    def remedies(self) -> Remedies:
+        plainer = {"reference": [], "builtin": ["reference"], "xnnpack": ["builtin", "reference"]}[self.kernels]
+        return [{f"with the {kernels} kernels": {"kernels": kernels} for kernels in plainer}]
 
     def default_arithmetic(self) -> str:
         return {"reference": "litert", "builtin": "litert-optimized", "xnnpack": "xnnpack"}[self.kernels]
@@ -125,11 +166,16 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
         r"dtype is supported only for",  # and on 4-bit tensors
     )
     choices = 3
+    instruction_sets: ClassVar[dict[str, dict[str, str]]] = {"AVX2": {"ONEDNN_MAX_CPU_ISA": "AVX2"}}
     errors_name_their_cause = True
 
     format: FileFormat = "onnx"
     config: dict[str, str] = field(default_factory=dict)
     timeout: Annotated[float, Meta(gt=0, le=86400)] = 20.0
+
+    def remedies(self) -> Remedies:
+        settings = {"LP_TRANSFORMS_MODE": "NO", "SNIPPETS_MODE": "DISABLE"}
+        return [{f"with {key}={value}": {"config": {**self.config, key: value}} for key, value in settings.items()}]
 
     def default_arithmetic(self) -> str:
         return "openvino"
@@ -160,6 +206,12 @@ class NPU(Definition, tag="npu", kw_only=True, frozen=True):
     format: Literal["graph"] = "graph"
     hardware: Hardware = field(default_factory=Hardware)
     faults: tuple[str, ...] = ()
+
+    def remedies(self) -> Remedies:
+        """They are no `rewrites`: a planted fault must be told from another as a vendor's bug is, from outside."""
+        return [
+            {f"without the fault {f}": {"faults": [other for other in self.faults if other != f]} for f in self.faults}
+        ]
 
 
 class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):

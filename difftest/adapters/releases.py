@@ -12,11 +12,14 @@ from datetime import timedelta
 from pathlib import Path
 
 from filelock import FileLock
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 from platformdirs import user_cache_path
 from uv import find_uv_bin
 
 from difftest.results.errors import TargetUnavailable, UsageError
 
+_OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PYTHONS = [f"3.{minor}" for minor in range(14, 7, -1)]
 _FROM_SOURCE = ("ethos-u-vela",)
 """Old releases of these have no wheels, and need only a C compiler."""
@@ -50,6 +53,33 @@ def environment(package: str, release: str, companions: Sequence[str], workspace
     return python
 
 
+def published(package: str) -> dict[str, Version]:
+    """The releases that this Python can install from the user's index, oldest first. uv tells one at a time."""
+    found: list[str] = []
+    while not (locked := _locked(f"{package}<{found[0]}" if found else package, _OWN)).returncode:
+        found.insert(0, tomllib.loads(locked.stdout)["packages"][0]["version"])
+    if not found or "No solution found" not in locked.stderr:
+        raise TargetUnavailable(f"the releases of {package} cannot be listed: {' '.join(locked.stderr.split())}")
+    return {release: Version(release) for release in found}
+
+
+def in_folder(package: str, folder: Path) -> dict[str, Version]:
+    """The package's wheels there and in its subfolders, by path. They are ordered by version, build tag, then path."""
+    try:
+        wheels = [(*parse_wheel_filename(path.name)[:3], str(path)) for path in folder.rglob("*.whl")]
+    except InvalidWheelFilename as error:
+        raise UsageError(f"{folder}: {error}") from None
+    if found := {path: version for name, version, _, path in sorted(wheels) if name == canonicalize_name(package)}:
+        return found
+    raise UsageError(f"{folder} holds no wheel of {package}")
+
+
+def _locked(requirement: str, python: str) -> subprocess.CompletedProcess[str]:
+    wheels = ["--only-binary=:all:"] * (not requirement.startswith(_FROM_SOURCE))
+    options = ("--no-deps", *wheels, "--format=pylock.toml", "--python", sys.executable)
+    return _uv("pip", "compile", "-", *options, f"--python-version={python}", stdin=requirement)
+
+
 def _uv(*words: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
     return subprocess.run(
         [find_uv_bin(), "--quiet", "--color=never", *words], input=stdin, capture_output=True, text=True
@@ -57,12 +87,9 @@ def _uv(*words: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]
 
 
 def _build(folder: Path, requirement: str, companions: Sequence[str]) -> None:
-    own = f"{sys.version_info.major}.{sys.version_info.minor}"
     suitable, complaint = [], ""
-    for version in dict.fromkeys([own, *_PYTHONS]):
-        wheels = ["--only-binary=:all:"] * (not requirement.startswith(_FROM_SOURCE))
-        options = ("--no-deps", *wheels, "--format=pylock.toml", "--python", sys.executable)
-        locked = _uv("pip", "compile", "-", *options, f"--python-version={version}", stdin=requirement)
+    for version in dict.fromkeys([_OWN, *_PYTHONS]):
+        locked = _locked(requirement, version)
         if locked.returncode:
             complaint = complaint or " ".join(locked.stderr.split())
             if "no version of" in complaint or "filename" in complaint or "metadata name" in complaint:
@@ -70,7 +97,7 @@ def _build(folder: Path, requirement: str, companions: Sequence[str]) -> None:
             continue
         suitable.append(version)
         shutil.rmtree(folder, ignore_errors=True)
-        if _uv("venv", "--no-project", "--python", sys.executable if version == own else version, folder).returncode:
+        if _uv("venv", "--no-project", "--python", sys.executable if version == _OWN else version, folder).returncode:
             continue
         locked_package = tomllib.loads(locked.stdout)["packages"][0]
         files = locked_package.get("wheels") or [locked_package.get("sdist", {})]

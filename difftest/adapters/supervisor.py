@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,11 +50,11 @@ class Supervisor:
         self._runner = target.runner.with_stem(runner) if runner else target.runner
         self._process: subprocess.Popen[bytes] | None = None
 
-    def run(self, model: bytes, case: Case, timeout: float | None = None, watch: bool = False) -> Outcome:
-        """To `watch` is to ask which kernels ran."""
+    def run(self, model: bytes, case: Case, timeout: float | None, overrides: Mapping[str, Any]) -> Outcome:
+        """The override `watch` asks which kernels ran."""
         inputs, options = (
             {name: case.inputs[name] for name in case.graph.inputs},
-            {**self.target.options_for(case.graph), "watch": watch},
+            {**self.target.options_for(case.graph), **overrides},
         )
         results = self.call(model, inputs, case.graph.outputs, options, timeout)
         return results if isinstance(results, Outcome) else replace(_collected(case, results), **self._told)

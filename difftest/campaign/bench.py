@@ -1,12 +1,14 @@
 """Runs one case on one target, and judges it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from difftest.adapters.supervisor import Supervisor
 from difftest.adapters.titles import title_of
+from difftest.analysis.patterns import Errors
 from difftest.campaign.selection import Selected
 from difftest.campaign.subject import Subject
 from difftest.graph import Case
@@ -42,6 +44,18 @@ class Trial:
     def title(self) -> str:
         return title_of(self.outcome)
 
+    def fails_like(self, other: "Trial") -> bool:
+        return self.kind == other.kind and self.title == other.title
+
+    @cached_property
+    def errors(self) -> Errors | None:
+        return None if self.layered else Errors.of(self.case, self.verdict, self.outcome.outputs)
+
+    @property
+    def habit(self) -> str:
+        """One that would explain a wrong element, if some habit would explain each."""
+        return self.errors.kinds[0] if self.errors and self.excess <= 1 else ""
+
     @property
     def excess(self) -> float:
         return max((violation.excess for violation in self.verdict.violations), default=0) if self.verdict else 0
@@ -66,7 +80,7 @@ class Bench:
     """A `strict` one takes running an invalid case for a failure."""
 
     def __init__(self, selected: Selected, stopping: Callable[[], bool] = lambda: False, strict: bool = True) -> None:
-        self._strict = strict
+        self.selected, self.stopping, self._strict = selected, stopping, strict
         self.target, self.arithmetic = selected.target, selected.arithmetic()
         self.supervisor = Supervisor(self.target, stopping)
         self.seconds_per_run = 0.0
@@ -75,15 +89,15 @@ class Bench:
     def close(self) -> None:
         self.supervisor.close()
 
-    def run(self, subject: Subject, timeout: float | None = None, watch: bool = False) -> Trial:
-        """Without a verdict."""
+    def run(self, subject: Subject, timeout: float | None = None, options: Mapping[str, Any] | None = None) -> Trial:
+        """Without a verdict. `options` override the runner's."""
         try:
             _, model = subject.model_for(self.target)
         except Unsupported as reason:
             return Trial(subject, Outcome("unsupported", message=str(reason)))
         self.supervisor.start()
         began = time.monotonic()
-        outcome = self.supervisor.run(model, subject.case, timeout, watch)
+        outcome = self.supervisor.run(model, subject.case, timeout, options or {})
         self._down = self._down + 1 if outcome.status == "down" else 0
         if self._down >= _DOWN_LIMIT:
             raise TargetUnavailable(f"stays down: {outcome.message}")
@@ -96,8 +110,14 @@ class Bench:
             )
         return Trial(subject, _of_invalid(outcome) if subject.defect else outcome)
 
-    def attempt(self, subject: Subject, layered: bool = False, timeout: float | None = None) -> Trial:
-        return self.judged(self.run(subject, timeout), layered)
+    def attempt(
+        self,
+        subject: Subject,
+        layered: bool = False,
+        timeout: float | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Trial:
+        return self.judged(self.run(subject, timeout, options), layered)
 
     def judged(self, trial: Trial, layered: bool) -> Trial:
         if trial.outcome.status != "ran":
@@ -109,7 +129,7 @@ class Bench:
 
     def examine(self, subject: Subject, by_layers: bool, watch: bool = False) -> Examination:
         """Judge the untouched model, then its layers: on request, after an alarm, and when its bounds are loose."""
-        whole = self.judged(self.run(subject, watch=watch), layered=False)
+        whole = self.judged(self.run(subject, options={"watch": watch}), layered=False)
         examination = self._examined(whole, by_layers)
         return replace(examination, kernels=whole.outcome.kernels) if watch else examination
 

@@ -1,22 +1,27 @@
 """What makes two failures the same."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from difftest.adapters.definitions import Command
 from difftest.adapters.targets import Target
-from difftest.campaign.bench import Trial
+from difftest.analysis.samples import made_up
+from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.diagnosis import remedies
 from difftest.features import needs
-from difftest.graph import OPAQUE, Node
-from difftest.ops import evaluate
-from difftest.ops.evaluate import exact_of, limits_of
+from difftest.graph import Case, Node
+from difftest.ops.evaluate import limits_of
 from difftest.results.finding import Signature
 from difftest.results.outcome import Kind
 
 RESULT_OVERFLOWS = "a result of 2^30 steps or more does not saturate"
 LIMIT_OVERFLOWS = "an activation's limit lies 2^31 steps or more from zero"
+_INCIDENTAL = {"contrib", "old-opset", "new-opset"}
 
 
 def signature_of(target: Target, trial: Trial) -> Signature:
-    """An invalid case is known by its defect, and an overflow of int32 is one cause in whatever operator."""
+    """Without another run. An invalid case is known by its defect, and an overflow of int32 is one cause everywhere."""
     assert trial.kind
     graph = trial.case.graph
     if trial.kind in (Kind.COMPILE_ERROR, Kind.RUN_ERROR) and target.definition.errors_name_their_cause:
@@ -24,7 +29,38 @@ def signature_of(target: Target, trial: Trial) -> Signature:
     if overflow := _overflow(trial):
         return Signature(target.name, trial.kind, overflow, ())
     ops = () if trial.subject.defect else tuple(_form(node, target.format) for node in graph.nodes)
-    return Signature(target.name, trial.kind, trial.title, ops, needs(graph))
+    return Signature(target.name, trial.kind, trial.title, ops, needs(graph), trial.habit)
+
+
+def cause_of(bench: Bench, trial: Trial) -> Signature:
+    """Of a reduced case: with its habit put to the test, and the settings that make it vanish.
+
+    A rewrite that goes wrong on certain needs does so whatever the operators around it, and their options, are.
+    """
+    signature = replace(signature_of(bench.target, trial), remedies=remedies(bench, trial))
+    if signature.habit:
+        signature = replace(signature, habit=_proven_habit(bench, trial))
+    rewrites = set(signature.remedies).intersection(bench.target.definition.rewrites)
+    telling = set(signature.needs) - _INCIDENTAL - {name for node in trial.case.graph.nodes for name in node.attrs}
+    if rewrites and signature.ops and telling:
+        guilty = min(rewrites, key=bench.target.definition.rewrites.index)
+        return replace(
+            signature, ops=(), needs=tuple(sorted(telling - {"16-bit", "uint8"} or telling)), habit="", guilty=guilty
+        )
+    return signature
+
+
+def _proven_habit(bench: Bench, trial: Trial) -> str:
+    """On many inputs: random ones, and fractions of the failing ones, which are less likely to saturate."""
+    case, rng = trial.case, np.random.default_rng(0)
+    count, inputs = 4 if isinstance(bench.target.definition, Command) else 32, {}
+    for name, values in case.inputs.items():
+        x = case.graph.tensors[name]
+        nearby = x.store(x.real(values[-1:]) * rng.uniform(0, 1.5, (count, *x.shape)))
+        inputs[name] = np.concatenate([values, nearby, made_up(rng, case.graph, x, count)])
+    errors = bench.attempt(trial.subject.like(Case(case.graph, inputs))).errors
+    assert trial.errors
+    return next((habit for habit in trial.errors.kinds if errors and errors.has_habit(habit)), "")
 
 
 def _form(node: Node, format: str) -> str:
@@ -34,16 +70,9 @@ def _form(node: Node, format: str) -> str:
 
 def _overflow(trial: Trial) -> str | None:
     """If every wrong element of the first wrong tensor meets it."""
-    graph = trial.case.graph
-    if trial.verdict is None or trial.layered or OPAQUE in graph.ops:
+    errors = trial.errors
+    if errors is None or errors.y.quantization is None:
         return None
-    y = graph.tensors[trial.verdict.violations[0].tensor]
-    if y.quantization is None:
-        return None
-    node = graph.producers[y.name]
-    if any(2**31 <= abs(limit) / np.max(y.step) < np.inf for limit in limits_of(node)):
+    if any(2**31 <= abs(limit) / np.max(errors.y.step) < np.inf for limit in limits_of(errors.node)):
         return LIMIT_OVERFLOWS
-    unclamped = node.with_attrs(activation="none") if "activation" in node.attrs else node
-    steps = np.abs(exact_of(graph, unclamped, evaluate(trial.case))[node.outputs.index(y.name)] / y.scale)
-    right = trial.verdict.bounds[y.name].admit(trial.outcome.outputs[y.name])
-    return RESULT_OVERFLOWS if (right | (steps >= 2**30)).all() else None
+    return RESULT_OVERFLOWS if (np.abs(errors.unclamped / errors.y.scale)[errors.wrong] >= 2**30).all() else None

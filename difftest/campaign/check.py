@@ -15,9 +15,10 @@ from difftest.campaign.capture import judge_captured
 from difftest.campaign.compiled import compiled_bytes, judge_compiled, require_same_edges, source_of, target_for
 from difftest.campaign.deep import Inspection, Reference
 from difftest.campaign.ledger import Ledger
+from difftest.campaign.peers import Peers
 from difftest.campaign.pipeline import guarded
 from difftest.campaign.plan import ALLOWANCE
-from difftest.campaign.selection import Selected, capturing, select
+from difftest.campaign.selection import Selected, capturing, select_against
 from difftest.campaign.sources import Opened, calibrated, open_model
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
@@ -42,6 +43,7 @@ class Request:
     dump_layout: str | None = None
     seed: int = 0
     source: Path | None = None
+    baseline: str | None = None
 
 
 def check(request: Request) -> Summary:
@@ -54,14 +56,32 @@ def check(request: Request) -> Summary:
     path = (request.source or source_of(request.path)) if compiled else request.path
     opened = open_model(path, request.inputs, request.shapes, request.seed)
     names = request.targets or ([opened.finding.target] if opened.finding and request.outputs is None else [])
-    selected = select(request.workspace, names) if names or not (compiled or request.outputs is not None) else []
+    baseline = request.baseline
+    if baseline and (request.outputs is not None or compiled):
+        raise UsageError(
+            "--baseline runs a model on two targets, so it goes with neither --outputs nor a compiled model"
+        )
+    names = [] if names == [baseline] and not request.targets else names
+    runs = names or not (compiled or request.outputs is not None)
+    selected = select_against(request.workspace, names, baseline) if runs else []
+    names = [choice.target.name for choice in selected] if baseline else names
     if compiled and not opened.errors:
         require_same_edges(request.path, opened.model.graph)
         selected = selected or [target_for(compiled)] * (request.outputs is None)
     tally = Tally.empty(choice.target.name for choice in selected)
     tally.cases, tally.nodes = 1, len(opened.model.graph.nodes)
+    tally.baseline, peers = baseline, Peers(selected, baseline)
+    private = opened.finding is None or opened.finding.private or request.inputs is not None
     triage = Triage(
-        FindingStore(request.out), tally, Ledger().claim, lambda: False, ALLOWANCE, opened.finding, one_model=True
+        FindingStore(request.out),
+        tally,
+        peers,
+        Ledger().claim,
+        lambda: False,
+        ALLOWANCE,
+        private,
+        opened.finding,
+        one_model=True,
     )
     origin = f"{request.path.resolve().name}, which has {tally.nodes} node{'s' * (tally.nodes != 1)}"
     notes = opened.model.notes
@@ -77,12 +97,12 @@ def check(request: Request) -> Summary:
                 else calibrated(opened.model, opened.case(request.seed), request.seed)
             )
             subject, reference, notes = Subject(case, opened.files, model.source), Reference(case), model.notes
-            for choice in selected:
-                with closing(Bench(choice)) as bench, guarded(bench, tally, origin) as target:
+            for bench in peers.benches.values():
+                with closing(peers), guarded(bench, tally, origin) as target:
                     inspect: Callable[[], Coverage] = Inspection(bench, subject, reference, triage, origin).run
                     if subject.defect:
                         inspect = partial(_replay_invalid, bench, subject, triage, origin)
-                    elif compiled and isinstance(choice.target.definition, EthosU):
+                    elif compiled and isinstance(bench.target.definition, EthosU):
                         inspect = partial(judge_compiled, bench, compiled, subject, triage, origin, inspect)
                     target.record(inspect())
     return Summary(tally, time.monotonic() - started, tuple(names), notes=notes, problems=opened.problems)

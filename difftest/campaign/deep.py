@@ -10,7 +10,7 @@ from difftest.analysis.samples import made_up
 from difftest.campaign.bench import Bench, Examination, Trial
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
-from difftest.graph import OPAQUE, Array, Case, Graph, Node, Values
+from difftest.graph import OPAQUE, Array, Case, Node, Values
 from difftest.ops import evaluate
 from difftest.oracle.pieces import edge_rounds, judge_piece, pieces, triple_rounds
 from difftest.results.outcome import Kind, Verdict
@@ -55,7 +55,7 @@ class Inspection:
         self._declined: dict[str, str] = {}
         self._alarms: list[Trial] = []
         self._failed = self._unconfirmed = False
-        self._drift: tuple[str, float] | None = None
+        self._layers, self._difference = list[tuple[str, str, float]](), 0.0
         self._nodes = len(known)
 
     def run(self) -> Coverage:
@@ -87,6 +87,7 @@ class Inspection:
         loose = [node.name for node in graph.nodes if node.op != OPAQUE and node.name not in settled]
         if not loose and status == "undecided":
             loose = [name for name in self._edges if name not in self._tight_edges]
+        grows_from = next((graph.producers[name].name for name, _, distance in self._layers if distance), None)
         return Coverage(
             status,
             nodes=len(graph.nodes),
@@ -97,9 +98,10 @@ class Inspection:
             wrong=[(name, graph.producers[name].op, self._wrong[name]) for name in wrong],
             loose=loose,
             reason=refusal or ("an alarm did not come back when it was run again" if self._unconfirmed else ""),
-            grows_from=self._drift[0] if self._drift else None,
+            grows_from=grows_from,
             notes=list(whole.outcome.notes),
-            difference=self._drift[1] if self._drift else 0,
+            difference=self._difference if grows_from else 0,
+            layers=self._layers,
         )
 
     def _file(self, node: Node | None, alarm: Trial, layers: Trial | None = None) -> None:
@@ -143,7 +145,14 @@ class Inspection:
         for hidden in triple_rounds(self._graph, edges):  # these add alarms, but are often too loose to demand
             self._hide({name for name in hidden if not self._touches_wrong(name)}, whole, recorded)
         self._cut_edges(recorded)
-        self._drift = _drift(self._graph, recorded, whole.outcome.outputs, self._reference.given(recorded))
+        exact, graph = self._reference.given(recorded), self._graph
+        self._layers = [
+            (name, node.label, _distance(recorded[name], exact[name]))
+            for name, node in graph.producers.items()
+            if name in recorded and graph.tensors[name].quantization
+        ]
+        outputs = whole.outcome.outputs
+        self._difference = max((_distance(y, exact[name]) for name, y in outputs.items() if name in exact), default=0)
 
     def _hide(self, hidden: set[str], whole: Trial, recorded: Values) -> set[str]:
         """Run with these edges free to fuse, and give those that were judged tightly.
@@ -225,17 +234,5 @@ class Inspection:
         )
 
 
-def _drift(graph: Graph, recorded: Values, outputs: Values, exact: Values) -> tuple[str, float] | None:
-    """The first node whose stored values differ from exact rounding, and how far the outputs end up from it."""
-    differing = (
-        n
-        for n in graph.producers
-        if n in recorded and graph.tensors[n].quantization and (recorded[n] != exact[n]).any()
-    )
-    distances = [
-        np.nan_to_num(np.abs(y.astype(np.float64) - exact[name])).max(initial=0)
-        for name, y in outputs.items()
-        if name in exact
-    ]
-    first = next(differing, None)
-    return (graph.producers[first].name, float(max(distances, default=0))) if first else None
+def _distance(actual: Array, exact: Array) -> float:
+    return float(np.nan_to_num(np.abs(actual.astype(np.float64) - exact)).max(initial=0))

@@ -91,7 +91,7 @@ def describe(
         title=trial.title,
         stage=trial.outcome.stage,
         version=bench.supervisor.version,
-        platform=f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {_cpu()[0]}",
+        platform=platform_name(),
         origin=origin,
         notes=[*trial.outcome.notes]
         + [_SATURATION_NOTE] * _may_saturate(bench, trial)
@@ -100,6 +100,10 @@ def describe(
         needs=list(needs(graph) if reduced else signature.needs),
         defect=DEFECTS[defect].meaning if defect else None,
     )
+
+
+def platform_name() -> str:
+    return f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {_cpu()[0]}"
 
 
 def _max_error(evidence: Evidence) -> int | float | None:

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from pathlib import Path
 
 from difftest.campaign.exchange import Exchange, Report
 from difftest.campaign.ledger import Ledger
 from difftest.campaign.plan import Plan
-from difftest.corpus.findings import FindingStore, add_hits
+from difftest.corpus import entries
+from difftest.corpus.findings import FindingStore
+from difftest.ops import OPERATORS
 from difftest.results.tally import Summary, Tally
 
 _UPDATE_SECONDS = 0.25
@@ -21,7 +22,8 @@ _UPDATE_SECONDS = 0.25
 
 def fuzz(plan: Plan, on_progress: Callable[[Tally, float], None]) -> Summary:
     """SIGINT and SIGTERM end the run early, with all that it has found."""
-    FindingStore(plan.out).prepare()
+    store = FindingStore(plan.out)
+    store.prepare()
     run = _Run(plan)
     previous = {number: signal.signal(number, run.interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -30,12 +32,20 @@ def fuzz(plan: Plan, on_progress: Callable[[Tally, float], None]) -> Summary:
         signal.signal(signal.SIGINT, run.interrupt)
         tally = run.collect(on_progress)
         for finding in tally.findings:
-            add_hits(Path(finding.path), finding.hits)
+            store.add_hits(finding)
     finally:
         run.stop()
         for number, handler in previous.items():
             signal.signal(number, handler)
-    return Summary(tally, time.monotonic() - plan.started, plan.required, plan.seed, run.interrupted)
+    seconds = time.monotonic() - plan.started
+    tally.known, damaged = entries.known(plan.targets[0].target.workspace, tally.findings)
+    timeline = [*run.timeline, _moment(seconds, tally)]
+    return Summary(tally, seconds, plan.required, plan.seed, run.interrupted, damaged, timeline=timeline)
+
+
+def _moment(seconds: float, tally: Tally) -> tuple[float, int, int, int]:
+    features = sum(target.features for target in tally.targets.values())
+    return round(seconds, 2), tally.cases, features, len({finding.path for finding in tally.filed.values()})
 
 
 def _job_main(plan: Plan, index: int, parent: Connection) -> None:
@@ -56,6 +66,7 @@ class _Run:
         self._tallies: dict[Connection, Tally] = {}
         self._own = Tally.empty(())
         self._stopping = self.interrupted = False
+        self.timeline = [(0.0, 0, 0, 0)]
 
     def start(self) -> None:
         context = multiprocessing.get_context("spawn")
@@ -89,7 +100,9 @@ class _Run:
                 self.stop()
             if time.monotonic() > updated + _UPDATE_SECONDS:
                 updated, total = time.monotonic(), self._total()
-                on_progress(total, updated - self._plan.started)
+                on_progress(total, seconds := updated - self._plan.started)
+                if seconds > 1.03 * self.timeline[-1][0]:
+                    self.timeline.append(_moment(seconds, total))
                 if (total.filed and self._plan.first_only) or any(total.targets[n].error for n in self._plan.required):
                     self.stop()
         return self._total()
@@ -112,8 +125,12 @@ class _Run:
 
     def _total(self) -> Tally:
         total = Tally.empty(choice.target.name for choice in self._plan.targets)
+        total.baseline = self._plan.baseline
         for tally in (self._own, *self._tallies.values()):
             total.add(tally)
         for name, experience in self._exchange.total.items():
             total.targets[name].features, total.targets[name].kernels = len(experience.accepted), experience.kernels
+            total.targets[name].operators = {
+                op: experience.accepted[op] for op in OPERATORS if op in experience.accepted
+            }
         return total

@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 
 from difftest.campaign.bench import Bench
 from difftest.campaign.exchange import Lessons, Report, batch_of
+from difftest.campaign.peers import Peers
 from difftest.campaign.pipeline import process, record_harness_error
 from difftest.campaign.plan import Plan
 from difftest.campaign.selection import Selected
@@ -42,14 +43,24 @@ class Job:
         self._plan, self._index, self._parent = plan, index, parent
         self._asked_to_stop, self._parent_id, self._reported = False, os.getppid(), 0.0
         self._tally = Tally.empty(choice.target.name for choice in plan.targets)
-        self._spent = {Bench(choice, self._stopping, plan.profile.report_accepted): 0.0 for choice in plan.targets}
+        self._peers = Peers(plan.targets, plan.baseline, self._stopping, plan.profile.report_accepted)
+        self._spent = dict.fromkeys(self._peers.benches.values(), 0.0)
         self._takers = dict(zip(self._spent, map(_taker, plan.targets)))
         self._guide = Guide(plan.profile, plan.seed, plan.profile.feedback, plan.around, _variants(plan))
         self._known: Lessons = defaultdict(Experience)
         self._unreported: Lessons = defaultdict(Experience)
         self._batch, self._exchanged = 0, time.monotonic()
         store = FindingStore(plan.out)
-        self._triage = Triage(store, self._tally, self._claim, self._stopping, plan.allowance, known=self._known)
+        self._triage = Triage(
+            store,
+            self._tally,
+            self._peers,
+            self._claim,
+            self._stopping,
+            plan.allowance,
+            plan.private,
+            known=self._known,
+        )
 
     def stop(self, *_: object) -> None:
         self._asked_to_stop = True
@@ -76,8 +87,7 @@ class Job:
         except Stopped:
             pass
         finally:
-            for bench in self._spent:
-                bench.close()
+            self._peers.close()
         self._parent.send(Report(self._index, self._batch, dict(self._unreported), last=True))
         self._parent.send(self._tally)
 
@@ -115,7 +125,7 @@ class Job:
     def _reserve(self, bench: Bench, seconds: float) -> float:
         """The time that an alarm would need. Without that much left, a target gets no new case."""
         runs = 8 * bench.seconds_per_run + 2 * bench.supervisor.seconds_to_start
-        return min(seconds / 5, runs + min(self._plan.allowance or 0.0, 200 * bench.seconds_per_run))
+        return min(seconds / 5, runs + min(self._plan.allowance or 0.0, 300 * bench.seconds_per_run))
 
     def _take_turn(self, number: int, benches: list[Bench]) -> None:
         began = time.monotonic()

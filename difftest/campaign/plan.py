@@ -23,7 +23,7 @@ ALLOWANCE = 20.0
 class Plan:
     """It has either `cases`, or `seconds` from `started` on the monotonic clock. `around` is a finding's case.
 
-    With `first_only`, it ends at the first finding.
+    With `first_only`, it ends at the first finding. It is `private` around a case from a user's model.
     """
 
     targets: list[Selected]
@@ -38,6 +38,8 @@ class Plan:
     out: Path
     around: Case | None = None
     first_only: bool = False
+    baseline: str | None = None
+    private: bool = False
 
     @property
     def deadline(self) -> float:
@@ -62,7 +64,10 @@ def aim_at(folder: Path, profile: Profile) -> tuple[Finding, Case, Profile]:
     return stored.finding, stored.case, replace(profile, size=size, report_accepted=strict)
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_jobs(targets: list[Selected]) -> int:
     """One per core that this process may use, unless their workers, about 150 MB each, would not fit in memory."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, psutil.virtual_memory().available // ((len(targets) + 1) * (150 << 20))))
+    return max(1, min(cores(), psutil.virtual_memory().available // ((len(targets) + 1) * (150 << 20))))

@@ -4,14 +4,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from difftest.campaign.bench import Bench, Trial
 from difftest.campaign.subject import Subject
-from difftest.features import EXTREMES, marks
+from difftest.features import marks
 from difftest.formats.layout import with_layout
 from difftest.graph import Case
+from difftest.ops import validate
 from difftest.reduce import DETAIL_PASSES, MARK_PASSES, NODE_PASSES, Pass, Reducer
 from difftest.reduce.nodes import plainest_cases
+from difftest.reduce.operators import as_quantize, equivalents, ramp
 from difftest.results.errors import Stopped, TargetUnavailable
+from difftest.results.finding import EXTREMES
 from difftest.results.outcome import Kind
 
 _CLEAR_ERROR = 4
@@ -28,17 +33,38 @@ class Search:
     """`best` is the smallest trial that fails by itself, by bounds that need no values of the target's.
 
     It is None until there is one, after an alarm of the layer check.
+
+    The first such trial `differs` if the `contrast` does not fail like it. From then on only cases that differ will do.
+    Where the question is whether the contrast `has_fixed` it, that must also run the case and be legal.
     """
 
-    def __init__(self, bench: Bench, alarm: Trial, stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self, bench: Bench, alarm: Trial, stopping: Callable[[], bool], contrast: Bench | None, has_fixed: bool
+    ) -> None:
         self._bench, self._alarm, self._stopping = bench, alarm, stopping
+        self._contrast, self._has_fixed, self._habit = contrast, has_fixed, ""
         self._until, self._keep_size = float("inf"), False
         self._patience: float | None = None
         self._ordinary = EXTREMES.isdisjoint(marks(alarm.case.graph))  # extremes would lead it to other bugs
         self.best = None if alarm.layered else alarm
+        self.differs = self.best is not None and self._contrasts(alarm)
+
+    def _contrasts(self, trial: Trial) -> bool:
+        if self._contrast is None:
+            return False
+        other = self._contrast.attempt(trial.subject)
+        is_right = other.outcome.status in ("ran", "refused") and not other.kind
+        return is_right if self._has_fixed else not other.fails_like(trial)
 
     def _is_same(self, trial: Trial) -> bool:
-        return trial.kind == self._alarm.kind and trial.title == self._alarm.title
+        return trial.fails_like(self._alarm) and (not self.differs or self._contrasts(trial))
+
+    def _is_as_clear(self, trial: Trial) -> bool:
+        """While details go, an error neither fades, nor turns into one that a habit would explain, or another habit."""
+        assert self.best
+        if trial.excess < min(self.best.excess, _CLEAR_ERROR):
+            return False
+        return (trial.excess > 1 and not self._habit) or not trial.errors or self._habit in trial.errors.kinds
 
     def _holds(self, case: Case) -> bool:
         if self._stopping():
@@ -49,9 +75,9 @@ class Search:
             return False
         subject = self._alarm.subject.like(case)
         trial = self._repeated(subject) or self._bench.attempt(subject, timeout=self._patience)
-        floor = min(self.best.excess, _CLEAR_ERROR) if self.best and self._keep_size else 0
-        if not self._is_same(trial) or trial.excess < floor:
+        if not self._is_same(trial) or (self._keep_size and not self._is_as_clear(trial)):
             return False
+        self.differs = self.differs if self.best else self._contrasts(trial)
         self.best, self._ordinary = trial, self._ordinary or EXTREMES.isdisjoint(marks(case.graph))
         return True
 
@@ -116,9 +142,34 @@ class Search:
     def reduce_details(self, seconds: float) -> None:
         self._reduce(seconds, (*DETAIL_PASSES, *NODE_PASSES))
 
-    def _reduce(self, seconds: float, passes: Sequence[Pass]) -> None:
+    def reduce_operator(self, seconds: float) -> None:
+        """A plainer operator takes a lone node's place if the target gives the very same wrong values for it.
+
+        Where the node has a habit, it is enough that a quantize has that too.
+        """
+        best = self.best
+        if best is None or best.errors is None or len(best.case.graph.nodes) > 1:
+            return
+        at, actual = tuple(np.argwhere(best.errors.wrong)[0]), best.errors.actual
+        name, habit = best.errors.y.name, best.habit
+        candidates = [(case, actual[at]) for case in as_quantize(best.case, name, at)]
+        candidates += [(case, None) for case in ramp(best.case, name) if habit]
+        for case, wanted in [*candidates, *((case, actual) for case in equivalents(best.case))]:
+            if not validate(case.graph) and self._holds(case):
+                errors = self.best.errors if self.best else None
+                if errors and (
+                    errors.has_habit(habit)
+                    if wanted is None
+                    else np.array_equal(errors.actual.ravel(), np.ravel(wanted))
+                ):
+                    self._reduce(seconds, (*DETAIL_PASSES, *NODE_PASSES), habit)
+                    self.reduce_operator(seconds)
+                    return
+                self.best = best
+
+    def _reduce(self, seconds: float, passes: Sequence[Pass], habit: str = "") -> None:
         assert self.best
-        self._until, self._keep_size = time.monotonic() + seconds, True
+        self._until, self._keep_size, self._habit = time.monotonic() + seconds, True, habit or self.best.habit
         if self._alarm.kind == Kind.TIMEOUT and self._bench.seconds_per_run:
             # Waiting out every hang in full would take minutes. `confirm` does it once, at the end.
             self._patience = min(self._bench.target.definition.timeout, 0.5 + 5 * self._bench.seconds_per_run)

@@ -32,7 +32,7 @@ class Selected:
             )
 
 
-def available(workspace: Path) -> dict[str, Selected]:
+def available(workspace: Path | None) -> dict[str, Selected]:
     known = known_targets(workspace)
     return {name: Selected(target, _declared(target, known, ())) for name, target in known.items()}
 
@@ -52,6 +52,16 @@ def select(workspace: Path, names: Sequence[str]) -> list[Selected]:
         if missing := choice.target.missing():
             raise TargetUnavailable(f"the target {choice.target.name} cannot start: {missing}")
     return [replace(choice, target=choice.target.installed()) for choice in chosen]
+
+
+def select_against(workspace: Path, names: Sequence[str], baseline: str | None) -> list[Selected]:
+    """With the baseline last. Without names, a baseline NAME@RELEASE is compared with NAME."""
+    if baseline is None:
+        return select(workspace, names)
+    names = [name for name in names or [baseline.partition("@")[0]] if name != baseline]
+    if not names:
+        raise UsageError(f"--baseline {baseline} needs another target to compare with it: give --targets")
+    return select(workspace, [*names, baseline])
 
 
 def capturing(workspace: Path, arithmetic: str | None, format: FileFormat) -> Selected:

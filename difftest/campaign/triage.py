@@ -1,12 +1,17 @@
 """From an alarm to a finding on disk, or to one more hit on a known one."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from difftest.campaign import evidence
 from difftest.campaign.bench import Bench, Examination, Trial
-from difftest.campaign.causes import signature_of
+from difftest.campaign.causes import cause_of, signature_of
+from difftest.campaign.diagnosis import diagnose
+from difftest.campaign.peers import Peers
 from difftest.campaign.search import Search
 from difftest.campaign.subject import Subject
 from difftest.corpus import findings
@@ -16,8 +21,11 @@ from difftest.graph import Case
 from difftest.reports.folder import render
 from difftest.results.errors import Stopped, UsageError
 from difftest.results.experience import Experience
-from difftest.results.finding import Finding, Signature
+from difftest.results.finding import Diagnosis, Finding, Signature
 from difftest.results.tally import Tally
+
+_DOUBT_EVERY = 3
+"""One in so many failures that a known cause would explain is reduced all the same, lest that hide a second one."""
 
 
 class Hit(NamedTuple):
@@ -34,14 +42,17 @@ class Triage:
     `replayed` is the finding whose own case is being run: if that fails as before, it needs no second folder.
 
     In `one_model` there are few failures, and the user wants each cause, so no folder of an earlier run stands in for
-    one. `known` holds the causes that may stand for a failure which has all that they need.
+    one. `known` holds the causes that may stand for a failure which has all that they need. The cases are `private` if
+    they come from a user's model.
     """
 
     store: FindingStore
     tally: Tally
+    peers: Peers
     claim: Callable[[Signature, bool], Signature | None]
     stopping: Callable[[], bool]
     allowance: float | None
+    private: bool
     replayed: Finding | None = None
     one_model: bool = False
     known: Mapping[str, Experience] = field(default_factory=dict)
@@ -50,17 +61,19 @@ class Triage:
         """None when the alarm could not be made to happen again, and is not reported."""
         alarm = examination.alarm
         assert alarm
-        known = self.replayed
+        known, is_baseline = self.replayed, bench.target.name == self.peers.baseline
+        search = Search(bench, alarm, self.stopping, self.peers.contrast(bench), is_baseline)
         if known and (known.target, known.kind, known.title) == (bench.target.name, alarm.kind, alarm.title):
-            replayed = signature_of(bench.target, alarm)
+            replayed = replace(signature_of(bench.target, alarm), differs=search.differs)
             self.tally.filed[replayed], self.tally.hits[replayed] = known, 1
             return Hit(replayed, alarm.case)
-        search = Search(bench, alarm, self.stopping)
         try:
             signature = self._identify(bench, search, alarm, examination.layers)
             if signature is None or search.best is None:
                 return None
-            witness = search.best.case
+            witness, signature = search.best.case, replace(signature, differs=search.differs)
+            if is_baseline and not search.differs:  # it is filed under the target that fails too
+                return Hit(signature, witness)
             if signature not in self.tally.hits:
                 keep_whole = self.allowance is None and not alarm.layered
                 search.best = search.confirm((alarm if keep_whole else search.best).subject)
@@ -69,9 +82,9 @@ class Triage:
                 if self.claim(signature, False) is None:
                     self.tally.filed[signature] = self._file(bench, search, signature, origin)
         except Stopped:
-            if search.best is None:
+            if search.best is None or (is_baseline and not search.differs):
                 raise
-            rough, witness = self._rough(bench, search.best), search.best.case
+            rough, witness = self._rough(bench, search), search.best.case
             repeated = self.claim(rough, True)
             if repeated is None:
                 self.tally.filed[rough] = self.write(
@@ -86,49 +99,59 @@ class Triage:
         search.locate(layers)
         if search.best is None:
             return None
-        signature = signature_of(bench.target, search.best)
+        signature = replace(signature_of(bench.target, search.best), differs=search.differs)
         causes = self.known[bench.target.name].causes if self.known else {}
         if not signature.ops and (signature in causes or self.allowance is None or not self.known):
             return signature
         if self.allowance is None:
             verdict = search.best.verdict
             guilty = (search.best.case.graph.producers[verdict.violations[0].tensor].op,) if verdict else ()
-            return replace(signature, ops=guilty, needs=signature.needs if alarm.subject.defect else ())
+            return replace(signature, ops=guilty, needs=signature.needs if alarm.subject.defect else (), habit="")
         search.reduce_nodes()
-        rough = self._rough(bench, search.best)
-        if repeated := [cause for cause in causes if cause.explains(rough) and cause.ops == rough.ops]:
+        rough = self._rough(bench, search)
+        repeated = [cause for cause in causes if cause.explains(rough) and cause.ops == rough.ops]
+        if repeated and zlib.crc32(b"".join(x.tobytes() for x in alarm.case.inputs.values())) % _DOUBT_EVERY:
             return min(repeated, key=lambda cause: (len(cause.needs), cause.id))
         search.reduce_marks(self.allowance)
         return signature_of(bench.target, search.best)
 
-    def _rough(self, bench: Bench, trial: Trial) -> Signature:
+    def _rough(self, bench: Bench, search: Search) -> Signature:
         """With all that the case has, not only what it needs."""
-        signature = signature_of(bench.target, trial)
-        return replace(signature, needs=tuple(sorted(marks(trial.case.graph)))) if signature.ops else signature
+        assert search.best
+        signature = replace(signature_of(bench.target, search.best), differs=search.differs)
+        return replace(signature, needs=tuple(sorted(marks(search.best.case.graph)))) if signature.ops else signature
 
     def _file(self, bench: Bench, search: Search, signature: Signature, origin: str) -> Finding:
-        trial = search.best
-        assert trial
+        rough = search.best
+        assert rough
         try:
             if earlier := self._still_failing(bench, search, signature):
                 return earlier
             if self.allowance is None:
-                return self.write(bench, trial, signature, origin, reduced=False)
+                return self.write(bench, rough, signature, origin, reduced=False)
             if not (signature.ops or self.known):
                 search.reduce_nodes()
             search.reduce_details(self.allowance)
+            if not self.one_model:  # a user wants to see the operator that their model has
+                search.reduce_operator(self.allowance)
             assert search.best
             small = search.confirm(search.best.subject)
-            final = signature_of(bench.target, small or trial)
-            earlier = next((finding for finding in self.tally.filed.values() if finding.id == final.id), None)
-            if earlier is None and final != signature:
-                earlier = self._still_failing(bench, search, final)
-            return earlier or self.write(bench, small or trial, final, origin, reduced=small is not None)
+            trial = small or rough
+            cause = cause_of(bench, trial)
+            if earlier := self._still_failing(bench, search, cause):
+                return earlier
+            diagnosis = diagnose(bench, trial, rough, cause, self.peers.others(bench))
+            with self.store.locked():  # another job may have come to the same cause meanwhile
+                earlier = self._still_failing(bench, search, cause)
+                return earlier or self.write(bench, trial, cause, origin, small is not None, diagnosis)
         except Stopped:
-            return self.write(bench, trial, signature, origin, reduced=False)
+            return self.write(bench, rough, signature, origin, reduced=False)
 
     def _still_failing(self, bench: Bench, search: Search, signature: Signature) -> Finding | None:
         """A folder of this or an earlier run that shows the same failure, and so saves reducing it again."""
+        for other, finding in self.tally.filed.items():
+            if finding.id == signature.id and other.differs == search.differs:
+                return finding
         for folder in () if self.one_model else self.store.folders(signature.id):
             try:
                 stored = findings.load(folder)
@@ -141,8 +164,17 @@ class Triage:
                 return stored.finding
         return None
 
-    def write(self, bench: Bench, trial: Trial, signature: Signature, origin: str, reduced: bool) -> Finding:
+    def write(
+        self,
+        bench: Bench,
+        trial: Trial,
+        signature: Signature,
+        origin: str,
+        reduced: bool,
+        diagnosis: Diagnosis | None = None,
+    ) -> Finding:
         proof = evidence.gather(bench, trial)
         finding = evidence.describe(bench, trial, proof, signature, origin, reduced)
+        finding = structs.replace(finding, diagnosis=diagnosis, private=self.private)
         self.store.prepare()
         return self.store.write(finding, proof.case, render(finding, proof))

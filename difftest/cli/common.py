@@ -1,14 +1,30 @@
 """The options and the ending that commands share."""
 
 import json
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
 
+from difftest.results.errors import UsageError
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Findings go in DIR/findings.")]
+Baseline = Annotated[
+    str | None, typer.Option(metavar="TARGET", help="Such as ort@1.24.4. Only failures that it lacks give status 1.")
+]
+
+
+def record(out: Path, command: str, document: dict[str, Any], subject: str = "") -> None:
+    """For `report`. A folder that cannot be written must not cost the user the result."""
+    from difftest.corpus import runs
+
+    try:
+        runs.record(out, command, document, subject)
+    except UsageError as error:
+        print(f"difftest: this run is not recorded for `report`: {error}", file=sys.stderr)
 
 
 def finish(parts: Iterable[Any], document: dict[str, Any], as_json: bool, code: int) -> NoReturn:

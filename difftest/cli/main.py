@@ -11,8 +11,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from difftest.cli import emulators, models, values
-from difftest.cli.common import Json, Out, finish
+from difftest.cli import corpus, emulators, findings, models, values
+from difftest.cli.common import Baseline, Json, Out, finish, record
 from difftest.results.errors import TargetUnavailable, UsageError
 
 _STARTED = time.monotonic()
@@ -51,6 +51,7 @@ def fuzz(
     around: Annotated[
         Path | None, typer.Option(metavar="FINDING", help="Fuzz only this finding and its siblings, on its target.")
     ] = None,
+    baseline: Baseline = None,
     no_feedback: Annotated[bool, typer.Option("--no-feedback", help="Draw blindly, whatever targets do.")] = False,
     no_reduce: Annotated[bool, typer.Option("--no-reduce", help="File failing cases as they were drawn.")] = False,
     out: Out = Path("reports"),
@@ -62,7 +63,7 @@ def fuzz(
     from difftest.campaign.fuzz import fuzz
     from difftest.campaign.plan import Plan, aim_at, default_jobs
     from difftest.campaign.profiles import load_profile
-    from difftest.campaign.selection import select
+    from difftest.campaign.selection import select_against
     from difftest.ops import OPERATORS
     from difftest.reports.machine import summary_object
     from difftest.reports.terminal import Progress, console, summary_parts
@@ -76,22 +77,44 @@ def fuzz(
     }
     settings = replace(load_profile(Path.cwd(), profile), **{key: value for key, value in asked.items() if value})
     settings = replace(settings, feedback=settings.feedback and not no_feedback)
-    named, parent = values.names("--targets", targets), None
+    named, parent, private = values.names("--targets", targets), None, False
     if around:
         finding, parent, settings = aim_at(around, settings)
-        named = named or (finding.target,)
+        named, private = named or (finding.target,) * (finding.target != baseline), finding.private
     seconds = None if cases else values.duration("60s" if duration is None else duration)
-    selected = select(Path.cwd(), named)
+    selected = select_against(Path.cwd(), named, baseline)
+    named = tuple(choice.target.name for choice in selected) if baseline else named
     seed = secrets.randbelow(2**31) if seed is None else seed
     jobs = jobs or default_jobs(selected)
-    plan = Plan(selected, named, seed, cases, seconds, _STARTED, jobs, settings, not no_reduce, out, parent)
+    plan = Plan(
+        selected,
+        named,
+        seed,
+        cases,
+        seconds,
+        _STARTED,
+        jobs,
+        settings,
+        not no_reduce,
+        out,
+        parent,
+        baseline=baseline,
+        private=private,
+    )
     with Progress(console(stderr=True), f"{cases:,} cases" if cases else f"for {seconds:g} s", seed) as progress:
         summary = fuzz(plan, progress.update)
-    finish(summary_parts(summary), summary_object(summary), as_json, summary.exit_code)
+    document = summary_object(summary)
+    record(out, "fuzz", {**document, "timeline": summary.timeline})
+    finish(summary_parts(summary), document, as_json, summary.exit_code)
 
 
-for command in (models.check, models.lint, models.verify, emulators.lower, emulators.selftest):
+for command in (
+    *(models.check, models.lint, models.verify),
+    *(findings.bisect, findings.export, findings.report, findings.file),
+    *(emulators.lower, emulators.selftest, corpus.init),
+):
     app.command()(command)
+app.add_typer(corpus.app, name="corpus")
 
 
 @app.command()

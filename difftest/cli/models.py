@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from difftest.cli import values
-from difftest.cli.common import Json, Out, finish
+from difftest.cli.common import Baseline, Json, Out, finish, record
 from difftest.results.errors import UsageError
 
 Model = Annotated[
@@ -49,6 +49,7 @@ def check(
         Path | None, typer.Option(metavar="FILE", help="Of a model that Vela has compiled. Default: beside it.")
     ] = None,
     disassemble: Annotated[bool, typer.Option("--disassemble", help="Also print such a model's commands.")] = False,
+    baseline: Baseline = None,
     seed: Seed = 0,
     out: Out = Path("reports"),
     as_json: Json = False,
@@ -73,8 +74,11 @@ def check(
         seed=seed,
         out=out,
         source=source,
+        baseline=baseline,
     )
-    finish([*listing, *models.check_parts(summary)], machine.check_object(summary), as_json, summary.exit_code)
+    document = machine.check_object(summary)
+    record(out, "check", document, model.resolve().name)
+    finish([*listing, *models.check_parts(summary)], document, as_json, summary.exit_code)
 
 
 def lint(model: Model, shape: Shape = None, as_json: Json = False) -> None:
@@ -103,6 +107,7 @@ def verify(
     ] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table as CSV.")] = None,
     chart: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Also draw it.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also record it there, for `report`.")] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -130,5 +135,7 @@ def verify(
                 path.write_text(render(result), "utf-8", newline="")
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    if out:
+        record(out, "verify", machine.verify_object(result), model.resolve().name)
     code = 0 if log_only and result.exit_code == 1 else result.exit_code
     finish(models.verify_parts(result), machine.verify_object(result), as_json, code)

@@ -1,26 +1,22 @@
 """Writes finding folders whole, and reads them back."""
 
-import errno
+import fcntl
 import hashlib
 import os
-import shutil
-import uuid
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
+from difftest.corpus.folders import ALL_MODEL_FILES, models_in, naming, read, read_case, replace_file, write_whole
 from difftest.graph import Case, stored
-from difftest.ops import validate
 from difftest.results.errors import UsageError
 from difftest.results.finding import Finding
-
-MAX_FILE_BYTES = 256 << 20
-MODEL_FILES = {"onnx": ("model.onnx",), "tflite": ("model.tflite",), "ir": ("model.xml", "model.bin")}
-"""A runner gets a format's files joined by a zero byte."""
-_ALL_MODEL_FILES = [name for names in MODEL_FILES.values() for name in names]
 
 
 class _Record(msgspec.Struct, frozen=True):
@@ -47,52 +43,64 @@ class FindingStore:
     def prepare(self) -> None:
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            self._staging().rmdir()
+            tempfile.TemporaryFile(dir=self.root.parent).close()
         except OSError as error:
             raise UsageError(f"cannot write findings to {self.root}: {error.strerror}") from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Against other jobs and other runs."""
+        self.prepare()
+        descriptor = os.open(self.root, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
 
     def folders(self, id: str) -> list[Path]:
         """A folder is never overwritten, so a finding whose old case no longer fails gets a numbered one."""
         return [*self.root.glob(id), *sorted(self.root.glob(f"{id}.*"))]
 
-    def _staging(self) -> Path:
-        folder = self.root.parent / f".partial-{uuid.uuid4().hex}"
-        folder.mkdir()
-        return folder
+    def everything(self) -> tuple[list[StoredFinding], list[str]]:
+        """The gravest first, and what is wrong with the folders that cannot be read."""
+        found, damaged = [], []
+        for folder in self.root.glob("[!.]*/"):
+            try:
+                found.append(load(folder))
+            except UsageError as error:
+                damaged.append(str(error))
+        return sorted(found, key=lambda each: (each.finding.order, each.finding.path)), sorted(damaged)
 
     def write(self, finding: Finding, case: Case, files: Mapping[str, bytes]) -> Finding:
-        contents = {**files, "case.json": stored.dumps(case)}
-        contents["finding.json"] = _encoded(_Record(stored.VERSION, _digest(contents), finding))
-        staging = self._staging()
-        try:
-            for name, data in contents.items():
-                (staging / name).write_bytes(data)
-            for number in count(1):
-                folder = self.root / (finding.id if number == 1 else f"{finding.id}.{number}")
-                try:
-                    staging.rename(folder)
-                    break
-                except OSError as error:
-                    if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                        raise
-                if _holds(folder, {name: contents[name] for name in ("case.json", "report.md")}):
-                    break
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-        return msgspec.structs.replace(finding, path=str(folder))
+        contents = with_record(finding, case, files)
+        for number in count(1):
+            folder = self.root / (finding.id if number == 1 else f"{finding.id}.{number}")
+            same = {name: contents[name] for name in ("case.json", "report.md")}
+            if write_whole(folder, contents, self.root.parent) or _holds(folder, same):
+                break
+        return replace(finding, path=str(folder))
+
+    def add_hits(self, finding: Finding) -> None:
+        """finding.json counts the hits of all runs that met the finding."""
+        path = Path(finding.path, "finding.json")
+        with self.locked():
+            record = _record(path)
+            earlier = record.finding
+            total = replace(
+                earlier, hits=earlier.hits + finding.hits, also_in=sorted({*earlier.also_in, *finding.also_in})
+            )
+            replace_file(path, _encoded(replace(record, finding=total)))
+
+
+def with_record(finding: Finding, case: Case, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """All the files of a finding's folder."""
+    contents = {**files, "case.json": stored.dumps(case)}
+    return {**contents, "finding.json": _encoded(_Record(stored.VERSION, _digest(contents), finding))}
 
 
 def _holds(folder: Path, contents: Mapping[str, bytes]) -> bool:
     return all((folder / name).is_file() and (folder / name).read_bytes() == data for name, data in contents.items())
-
-
-def add_hits(folder: Path, hits: int) -> None:
-    """finding.json counts the hits of all runs that met the finding."""
-    record = msgspec.json.decode((folder / "finding.json").read_bytes(), type=_Record)
-    finding = msgspec.structs.replace(record.finding, hits=record.finding.hits + hits)
-    staged = folder / f".partial-{os.getpid()}"
-    staged.write_bytes(_encoded(msgspec.structs.replace(record, finding=finding)))
-    staged.replace(folder / "finding.json")
 
 
 def load(folder: Path) -> StoredFinding:
@@ -100,35 +108,18 @@ def load(folder: Path) -> StoredFinding:
     if not (folder / "case.json").is_file():
         cause = "has no case.json" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
         raise UsageError(f"{folder} {cause}. Give a finding's folder, such as reports/findings/NAME")
-    contents: dict[str, bytes] = {}
-    path = folder
-    try:
-        for name in ("case.json", "finding.json", *(n for n in _ALL_MODEL_FILES if (folder / n).is_file())):
-            path = folder / name
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise ValueError(f"is larger than {MAX_FILE_BYTES >> 20} MiB")
-            contents[name] = path.read_bytes()
-        path = folder / "case.json"
-        case = stored.loads(contents[path.name].decode("utf-8-sig"))
-        if problems := validate(case.graph):
-            raise ValueError("is not a valid graph:" + "".join(f"\n  {problem}" for problem in problems))
-        path = folder / "finding.json"
-        record = msgspec.json.decode(contents[path.name].decode("utf-8-sig"), type=_Record)
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise UsageError(f"{path}: {error}") from None
-    untouched = record.digest == _digest(contents)
-    models = {
-        f: b"\0".join(contents[n] for n in names)
-        for f, names in MODEL_FILES.items()
-        if untouched and names[0] in contents
-    }
-    return StoredFinding(msgspec.structs.replace(record.finding, path=str(folder)), case, models)
+    (case, contents), record = read_case(folder), _record(folder / "finding.json")
+    models = models_in(contents) if record.digest == _digest(contents) else {}
+    return StoredFinding(replace(record.finding, path=str(folder)), case, models)
+
+
+def _record(path: Path) -> _Record:
+    with naming(path):
+        return msgspec.json.decode(read(path).decode("utf-8-sig"), type=_Record)
 
 
 def _digest(contents: Mapping[str, bytes]) -> str:
-    return hashlib.sha256(b"".join(contents.get(name, b"") for name in ("case.json", *_ALL_MODEL_FILES))).hexdigest()
+    return hashlib.sha256(b"".join(contents.get(name, b"") for name in ("case.json", *ALL_MODEL_FILES))).hexdigest()
 
 
 def _encoded(record: _Record) -> bytes:

@@ -12,6 +12,7 @@ NODE_PASSES: tuple[Pass, ...] = (
 )
 MARK_PASSES: tuple[Pass, ...] = (
     options.plain_spelling,
+    options.transpose_operands,
     options.reset_options,
     types.plain_types,
     types.plain_parameters,

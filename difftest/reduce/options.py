@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from difftest.edit.refit import refitted
+from difftest.edit.sources import values_of, with_values
 from difftest.graph import OPAQUE, Case, Node, Spelling
 from difftest.ops import OPERATORS
 from difftest.reduce.reducer import Reducer
@@ -41,6 +43,21 @@ def _with_a_default(node: Node) -> Iterator[Node]:
 
 def reset_options(reducer: Reducer) -> None:
     _each_node(reducer, _with_a_default)
+
+
+def transpose_operands(reducer: Reducer) -> None:
+    """A matrix product's operand is transposed beforehand, so that the same numbers meet without the option."""
+    for position, name in product(
+        range(len(reducer.best.graph.nodes)), ("transpose_a", "transpose_b", "transpose_input")
+    ):
+        case = reducer.best
+        node = case.graph.nodes[position]
+        x = case.graph.tensors[node.inputs[name == "transpose_b"]] if node.attrs.get(name) else None
+        if x and x.name not in case.graph.producers:
+            rank = len(x.shape)
+            turned = x.transposed(x.name, (*range(rank - 2), rank - 1, rank - 2))
+            case = with_values(case, turned, values_of(case, x).swapaxes(-1, -2))
+            reducer.attempt(replace(case, graph=case.graph.with_node(node, node.with_attrs(**{name: False}))))
 
 
 def _lower_options(node: Node) -> Iterator[Node]:

@@ -27,7 +27,7 @@ def _tensor(tensor: Tensor) -> str:
 
 
 def _call(node: Node) -> str:
-    defaults = OPERATORS[node.op].defaults if node.op in OPERATORS else {}
+    defaults = OPERATORS[node.op].defaults if node.op in OPERATORS and node.op != "clip" else {}
     options = [f"{name}={value}" for name, value in node.attrs.items() if value != defaults.get(name)]
     return f"{', '.join(node.outputs)} = {node.op}({', '.join([*node.inputs, *options])})"
 
@@ -55,10 +55,46 @@ def symptom(finding: Finding) -> str:
     return f"off by up to {finding.max_error} step{'s' * (finding.max_error != 1)}"
 
 
-def fenced(text: str) -> str:
+def headline(finding: Finding) -> str:
+    ops = " > ".join(finding.ops) if len(finding.ops) <= 4 else f"{len(finding.ops)} nodes"
+    needs = f", with {', '.join(finding.needs)}" * bool(finding.needs)
+    return f"{finding.target} {finding.kind} in {ops}{f', made invalid: {finding.defect}' if finding.defect else needs}"
+
+
+def diagnosis_lines(finding: Finding) -> list[str]:
+    lines = [f"The same came of {', '.join(finding.also_in)}."] * bool(finding.also_in)
+    if (found := finding.diagnosis) is None:
+        return lines
+    lines += [f"Pattern: {'; '.join(found.patterns)}."] * bool(found.patterns)
+    lines += [f"It vanishes {', or '.join(found.vanishes)}."] * bool(found.vanishes)
+    lines += [f"With the CPU held to {name}: {result}." for name, result in found.instruction_sets.items()]
+    lines += [f"Other targets: {'; '.join(f'{n}: {result}' for n, result in found.others.items())}."] * bool(
+        found.others
+    )
+    return [*lines, f"It failed in {found.reproduced} of {found.runs} run{'s' * (found.runs != 1)}."]
+
+
+def plain(text: str) -> str:
+    """One line of Markdown. A word that could be markup, a link, a mention or a reference becomes code."""
+
+    def code(match: re.Match[str]) -> str:
+        word = match[0]
+        if re.fullmatch(r"\(?(?!GH-|www\.)[A-Za-z0-9][A-Za-z0-9.,;'%^=+-]*\)?|[>=]", word, re.IGNORECASE):
+            return word
+        ticks = "`" * (max(map(len, re.findall("`+", word)), default=0) + 1)
+        return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"
+
+    return re.sub(r"\S*[^\s.,:;]", code, printable(" ".join(text.split())))
+
+
+def cell(text: str) -> str:
+    return plain(text).replace("|", "\\|")
+
+
+def fenced(text: str, language: str = "text") -> str:
     """A Markdown code block that nothing in `text` can end."""
     fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence}text\n{text.strip()}\n{fence}"
+    return f"{fence}{language}\n{text.strip()}\n{fence}"
 
 
 def printable(text: str) -> str:

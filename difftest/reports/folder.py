@@ -1,6 +1,8 @@
 """The files of a finding's folder, apart from case.json and finding.json."""
 
+import base64
 import io
+import textwrap
 import zipfile
 from dataclasses import dataclass
 from functools import cache
@@ -12,14 +14,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from difftest.adapters.supervisor import ENVIRONMENT, OUT_OF_MEMORY, allowance_for
 from difftest.adapters.targets import Target
 from difftest.adapters.titles import pattern_of
-from difftest.corpus.findings import MODEL_FILES
+from difftest.corpus.folders import MODEL_FILES, files_of
 from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, TFLITE_FLAGS, opset_of
-from difftest.graph import Array, Case, Values
-from difftest.reports.describe import fenced, listing, printable, symptom
+from difftest.graph import Array, Case, Values, stored
+from difftest.reports.describe import cell, diagnosis_lines, fenced, headline, listing, plain, printable, symptom
 from difftest.results.finding import Finding
 from difftest.results.outcome import Bounds, Outcome
 
 _WRONG_ELEMENTS_SHOWN = 8
+_HOW = "Run `python repro.py` in this folder. It exits 1 for this failure, 0 if that is gone, 2 if it could not run."
 
 
 @dataclass(frozen=True)
@@ -36,23 +39,33 @@ class Evidence:
 
 
 def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
-    case = evidence.case
-    files = {
-        name: part
-        for format, model in evidence.models.items()
-        for name, part in zip(MODEL_FILES[format], model.split(b"\0", len(MODEL_FILES[format]) - 1))
-    }
-    input_files = [*(f"inputs_before_{i + 1}.npz" for i in range(case.samples - 1)), "inputs.npz"]
-    for sample, name in enumerate(input_files):
+    files = {**_data(evidence), "report.md": report(finding, evidence, _HOW).encode()}
+    files["repro.py"] = _reproducer(finding, evidence).encode()
+    return files | ({"actual.npz": _npz(evidence.actual)} if evidence.actual else {})
+
+
+def standalone(finding: Finding, evidence: Evidence, as_test: bool = False) -> str:
+    """repro.py with all that it reads inside it."""
+    archive = io.BytesIO()
+    own = {"case.json": stored.dumps(evidence.case)} if evidence.target.format == "graph" else {}
+    with zipfile.ZipFile(archive, "w") as packed:
+        for name, data in (_data(evidence) | own).items():
+            packed.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return _reproducer(finding, evidence, textwrap.fill(base64.b64encode(archive.getvalue()).decode(), 116), as_test)
+
+
+def _input_files(case: Case) -> list[str]:
+    return [*(f"inputs_before_{i + 1}.npz" for i in range(case.samples - 1)), "inputs.npz"]
+
+
+def _data(evidence: Evidence) -> dict[str, bytes]:
+    case, files = evidence.case, files_of(evidence.models)
+    for sample, name in enumerate(_input_files(case)):
         files[name] = _npz({key: case.inputs[key][sample] for key in case.graph.inputs})
     files["expected.npz"] = _npz(evidence.expected)
     files["bounds.npz"] = _npz(
         {f"{name}.{end}": getattr(legal, end) for name, legal in evidence.bounds.items() for end in ("lo", "hi")}
     )
-    if evidence.actual:
-        files["actual.npz"] = _npz(evidence.actual)
-    files["report.md"] = _report(finding, evidence).encode()
-    files["repro.py"] = _reproducer(finding, evidence, input_files).encode()
     return files
 
 
@@ -74,7 +87,8 @@ def templates() -> Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(fenced=fenced, printable=printable, literal=repr)
+    filters = (cell, diagnosis_lines, fenced, headline, plain, printable, symptom)
+    environment.filters.update({function.__name__: function for function in filters}, literal=repr)
     return environment
 
 
@@ -92,7 +106,8 @@ def _wrong_elements(evidence: Evidence) -> str:
     return "\n".join(lines)
 
 
-def _report(finding: Finding, evidence: Evidence) -> str:
+def report(finding: Finding, evidence: Evidence, how: str) -> str:
+    """`how` says how to reproduce it."""
     graph, meanings = evidence.case.graph, {**GRAPH_FLAGS, **NODE_FLAGS}
     flags = sorted(graph.spelling.flags.union(*(node.spelling for node in graph.nodes)))
     return (
@@ -100,7 +115,7 @@ def _report(finding: Finding, evidence: Evidence) -> str:
         .get_template("report.md.j2")
         .render(
             finding=finding,
-            symptom=symptom(finding),
+            how=how,
             wrong=_wrong_elements(evidence),
             listing=listing(evidence.case),
             opset=opset_of(graph) if "onnx" in evidence.models else None,
@@ -113,7 +128,7 @@ def _report(finding: Finding, evidence: Evidence) -> str:
     )
 
 
-def _reproducer(finding: Finding, evidence: Evidence, input_files: list[str]) -> str:
+def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test: bool = False) -> str:
     target, graph = evidence.target, evidence.case.graph
     size = sum(map(len, evidence.models.values())) + sum(values.nbytes for values in evidence.case.inputs.values())
     settings: dict[str, Any] = {
@@ -121,7 +136,7 @@ def _reproducer(finding: Finding, evidence: Evidence, input_files: list[str]) ->
         "INVALID": bool(finding.defect),
         "MESSAGE": pattern_of(finding.title) if not target.definition.complains_in_log else "",
         "MODEL": ["case.json"] if target.format == "graph" else [n for f in evidence.models for n in MODEL_FILES[f]],
-        "INPUT_FILES": input_files,
+        "INPUT_FILES": _input_files(evidence.case),
         "OUTPUTS": list(graph.outputs),
         "OPTIONS": target.options_for(graph),
         "ENVIRONMENT": {**ENVIRONMENT, **target.environment},
@@ -131,4 +146,8 @@ def _reproducer(finding: Finding, evidence: Evidence, input_files: list[str]) ->
     }
     runner = target.runner.read_text("utf-8").replace("from __future__ import annotations\n\n", "")
     body = "\n".join(f"    {line}" if line else "" for line in runner.splitlines())
-    return templates().get_template("repro.py.j2").render(settings=settings, runner=body, finding=finding)
+    return (
+        templates()
+        .get_template("repro.py.j2")
+        .render(settings=settings, runner=body, finding=finding, archive=archive, as_test=as_test)
+    )

@@ -19,6 +19,7 @@ def summary_object(summary: Summary) -> dict[str, Any]:
             **{status: target.counts[status] for status in (*STATUSES, "unconfirmed", "invalid")},
             "features": target.features,
             "kernels": dict(target.kernels.most_common()),
+            "operators": target.operators,
             "declined": dict(target.declined.most_common()),
             "error": target.error,
         }
@@ -31,6 +32,7 @@ def summary_object(summary: Summary) -> dict[str, Any]:
         "seed": summary.seed,
         "seconds": round(summary.seconds, 2),
         "interrupted": summary.interrupted,
+        "baseline": tally.baseline,
         "targets": targets,
         "findings": msgspec.to_builtins(tally.findings),
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 
 from difftest.graph.validity import Problem
-from difftest.reports.terminal import Text, counted, finding_lines, table, warnings
+from difftest.reports.terminal import Text, counted, finding_count, finding_lines, table, warnings
 from difftest.results.tally import Coverage, Summary
 from difftest.results.verification import LintResult, Verification
 
@@ -79,9 +79,7 @@ def check_parts(summary: Summary) -> Iterator[RenderableType]:
     yield from finding_lines(summary.findings)
     yield from (Text(warning, "yellow") for warning in warnings(summary))
     closing = (
-        counted(len(summary.findings), "finding")
-        if summary.exit_code != 3 or summary.findings
-        else "No target was judged in full"
+        finding_count(summary.tally) if summary.exit_code != 3 or summary.findings else "No target was judged in full"
     )
     yield Text(f"{closing}, in {summary.seconds:.1f} s.", "bold")
 

@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text as RichText
 
 from difftest.adapters.targets import Target
-from difftest.reports.describe import printable, symptom
-from difftest.results.finding import Finding
-from difftest.results.tally import STATUSES, Summary, Tally
+from difftest.reports.describe import headline, printable, symptom
+from difftest.results.finding import Diagnosis, Finding
+from difftest.results.tally import STANDINGS, STATUSES, Summary, Tally
 
 _WHOLE = ("target", "findings", *STATUSES)
 """On a narrow terminal the other columns give way."""
@@ -57,17 +57,9 @@ def counted(number: int, noun: str) -> str:
 
 
 def _headline(finding: Finding) -> Text:
-    ops = " > ".join(finding.ops) if len(finding.ops) <= 4 else f"{len(finding.ops)} nodes"
-    ops += (
-        f", made invalid: {finding.defect}"
-        if finding.defect
-        else f", with {', '.join(finding.needs)}" * bool(finding.needs)
-    )
-    return (
-        Text()
-        .append(f"{finding.target} {finding.kind}", "yellow" if finding.defect else "bold red")
-        .append(f" in {ops}")
-    )
+    style = "bold red" if finding.standing == "new" and not finding.defect else "yellow"
+    where, _, what = headline(finding).partition(" in ")
+    return Text(f"{finding.standing}: " * (finding.standing != "new")).append(where, style).append(f" in {what}")
 
 
 class Progress:
@@ -115,8 +107,17 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[Text]:
     for finding in findings:
         hits = f"  ({counted(finding.hits, 'hit')}{'' if finding.reduced else ', not reduced'})"
         yield _headline(finding).append(hits)
-        yield Text("  " + textwrap.shorten(symptom(finding), 220, placeholder=" ..."))
+        found = finding.diagnosis or Diagnosis()
+        clues = [*found.patterns, *(f"vanishes {remedy}" for remedy in found.vanishes[:1])]
+        clues += [f"also in {', '.join(finding.also_in)}"] * bool(finding.also_in)
+        yield Text("  " + "; ".join([textwrap.shorten(symptom(finding), 220, placeholder=" ..."), *clues]))
         yield Text(f"  {finding.path}", "dim")
+
+
+def finding_count(tally: Tally) -> str:
+    standings = Counter(finding.standing for finding in tally.findings)
+    parts = [f"{standings[standing]} {standing}" for standing in STANDINGS if standings[standing] or standing == "new"]
+    return counted(standings.total(), "finding") + f" ({', '.join(parts)})" * (len(parts) > 1 or bool(tally.baseline))
 
 
 def summary_parts(summary: Summary) -> Iterator[RenderableType]:
@@ -126,11 +127,9 @@ def summary_parts(summary: Summary) -> Iterator[RenderableType]:
         yield Text()
     yield _counts(tally)
     yield Text()
-    for warning in warnings(summary):
+    for warning in (*(f"damaged in the corpus: {note}" for note in summary.notes), *warnings(summary)):
         yield Text(warning, "yellow")
-    closing = (
-        f"{counted(len(tally.findings), 'finding')} from {counted(tally.cases, 'case')} in {summary.seconds:.1f} s"
-    )
+    closing = f"{finding_count(tally)} from {counted(tally.cases, 'case')} in {summary.seconds:.1f} s"
     if not any(target.judged for target in tally.targets.values()):
         closing = "Nothing could be judged"
     closing += ", interrupted" * summary.interrupted + ("." if summary.seed is None else f". Seed {summary.seed}.")

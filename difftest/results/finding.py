@@ -2,18 +2,33 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
 from difftest.results.outcome import Kind
 
+EXTREMES = frozenset(("huge-multiplier", "extreme-scale"))
+
+RANKS = (
+    "wrong result",
+    "crash or hang",
+    "wrong result on extreme parameters",
+    "error",
+    "disputed",
+    "invalid input",
+)
+"""The classes of findings, gravest first."""
+
 
 @dataclass(frozen=True)
 class Signature:
-    """`title` is the scrubbed error text. `ops` is empty where that text alone names the cause.
+    """`title` is the scrubbed error text. `ops` is empty where that text, or the `guilty` pass, names the cause.
 
-    `needs` are the options, spellings, types and extremes without which the failure goes away.
+    `needs` are the options, spellings, types and extremes without which the failure goes away. `habit` is a way of
+    being wrong that any operator can have, such as truncating.
+
+    Two things are not part of the id: the `remedies`, and whether the case `differs` between a target and the baseline.
     """
 
     target: str
@@ -21,23 +36,46 @@ class Signature:
     title: str
     ops: tuple[str, ...]
     needs: tuple[str, ...] = ()
+    habit: str = ""
+    guilty: str = ""
+    differs: bool = False
+    remedies: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def id(self) -> str:
-        digest = hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:8]
-        words = "+".join(filter(None, ("-".join(self.ops[:3]), *self.needs[:2])))[:120]
+        identity = self.target, self.kind, self.title, self.ops, self.needs, self.habit, self.guilty
+        digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:8]
+        where = self.guilty.rpartition(" ")[2] or "-".join(self.ops[:3])
+        words = "+".join(filter(None, (where, *self.needs[:2], self.habit.partition(" ")[0])))[:120]
         return "-".join((re.sub(r"[^\w.+-]", "_", self.target)[:48], self.kind, words, digest)).replace("--", "-")
 
     def explains(self, other: "Signature") -> bool:
         """Whether `other`, from a case that was not reduced, may be a repeat of this one."""
-        same = (self.target, self.kind, self.title) == (other.target, other.kind, other.title)
-        return same and set(self.ops) <= set(other.ops) and set(self.needs) <= set(other.needs)
+        ours, theirs = ((s.target, s.kind, s.title, s.habit, s.differs) for s in (self, other))
+        return ours == theirs and set(self.ops) <= set(other.ops) and set(self.needs) <= set(other.needs)
+
+
+class Diagnosis(msgspec.Struct, kw_only=True):
+    """Each of the settings in `vanishes` is enough to make the case legal. It failed in `reproduced` of `runs`.
+
+    `others` and `instruction_sets` say what it gives elsewhere. `arithmetic` works out one wrong element.
+    """
+
+    vanishes: list[str] = []
+    patterns: list[str] = []
+    others: dict[str, str] = {}
+    instruction_sets: dict[str, str] = {}
+    reproduced: int = 1
+    runs: int = 1
+    arithmetic: str = ""
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """`node` is the one whose output is wrong. `origin` says where the case came from.
 
-    `defect` says what was planted, if the case is invalid on purpose.
+    `defect` says what was planted, if the case is invalid on purpose. A `private` case may hold a user's weights.
+    `also_in` are other operators whose failures came down to this one. `standing` belongs to one run: "new", "known"
+    to the corpus, or against a baseline "unchanged" or "fixed".
     """
 
     id: str
@@ -58,3 +96,20 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     notes: list[str]
     needs: list[str] = []
     defect: str | None = None
+    private: bool = True
+    diagnosis: Diagnosis | None = None
+    also_in: list[str] = []
+    standing: str = "new"
+
+    @property
+    def rank(self) -> int:
+        """An index into RANKS."""
+        if self.defect or "negative-scale" in self.needs:
+            return 5 if self.defect else 4
+        if self.kind == Kind.MISMATCH:
+            return 0 if EXTREMES.isdisjoint(self.needs) else 2
+        return 1 if self.kind in (Kind.CRASH, Kind.TIMEOUT) else 3
+
+    @property
+    def order(self) -> tuple[int, str, str]:
+        return self.rank, self.target, self.id

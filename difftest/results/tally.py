@@ -10,6 +10,7 @@ from difftest.graph.validity import Problem
 from difftest.results.finding import Finding, Signature
 
 STATUSES = ("passed", "failed", "unsupported", "undecided")
+STANDINGS = ("new", "fixed", "known", "unchanged")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Coverage:
 
     `wrong` holds (node, operator, symptom) in execution order, and `loose` what was not judged tightly.
     `grows_from` is the first node that differs from exact rounding, and `difference` the largest at the outputs.
+    `layers` has that difference for each quantized tensor, with its operator.
     """
 
     status: str
@@ -31,6 +33,7 @@ class Coverage:
     reason: str = ""
     grows_from: str | None = None
     difference: float = 0
+    layers: list[tuple[str, str, float]] = field(default_factory=list)
     captured: bool = False
     invalid: bool = False
     notes: list[str] = field(default_factory=list)
@@ -41,7 +44,8 @@ class TargetTally:
     """`counts` is by status. "unconfirmed" is the part of "undecided" whose alarm did not come back when rerun.
 
     "invalid" counts the cases with a planted defect, whatever their status. `features` is the number of distinct ones
-    in the cases that the target accepted, and `kernels` counts the watched cases by what it ran.
+    in the cases that the target accepted, and `kernels` counts the watched cases by what it ran. `operators`
+    counts the cases that it gave values for.
     """
 
     version: str = ""
@@ -51,6 +55,7 @@ class TargetTally:
     coverage: Coverage | None = None
     features: int = 0
     kernels: Counter[str] = field(default_factory=Counter)
+    operators: dict[str, int] = field(default_factory=dict)
 
     def record(self, coverage: Coverage) -> None:
         self.coverage = coverage
@@ -63,7 +68,7 @@ class TargetTally:
 
 @dataclass
 class Tally:
-    """`harness_errors` counts tracebacks of difftest's own code."""
+    """`harness_errors` counts tracebacks of difftest's own code. `known` are ids that the corpus expects to fail."""
 
     targets: dict[str, TargetTally]
     cases: int = 0
@@ -71,6 +76,8 @@ class Tally:
     hits: Counter[Signature] = field(default_factory=Counter)
     filed: dict[Signature, Finding] = field(default_factory=dict)
     harness_errors: Counter[str] = field(default_factory=Counter)
+    baseline: str | None = None
+    known: set[str] = field(default_factory=set)
 
     @staticmethod
     def empty(targets: Iterable[str]) -> "Tally":
@@ -90,18 +97,33 @@ class Tally:
 
     @property
     def findings(self) -> list[Finding]:
-        """Signatures that reduced to the same folder are one finding. Wrong results come first, invalid cases last."""
+        """Signatures that reduced to the same folder are one finding. New ones come first, and the gravest of those."""
         merged: dict[str, Finding] = {}
         for signature, finding in self.filed.items():
-            earlier = merged[finding.path].hits if finding.path in merged else 0
-            merged[finding.path] = replace(finding, hits=earlier + self.hits[signature])
-        rank = {"mismatch": 0, "crash": 1}
-        return sorted(merged.values(), key=lambda f: (bool(f.defect), rank.get(f.kind, 2), f.target, f.id))
+            first = replace(finding, hits=0, also_in=[], standing=self._standing(signature, finding))
+            earlier = merged.get(finding.path, first)
+            merged[finding.path] = replace(
+                earlier,
+                hits=earlier.hits + self.hits[signature],
+                also_in=sorted(
+                    {*earlier.also_in, *(op.removeprefix("qlinear_").removeprefix("integer_") for op in signature.ops)}
+                    - {*finding.ops}
+                    if finding.reduced
+                    else ()
+                ),
+                standing=min(earlier.standing, first.standing, key=STANDINGS.index),
+            )
+        return sorted(merged.values(), key=lambda finding: (STANDINGS.index(finding.standing), finding.order))
+
+    def _standing(self, signature: Signature, finding: Finding) -> str:
+        if self.baseline and not signature.differs:
+            return "unchanged"
+        return "fixed" if finding.target == self.baseline else "known" if finding.id in self.known else "new"
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`required` are the targets that the user named."""
+    """`required` are the targets that the user named. `timeline` has rows of seconds, cases, features and findings."""
 
     tally: Tally
     seconds: float
@@ -110,6 +132,7 @@ class Summary:
     interrupted: bool = False
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    timeline: list[tuple[float, int, int, int]] = field(default_factory=list)
 
     @property
     def findings(self) -> list[Finding]:
@@ -130,6 +153,8 @@ class Summary:
             return 2
         if self.tally.harness_errors or any(targets[name].error for name in self.required):
             return 3
-        if not any(target.judged for target in targets.values()):
+        if not any(target.judged for name, target in targets.items() if name != self.tally.baseline):
             return 3
-        return 1 if self.tally.filed or any(target.counts["failed"] for target in targets.values()) else 0
+        found = {finding.target for finding in self.findings} | {self.tally.baseline}
+        unexplained = any(target.counts["failed"] for name, target in targets.items() if name not in found)
+        return int(unexplained or any(finding.standing == "new" for finding in self.findings))

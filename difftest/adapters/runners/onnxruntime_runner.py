@@ -21,7 +21,13 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     for key, value in {"session.qdq_matmulnbits_accuracy_level": "1", **options["session"]}.items():
         settings.add_session_config_entry(key, value)
     settings.enable_profiling = options.get("watch", False)
-    session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"], enable_fallback=0)
+    session = onnxruntime.InferenceSession(
+        model,
+        settings,
+        providers=["CPUExecutionProvider"],
+        enable_fallback=0,
+        disabled_optimizers=options.get("disabled"),
+    )
 
     def run(inputs: dict[str, Any]) -> list[Any]:
         return session.run(outputs, inputs)

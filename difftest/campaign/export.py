@@ -1,0 +1,67 @@
+"""Turns a finding into a test for the runtime's own repository."""
+
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from msgspec import structs
+
+from difftest.campaign import evidence
+from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.causes import signature_of
+from difftest.campaign.replay import Benches
+from difftest.campaign.subject import Subject
+from difftest.corpus import findings
+from difftest.corpus.findings import StoredFinding
+from difftest.corpus.folders import naming, write_whole
+from difftest.edit.anonymous import refilled, renamed
+from difftest.graph import OPAQUE
+from difftest.ops.evaluate import stays_in_domain
+from difftest.reports.exports import FORMS
+from difftest.results.errors import TargetUnavailable, UsageError, unknown
+
+_TRIES = 200
+
+
+def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool) -> tuple[list[str], bool]:
+    """The files written, and whether the case still fails. A scrubbed one does, or nothing is written."""
+    if form not in FORMS:
+        raise UsageError(unknown("form", form, FORMS))
+    stored = findings.load(folder)
+    finding = stored.finding
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UsageError(f"{out} is there already. Name a new folder with --out")
+    if finding.target == "outputs":
+        raise UsageError(f"{folder} was judged from captured outputs, so nothing can run it: use its own files")
+    with closing(Benches(workspace)) as benches:
+        bench = benches.get(finding.target)
+        trial = bench.attempt(Subject(stored.case, stored.models))
+        fails = (trial.kind, trial.title) == (finding.kind, finding.title)
+        if scrub:
+            if not fails:
+                raise UsageError(f"{folder} does not fail here as it did, so a scrubbed copy cannot be confirmed")
+            trial = _scrubbed(bench, stored, trial)
+        proof = evidence.gather(bench, trial)
+        if scrub:
+            signature, origin = signature_of(bench.target, trial), "a model whose names and values were replaced"
+            fresh = evidence.describe(bench, trial, proof, signature, origin, finding.reduced)
+            finding = structs.replace(fresh, id=finding.id, private=False, hits=1, notes=[])
+    files = FORMS[form](finding, proof)
+    with naming(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        if not write_whole(out, files, out.parent):
+            raise UsageError(f"{out} is there already. Name a new folder with --out")
+    return list(files), fails
+
+
+def _scrubbed(bench: Bench, stored: StoredFinding, original: Trial) -> Trial:
+    """It is exported from the graph, so nothing else of the user's file comes along."""
+    if OPAQUE in stored.case.graph.ops:
+        raise UsageError("it holds an operator that difftest does not know, which cannot be written without the file")
+    for case in islice(refilled(renamed(stored.case), np.random.default_rng(0)), _TRIES):
+        if stays_in_domain(case) and (trial := bench.attempt(Subject(case))).fails_like(original):
+            bench.supervisor.renew()
+            if trial.excess >= min(original.excess, 2) and bench.attempt(trial.subject).fails_like(original):
+                return trial
+    raise TargetUnavailable(f"the failure did not survive any of {_TRIES} other sets of values. Nothing was written")

@@ -1,0 +1,145 @@
+"""Runs the corpus, adds to it, and records today's results in it."""
+
+import multiprocessing
+import os
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from difftest import formats
+from difftest.campaign import evidence
+from difftest.campaign.bench import Bench
+from difftest.campaign.causes import signature_of
+from difftest.campaign.plan import cores
+from difftest.campaign.replay import Benches, observe
+from difftest.campaign.selection import select
+from difftest.campaign.subject import Subject
+from difftest.corpus import entries, findings
+from difftest.corpus.entries import Entry, Expectation
+from difftest.graph import Graph
+from difftest.results.errors import TargetUnavailable, Unsupported, UsageError, unknown
+from difftest.results.outcome import Kind
+from difftest.results.replay import PASS, CorpusRun, Observation, Replayed
+
+
+def state_of(expected: Expectation | None, observed: Observation) -> str:
+    """Whatever is neither expected nor a pass has regressed, so a known case hides no other failure."""
+    if observed.result == PASS:
+        return "fixed" if expected and expected.result in tuple(Kind) else "passing"
+    if expected and observed.shows(expected.result, expected.error if observed.failed else None):
+        return "known" if observed.failed else "skipped"
+    is_wrong = observed.failed and observed.result != Kind.ACCEPTED_INVALID
+    return "regressed" if is_wrong or (expected and expected.result not in ("unsupported", "undecided")) else "skipped"
+
+
+def replay(bench: Bench, entry: Entry) -> Replayed:
+    """A surprise must happen again in a fresh worker, since an earlier case may have damaged this one."""
+    name, subject = bench.target.name, Subject(entry.case, entry.models)
+    expected = entry.expected.of(name, bench.supervisor.version)
+    observed, trial = observe(bench, subject)
+    if state_of(expected, observed) in ("regressed", "fixed"):
+        bench.supervisor.renew()
+        observed, trial = observe(bench, subject)
+    if observed.result == "undecided" and observed.detail:
+        raise TargetUnavailable(f"the device is down: {observed.detail}")
+    state, wanted = state_of(expected, observed), expected.result if expected else None
+    row = Replayed(entry.folder.name, name, state, wanted, observed, entry.expected.ticket)
+    if trial is None or state != "regressed":
+        return row
+    signature = signature_of(bench.target, trial)
+    finding = evidence.describe(bench, trial, evidence.gather(bench, trial), signature, "the corpus", reduced=True)
+    return replace(row, finding=structs.replace(finding, hits=1, path=str(entry.folder)))
+
+
+def chosen(workspace: Path, names: Sequence[str]) -> list[Path]:
+    """By name or path. Without any, all."""
+    known = {folder.name: folder for folder in entries.folders(workspace / "corpus")}
+    if not known:
+        raise UsageError("corpus/ has no entries. Add one with `difftest corpus add FINDING`")
+    for name in names:
+        if Path(name).name not in known:
+            raise UsageError(unknown("entry", Path(name).name, known))
+    return [known[name] for name in dict.fromkeys(Path(name).name for name in names) or known]
+
+
+def run(workspace: Path, names: Sequence[str], targets: Sequence[str]) -> CorpusRun:
+    """Each entry on the `targets`, or else on those for which it expects something. Targets run side by side."""
+    started = time.monotonic()
+    select(workspace, targets) if targets else None
+    loaded, damaged = entries.load_all(chosen(workspace, names))
+    total = CorpusRun(len(loaded), sum(len(entry.case.graph.nodes) for entry in loaded), damaged=damaged)
+    work: dict[str, list[Entry]] = {}
+    for entry in loaded:
+        if not (wanted := targets or entry.expected.targets):
+            total.damaged.append(f"{entry.folder / entries.EXPECTED}: expects nothing of any target")
+        for target in wanted:
+            work.setdefault(target, []).append(entry)
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(max(1, min(len(work), 2 * cores())), context, partial(os.dup2, 2, 1)) as pool:
+        for part in pool.map(partial(_on_target, workspace), work, work.values()):
+            total.rows += part.rows
+            total.harness_errors += part.harness_errors
+            total.unavailable |= part.unavailable
+    total.rows.sort(key=lambda row: row.entry)
+    total.seconds = time.monotonic() - started
+    return total
+
+
+def _on_target(workspace: Path, target: str, work: list[Entry]) -> CorpusRun:
+    part = CorpusRun()
+    with closing(Benches(workspace)) as benches:
+        for entry in work:
+            try:
+                part.rows.append(replay(benches.get(target), entry))
+            except TargetUnavailable as error:
+                part.unavailable[target] = str(error)
+                break
+            except Exception:
+                benches.close()
+                part.harness_errors.append(f"{traceback.format_exc()}({entry.folder}, on {target})")
+    return part
+
+
+def accept(workspace: Path, result: CorpusRun, per_version: bool) -> list[Replayed]:
+    """The rows that were news."""
+    news = [row for row in result.rows if row.state in ("fixed", "regressed") or row.expected != row.observed.result]
+    for row in news:
+        entries.update(workspace / "corpus" / row.entry, {row.target: row.observed}, per_version)
+    return news
+
+
+def add(workspace: Path, folders: Sequence[Path], targets: Sequence[str], ticket: str) -> Iterator[str]:
+    """Says what it did. What is expected is what the finding's target, and the `targets`, do with the case today."""
+    loaded = [findings.load(folder) for folder in folders]
+    select(workspace, targets) if targets else None
+    with closing(Benches(workspace)) as benches:
+        for stored in loaded:
+            finding, subject = stored.finding, Subject(stored.case, stored.models)
+            folder = workspace / "corpus" / Path(finding.path).resolve().name
+            names = dict.fromkeys([finding.target] * (finding.target != "outputs") + [*targets])
+            if not names:
+                raise UsageError(
+                    f"{finding.path} was judged from captured outputs: say with --targets what is to run it"
+                )
+            seen = {name: observe(benches.get(name), subject)[0] for name in names}
+            own = {f: model for f, model in stored.models.items() if model != _exported(stored.case.graph, f)}
+            if entries.create(folder, finding.id, stored.case, own, seen):
+                results = ", ".join(f"{observed.result} on {name}" for name, observed in seen.items())
+                yield f"Added {folder}: {results}." + " It may hold a private model's weights." * finding.private
+            else:
+                yield f"{folder} is there already, and keeps its case and what it expects."
+            if ticket:
+                entries.update(folder, {}, ticket=ticket)
+
+
+def _exported(graph: Graph, format: str) -> bytes | None:
+    with suppress(Unsupported):
+        return None if format == "ir" else formats.encode(graph, format)
+    return None

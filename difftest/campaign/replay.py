@@ -1,0 +1,48 @@
+"""Runs a stored case again, and files nothing."""
+
+from pathlib import Path
+
+from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.selection import select
+from difftest.campaign.subject import Subject
+from difftest.results.errors import TargetUnavailable, UsageError
+from difftest.results.replay import PASS, Observation
+
+
+def observe(bench: Bench, subject: Subject) -> tuple[Observation, Trial | None]:
+    """And the trial, if it failed."""
+    examination = bench.examine(subject, by_layers=False)
+    alarm, version = examination.alarm, bench.supervisor.version
+    if alarm is None:
+        result = PASS if examination.status == "passed" else examination.status
+        return Observation(result, version, detail=examination.refusal or examination.reason), None
+    detail = (
+        f"{alarm.excess:.4g} outside the legal values" if alarm.verdict else " ".join(alarm.outcome.message.split())
+    )
+    return Observation(str(alarm.kind), version, alarm.title, detail), alarm
+
+
+class Benches:
+    """Opened by name when they are first needed. A target that could not start is not tried again."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = workspace
+        self._open: dict[str, Bench] = {}
+        self._failed: dict[str, str] = {}
+
+    def get(self, name: str) -> Bench:
+        """Raises TargetUnavailable."""
+        if name not in self._open and name not in self._failed:
+            try:
+                bench = Bench(select(self._workspace, [name])[0])
+                bench.supervisor.start()
+                self._open[name] = bench
+            except (TargetUnavailable, UsageError) as error:
+                self._failed[name] = str(error)
+        if name in self._failed:
+            raise TargetUnavailable(self._failed[name])
+        return self._open[name]
+
+    def close(self) -> None:
+        for bench in self._open.values():
+            bench.close()

@@ -1,0 +1,95 @@
+"""The commands about the regression corpus."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from difftest.cli import values
+from difftest.cli.common import Json, finish
+
+app = typer.Typer(
+    help="Keep cases in corpus/, and notice when their results change.", no_args_is_help=True, rich_markup_mode=None
+)
+
+Names = Annotated[list[str] | None, typer.Argument(metavar="[ENTRY]...", help="Default: all.")]
+Targets = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Default: those that each entry names.")]
+
+
+@app.command()
+def add(
+    findings: Annotated[list[Path], typer.Argument(metavar="FINDING...")],
+    targets: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Also record what these do.")] = None,
+    ticket: Annotated[str, typer.Option(metavar="URL")] = "",
+) -> None:
+    """Keep findings, with what their targets do today."""
+    from difftest.campaign import regression
+    from difftest.reports.terminal import Text, console, show
+
+    show(console(), map(Text, regression.add(Path(), findings, values.names("--targets", targets), ticket)))
+
+
+@app.command()
+def run(
+    entries: Names = None,
+    targets: Targets = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit 1 also when a known failure is fixed.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Say which entries are passing, known, fixed and regressed."""
+    from difftest.campaign import regression
+    from difftest.reports import corpus
+
+    result = regression.run(Path.cwd(), entries or (), values.names("--targets", targets))
+    finish(corpus.run_parts(result), corpus.run_object(result), as_json, result.exit_code(strict))
+
+
+@app.command()
+def accept(
+    entries: Names = None,
+    targets: Targets = None,
+    per_version: Annotated[bool, typer.Option("--per-version", help="Only for the versions that ran.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Record today's results as the expected ones."""
+    from difftest.campaign import regression
+    from difftest.reports import corpus
+    from difftest.reports.terminal import Text, counted
+
+    result = regression.run(Path.cwd(), entries or (), values.names("--targets", targets))
+    news = regression.accept(Path.cwd(), result, per_version)
+    lines = [
+        Text(f"corpus/{r.entry}: {r.observed.result} on {r.target}, was {r.expected or 'not recorded'}") for r in news
+    ]
+    lines += [*corpus.troubles(result), Text(f"Recorded {counted(len(news), 'change')}.", "bold")]
+    code = 2 if result.damaged else 3 if result.unavailable or result.harness_errors else 0
+    finish(lines, {**corpus.run_object(result), "accepted": len(news)}, as_json, code)
+
+
+@app.command("list")
+def list_entries(as_json: Json = False) -> None:
+    """List the entries, and what they expect."""
+    import msgspec
+
+    from difftest.corpus import entries
+    from difftest.reports import corpus
+    from difftest.reports.terminal import Text, counted
+
+    loaded, damaged = entries.load_all(entries.folders(Path("corpus")))
+    rows = [{"name": e.folder.name, "ops": e.case.graph.ops, **msgspec.to_builtins(e.expected)} for e in loaded]
+    lines = [*corpus.list_parts(loaded), *(Text(f"damaged: {message}", "bold red") for message in damaged)]
+    finish(
+        [*lines, Text(f"{counted(len(loaded), 'case')}.")],
+        {"entries": rows, "damaged": damaged},
+        as_json,
+        2 * bool(damaged),
+    )
+
+
+def init() -> None:
+    """Set up the current folder for profiles, targets, a corpus and reports."""
+    from difftest.corpus.workspace import initialize
+
+    for name, is_new in initialize(Path()):
+        print(f"Wrote {name}" if is_new else f"Kept {name}")
+    print("Next: `difftest fuzz`, then `difftest corpus add reports/findings/NAME`, and in CI `difftest corpus run`.")

@@ -1,0 +1,156 @@
+"""The regression corpus: one folder per case, with case.json and what is expected of it in expected.toml."""
+
+import hashlib
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from difftest.corpus.folders import files_of, models_in, naming, read, read_case, replace_file, write_whole
+from difftest.graph import Case, stored
+from difftest.results.errors import UsageError, unknown
+from difftest.results.finding import Finding
+from difftest.results.replay import RESULTS, Observation
+
+EXPECTED, VERSION = "expected.toml", 1
+
+
+class Expectation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Without `error`, any text will do."""
+
+    target: str
+    result: str
+    versions: str | None = None
+    error: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.result not in RESULTS:
+            raise ValueError(unknown("result", self.result, RESULTS))
+        SpecifierSet(self.versions or "")
+
+    def covers(self, target: str, version: str) -> bool:
+        if self.target not in (target, target.partition("@")[0]):
+            return False
+        try:
+            return self.versions is None or SpecifierSet(self.versions).contains(Version(version), prereleases=True)
+        except InvalidVersion:
+            return False
+
+
+class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """expected.toml. `finding` is the id by which `fuzz` knows it. `model_of` ties a model file to case.json."""
+
+    version: int = VERSION
+    finding: str = ""
+    ticket: str = ""
+    model_of: str = ""
+    expect: list[Expectation] = []
+
+    @property
+    def targets(self) -> list[str]:
+        return list(dict.fromkeys(row.target for row in self.expect))
+
+    def of(self, target: str, version: str) -> Expectation | None:
+        """Of several rows, one for this very name wins, then one with versions, then the last."""
+        rows = [row for row in reversed(self.expect) if row.covers(target, version)]
+        return max(rows, key=lambda row: (row.target == target, row.versions is not None), default=None)
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    expected: Expected
+    case: Case
+    models: dict[str, bytes]
+
+
+def folders(root: Path) -> list[Path]:
+    return sorted(root.glob("[!.]*/"))
+
+
+def expected_in(folder: Path) -> Expected:
+    """Raises UsageError with the cause."""
+    with naming(folder / EXPECTED):
+        table = tomllib.loads(read(folder / EXPECTED).decode("utf-8-sig"))
+        if table.get("version", VERSION) != VERSION:
+            raise ValueError(f"has format version {table['version']}, and this difftest reads {VERSION}: upgrade it")
+        return msgspec.convert(table, Expected)
+
+
+def load(folder: Path) -> Entry:
+    expected, (case, contents) = expected_in(folder), read_case(folder)
+    models = models_in(contents)
+    return Entry(folder, expected, case, models if models and expected.model_of == _digest(case) else {})
+
+
+def load_all(chosen: Iterable[Path]) -> tuple[list[Entry], list[str]]:
+    """And what is wrong with those that cannot be read."""
+    entries, damaged = [], []
+    for folder in chosen:
+        try:
+            entries.append(load(folder))
+        except UsageError as error:
+            damaged.append(str(error))
+    return entries, damaged
+
+
+def known(workspace: Path, findings: Iterable[Finding]) -> tuple[set[str], list[str]]:
+    """The ids that the corpus expects to fail as they did, and what is wrong with entries that cannot be read."""
+    ids, damaged, by_id = set(), [], {finding.id: finding for finding in findings}
+    for folder in folders(workspace / "corpus") if by_id else ():
+        try:
+            expected = expected_in(folder)
+        except UsageError as error:
+            damaged.append(str(error))
+            continue
+        if (f := by_id.get(expected.finding)) and (row := expected.of(f.target, f.version)) and row.result == f.kind:
+            ids.add(f.id)
+    return ids, damaged
+
+
+def create(
+    folder: Path, finding: str, case: Case, models: Mapping[str, bytes], seen: Mapping[str, Observation]
+) -> bool:
+    """`models` are those that an export of the case would not give. False if the folder is there already."""
+    import tomlkit
+
+    header = {"version": VERSION, "finding": finding, "ticket": "", **({"model_of": _digest(case)} if models else {})}
+    text = tomlkit.dumps({**header, "expect": [_row(target, observed) for target, observed in seen.items()]})
+    with naming(folder.parent):
+        folder.parent.mkdir(exist_ok=True)
+        files = {"case.json": stored.dumps(case), EXPECTED: text.encode(), **files_of(models)}
+        return write_whole(folder, files, folder.parent)
+
+
+def update(folder: Path, seen: Mapping[str, Observation], per_version: bool = False, ticket: str = "") -> None:
+    """Comments and other rows stay. A row for a range of versions is not changed: one for this version joins it."""
+    import tomlkit
+
+    expected = expected_in(folder)
+    with naming(folder / EXPECTED):
+        document: Any = tomlkit.parse(read(folder / EXPECTED).decode("utf-8-sig"))
+        if ticket:
+            document["ticket"] = ticket
+        for target, observed in seen.items():
+            old, new, exactly = expected.of(target, observed.version), _row(target, observed), f"=={observed.version}"
+            pinned = (per_version or bool(old and old.versions)) and observed.version[:1].isdigit()
+            if old and old.target == target and old.versions == (exactly if pinned else None):
+                row = document["expect"][max(i for i, each in enumerate(expected.expect) if each is old)]
+                row.pop("error", None)
+                row.update(new)
+            else:
+                document.setdefault("expect", tomlkit.aot()).append(new | ({"versions": exactly} if pinned else {}))
+        replace_file(folder / EXPECTED, tomlkit.dumps(document).encode())
+
+
+def _row(target: str, observed: Observation) -> dict[str, str]:
+    return {"target": target, "result": observed.result, **({"error": observed.error} if observed.failed else {})}
+
+
+def _digest(case: Case) -> str:
+    return hashlib.sha256(stored.dumps(case)).hexdigest()[:16]

@@ -1,0 +1,90 @@
+"""What findings and corpus entries share: a folder with case.json, and perhaps the model's own file."""
+
+import errno
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from difftest.graph import Case, stored
+from difftest.ops import validate
+from difftest.results.errors import UsageError
+
+MAX_FILE_BYTES = 256 << 20
+MODEL_FILES = {"onnx": ("model.onnx",), "tflite": ("model.tflite",), "ir": ("model.xml", "model.bin")}
+"""A runner gets a format's files joined by a zero byte."""
+ALL_MODEL_FILES = [name for names in MODEL_FILES.values() for name in names]
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Turns what is wrong with a file into one message."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def read(path: Path) -> bytes:
+    with naming(path):
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"is larger than {MAX_FILE_BYTES >> 20} MiB")
+        return path.read_bytes()
+
+
+def read_case(folder: Path) -> tuple[Case, dict[str, bytes]]:
+    """The case, and the bytes of case.json and of the model files. Raises UsageError with the cause."""
+    names = ("case.json", *(name for name in ALL_MODEL_FILES if (folder / name).is_file()))
+    contents = {name: read(folder / name) for name in names}
+    with naming(folder / "case.json"):
+        case = stored.loads(contents["case.json"].decode("utf-8-sig"))
+        if problems := validate(case.graph):
+            raise ValueError("is not a valid graph:" + "".join(f"\n  {problem}" for problem in problems))
+    return case, contents
+
+
+def models_in(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """By format."""
+    return {
+        format: b"\0".join(files[name] for name in names)
+        for format, names in MODEL_FILES.items()
+        if files.keys() >= set(names)
+    }
+
+
+def files_of(models: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {
+        name: part
+        for format, model in models.items()
+        for name, part in zip(MODEL_FILES[format], model.split(b"\0", len(MODEL_FILES[format]) - 1))
+    }
+
+
+def write_whole(folder: Path, files: Mapping[str, bytes], scratch: Path) -> bool:
+    """The folder appears at once, by a move from within `scratch`. False if something is there already."""
+    staging = scratch / f".partial-{uuid.uuid4().hex}"
+    try:
+        for name, data in files.items():
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
+            (staging / name).write_bytes(data)
+        staging.rename(folder)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    return True
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """A reader sees the old content or the new, never a part."""
+    staged = path.with_name(f".partial-{uuid.uuid4().hex}")
+    try:
+        staged.write_bytes(data)
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)

@@ -1,0 +1,34 @@
+"""Sets up a user's repository."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from difftest.corpus.folders import naming
+
+_FILES = {
+    "generators/example.toml": """\
+# A profile: difftest fuzz --profile example
+ops = ["conv_2d", "depthwise_conv_2d", "fully_connected", "add", "average_pool_2d"]
+types = ["int8"]
+size = [1, 4]
+""",
+    "adapters/board.toml.example": """\
+# Rename this file to board.toml to define a target: difftest fuzz --targets board
+adapter = "command"
+format = "tflite"
+command = ["run-on-board", "{model}", "{inputs}", "{outputs}"]
+""",
+    "corpus/.gitattributes": "model.* binary\n",
+    "reports/.gitignore": "*\n!.gitignore\n",
+}
+
+
+def initialize(workspace: Path) -> Iterator[tuple[str, bool]]:
+    """Each file, and whether it is new. None is overwritten."""
+    for name, text in _FILES.items():
+        path = workspace / name
+        with naming(path):
+            path.parent.mkdir(exist_ok=True)
+            if is_new := not path.exists():
+                path.write_text(text, "utf-8")
+        yield name, is_new

@@ -1,0 +1,40 @@
+"""A case without the names, weights and inputs of the model that it came from."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from difftest.edit.sources import sources, values_of, with_values
+from difftest.graph import INTEGER_RANGE, Array, Case, Graph, Tensor
+
+
+def renamed(case: Case) -> Case:
+    graph = case.graph
+    new = {name: f"t{position}" for position, name in enumerate(graph.tensors)}
+
+    def each(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(new[name] for name in names)
+
+    tensors = {new[name]: replace(tensor, name=new[name]) for name, tensor in graph.tensors.items()}
+    nodes = tuple(replace(node, inputs=each(node.inputs), outputs=each(node.outputs)) for node in graph.nodes)
+    inputs = {new[name]: values for name, values in case.inputs.items()}
+    return Case(Graph(tensors, nodes, each(graph.inputs), each(graph.outputs), graph.spelling), inputs)
+
+
+def refilled(case: Case, rng: np.random.Generator) -> Iterator[Case]:
+    """Without end. Of a tensor's values, only the power of two above the largest is kept."""
+    while True:
+        changed, signs = case, rng.choice([-1, 0, 0, 1], len(sources(case)))
+        for tensor, sign in zip(sources(case), signs):
+            changed = with_values(changed, tensor, _noise(rng, tensor, values_of(case, tensor), sign))
+        yield changed
+
+
+def _noise(rng: np.random.Generator, tensor: Tensor, like: Array, sign: int) -> Array:
+    if tensor.dtype == "bool":
+        return rng.random(like.shape) < 0.5
+    peak = np.abs(like.astype(np.float64) - tensor.zero_point).max()
+    reach = 2 ** np.ceil(np.log2(peak)) if peak else 0
+    noise = rng.uniform(-reach * (sign <= 0), reach * (sign >= 0), like.shape) + tensor.zero_point
+    return (noise if tensor.is_float else np.clip(np.rint(noise), *INTEGER_RANGE[tensor.dtype])).astype(like.dtype)

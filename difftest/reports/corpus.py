@@ -1,0 +1,107 @@
+"""What the commands about stored cases print: `corpus` and `bisect`."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from rich.console import RenderableType
+
+from difftest.corpus.entries import Entry
+from difftest.reports.terminal import Text, counted, table
+from difftest.results.replay import PASS, STATES, Bisection, CorpusRun, Replayed
+
+_STYLES = {"regressed": "bold red", "fixed": "bold green"}
+
+
+def explanation(row: Replayed) -> str:
+    got, ticket = textwrap.shorten(str(row.observed), 300, placeholder=" ..."), f" ({row.ticket})" * bool(row.ticket)
+    expected = "nothing is recorded" if row.expected is None else f"expected {row.expected}"
+    expected += " with another text" * (row.state == "regressed" and row.expected == row.observed.result)
+    return f"{row.state} on {row.target} {row.observed.version}: {expected}, got {got}{ticket}"
+
+
+def _by_target(run: CorpusRun) -> dict[str, list[Replayed]]:
+    rows: dict[str, list[Replayed]] = {name: [] for name in run.unavailable}
+    for row in run.rows:
+        rows.setdefault(row.target, []).append(row)
+    return dict(sorted(rows.items()))
+
+
+def troubles(run: CorpusRun) -> Iterator[Text]:
+    yield from (Text(f"damaged: {message}", "bold red") for message in run.damaged)
+    yield from (Text(f"{name} did not run: {reason}", "yellow") for name, reason in run.unavailable.items())
+    yield from (
+        Text(f"difftest itself failed; please report it:\n{trace}", "yellow") for trace in run.harness_errors[:3]
+    )
+
+
+def run_parts(run: CorpusRun) -> Iterator[RenderableType]:
+    for row in run.rows:
+        if row.state in _STYLES:
+            yield from (Text(f"corpus/{row.entry}", _STYLES[row.state]), Text(f"  {explanation(row)}"))
+    rows = table("target", "version", *STATES, numbers_from=2)
+    for name, own in _by_target(run).items():
+        states = Counter(row.state for row in own)
+        rows.add_row(
+            Text(name), Text(own[0].observed.version if own else ""), *(f"{states[state]:,}" for state in STATES)
+        )
+    yield rows
+    yield from troubles(run)
+    states = run.states
+    hint = " `difftest corpus accept` records that." * bool(states["regressed"] + states["fixed"])
+    news = f"{states['regressed']} regressed, {states['fixed']} fixed"
+    yield Text(f"{counted(run.cases, 'case')} in {run.seconds:.1f} s: {news}.{hint}", "bold")
+
+
+def run_object(run: CorpusRun) -> dict[str, Any]:
+    targets: dict[str, Any] = {}
+    for name, own in _by_target(run).items():
+        results, states = Counter(row.observed.result for row in own), Counter(row.state for row in own)
+        targets[name] = {
+            "version": own[0].observed.version if own else "",
+            "passed": results[PASS],
+            "failed": sum(row.observed.failed for row in own),
+            **{result: results[result] for result in ("unsupported", "undecided")},
+            **{state: states[state] for state in STATES},
+            "error": run.unavailable.get(name),
+        }
+    return {
+        "cases": run.cases,
+        "mean_ops": round(run.nodes / max(1, run.cases), 2),
+        "harness_errors": len(run.harness_errors),
+        "seconds": round(run.seconds, 2),
+        "targets": targets,
+        "findings": msgspec.to_builtins([row.finding for row in run.rows if row.finding]),
+        "results": [
+            {
+                "entry": r.entry,
+                "target": r.target,
+                "state": r.state,
+                "expected": r.expected,
+                "result": r.observed.result,
+            }
+            for r in run.rows
+        ],
+        "damaged": run.damaged,
+    }
+
+
+def list_parts(entries: Iterable[Entry]) -> Iterator[Text]:
+    for entry in entries:
+        rows = (f"{r.result} on {r.target}{f' {r.versions}' if r.versions else ''}" for r in entry.expected.expect)
+        yield Text(entry.folder.name, "bold")
+        yield Text(f"  {' > '.join(entry.case.graph.ops)}: {', '.join(rows)}  {entry.expected.ticket}".rstrip())
+
+
+def bisection_parts(result: Bisection) -> Iterator[Text]:
+    if result.first_bad is None:
+        yield Text(f"It fails on none of the {counted(len(result.tried), 'release')} tried.", "bold")
+        return
+    before = (
+        f"The last good one before it is {result.last_good}" if result.last_good else "No earlier one is known good"
+    )
+    yield Text(f"First bad: {result.first_bad}. {before}.", "bold")
+    fixed = f"First fixed: {result.first_fixed}" if result.first_fixed else "Not fixed"
+    yield Text(f"{fixed}. The last bad one is {result.last_bad}.", "bold")

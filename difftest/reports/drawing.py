@@ -1,0 +1,83 @@
+"""The geometry of a report's pictures: a graph, and a map of errors."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from difftest.formats.tensors import read_typed
+from difftest.graph import Graph
+from difftest.results.errors import UsageError
+from difftest.results.outcome import Bounds
+
+WIDTH, HEIGHT, _GAP = 190, 40, 22
+_MOST_ROWS, _MOST_COLUMNS = 16, 32
+
+
+@dataclass(frozen=True)
+class Box:
+    x: int
+    y: int
+    label: str
+    detail: str
+    role: str
+
+
+@dataclass(frozen=True)
+class Diagram:
+    width: int
+    height: int
+    boxes: list[Box]
+    arrows: list[tuple[Box, Box]]
+
+
+def diagram(graph: Graph, guilty: str | None) -> Diagram:
+    """Each node lies one row below the lowest of its inputs. Constants are left out."""
+    boxes, rows, filled = dict[str, Box](), dict[str, int](), dict[int, int]()
+
+    def place(names: tuple[str, ...], row: int, label: str, role: str) -> None:
+        tensor, column = graph.tensors[names[0]], filled.get(row, 0)
+        filled[row] = column + 1
+        detail = f"{tensor.dtype}{list(tensor.shape)} {tensor.name}"
+        box = Box(2 + column * (WIDTH + _GAP), 2 + row * (HEIGHT + _GAP), label, detail, role)
+        boxes.update(dict.fromkeys(names, box))
+        rows.update(dict.fromkeys(names, row))
+
+    for name in graph.inputs:
+        place((name,), 0, "input", "input")
+    for node in graph.nodes:
+        row = 1 + max((rows[name] for name in node.inputs if name in rows), default=0)
+        place(node.outputs, row, node.label, "guilty" if node.name == guilty else "node")
+    arrows = [(boxes[name], boxes[node.name]) for node in graph.nodes for name in node.inputs if name in boxes]
+    drawn = list(dict.fromkeys(boxes.values()))
+    return Diagram(max(b.x for b in drawn) + WIDTH + 2 * _GAP, max(b.y for b in drawn) + HEIGHT + 2, drawn, arrows)
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """`cells` are errors from the exactly rounded value, and 0 where an element is legal. One may stand for several."""
+
+    tensor: str
+    shape: list[int]
+    cells: list[list[float]]
+    peak: float
+
+
+def heat_map(folder: Path) -> HeatMap | None:
+    """Of the first wrong output in a finding's folder, with its last axis across."""
+    if not (folder / "actual.npz").exists():
+        return None
+    actual, expected, bounds = (read_typed(folder / f"{name}.npz") for name in ("actual", "expected", "bounds"))
+    for name, y in expected.items():
+        try:
+            wrong = ~Bounds(bounds[f"{name}.lo"], bounds[f"{name}.hi"]).admit(actual[name])
+        except (KeyError, ValueError):
+            raise UsageError(f"{folder}: its .npz files do not fit together") from None
+        if wrong.any():
+            errors = np.where(wrong, np.abs(actual[name].astype(np.float64) - y), 0)
+            cells = np.nan_to_num(errors, nan=1e38, posinf=1e38).reshape(-1, y.shape[-1] if y.shape else 1)
+            for axis, most in enumerate((_MOST_ROWS, _MOST_COLUMNS)):
+                starts = np.arange(0, cells.shape[axis], -(-cells.shape[axis] // most))
+                cells = np.maximum.reduceat(cells, starts, axis)
+            return HeatMap(str(name), list(y.shape), cells.tolist(), float(cells.max()))
+    return None
