@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +28,9 @@ class Workspace:
         (self.path / "adapters").mkdir(exist_ok=True)
         (self.path / "adapters" / f"{name}.toml").write_text(text)
 
+    def chip(self, *faults, name="chip"):
+        self.define(name, f'adapter = "npu"\nfaults = {json.dumps(faults)}')
+
     def board(self, behaviour="", settings="", name="board"):
         """A `command` target: ONNX Runtime without optimizations, after the Python in `behaviour`."""
         script = self.path / f"{name}.py"
@@ -34,12 +38,12 @@ class Workspace:
         command = json.dumps([sys.executable, script.name, "{model}", "{inputs}", "{outputs}"])
         self.define(name, f'adapter = "command"\nformat = "onnx"\ncommand = {command}\n{settings}')
 
-    def start(self, *words):
-        command = [sys.executable, "-m", "difftest", *map(str, words)]
+    def start(self, *words, module="difftest"):
+        command = [sys.executable, "-m", module, *map(str, words)]
         return subprocess.Popen(command, cwd=self.path, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
-    def run(self, *words):
-        with self.start(*words) as process:
+    def run(self, *words, module="difftest"):
+        with self.start(*words, module=module) as process:
             out, err = process.communicate(timeout=300)
         return subprocess.CompletedProcess(words, process.returncode, out, err)
 
@@ -73,3 +77,22 @@ def bench(tmp_path):
     yield open_bench
     for each in opened:
         each.supervisor.close()
+
+
+@pytest.fixture(scope="session")
+def _found(tmp_path_factory):
+    space = Workspace(tmp_path_factory.mktemp("found"))
+    space.chip("pad-with-zero", "arg-max-takes-last")
+    space.run(
+        "fuzz", "--targets=chip", "--ops=pad,arg_max", "--types=int8", "--profile=ordinary", "--cases=60", "--seed=1"
+    )
+    return space.path
+
+
+@pytest.fixture
+def found(workspace, _found):
+    """The workspace after a run on a chip with two faults. It gives their findings' folders by operator."""
+    shutil.copytree(_found, workspace.path, dirs_exist_ok=True)
+    folders = {folder.name.split("-")[2]: folder for folder in (workspace.path / "reports/findings").iterdir()}
+    assert folders.keys() == {"pad", "arg_max"}
+    return folders

@@ -93,7 +93,7 @@ class Errors:
             lowest, highest = INTEGER_RANGE[y.dtype]
             with np.errstate(invalid="ignore"):
                 free, span = y.steps(self.unclamped)[self.wrong], highest - lowest + 1
-                beyond = (free < lowest - 1) | (free > highest + 1)
+                beyond = (free < lowest - 0.5) | (free > highest + 0.5)
                 if beyond.all() and (np.abs((got - free + span / 2) % span - span / 2) <= 1).all():
                     yield "wraps around"
             if (

@@ -47,9 +47,9 @@ class Search:
         self._patience: float | None = None
         self._ordinary = EXTREMES.isdisjoint(marks(alarm.case.graph))  # extremes would lead it to other bugs
         self.best = None if alarm.layered else alarm
-        self.differs = self.best is not None and self._contrasts(alarm)
+        self.differs = self.best is not None and self.contrasts(alarm)
 
-    def _contrasts(self, trial: Trial) -> bool:
+    def contrasts(self, trial: Trial) -> bool:
         if self._contrast is None:
             return False
         other = self._contrast.attempt(trial.subject)
@@ -57,7 +57,7 @@ class Search:
         return is_right if self._has_fixed else not other.fails_like(trial)
 
     def _is_same(self, trial: Trial) -> bool:
-        return trial.fails_like(self._alarm) and (not self.differs or self._contrasts(trial))
+        return trial.fails_like(self._alarm) and (not self.differs or self.contrasts(trial))
 
     def _is_as_clear(self, trial: Trial) -> bool:
         """While details go, an error neither fades, nor turns into one that a habit would explain, or another habit."""
@@ -77,7 +77,7 @@ class Search:
         trial = self._repeated(subject) or self._bench.attempt(subject, timeout=self._patience)
         if not self._is_same(trial) or (self._keep_size and not self._is_as_clear(trial)):
             return False
-        self.differs = self.differs if self.best else self._contrasts(trial)
+        self.differs = self.differs if self.best else self.contrasts(trial)
         self.best, self._ordinary = trial, self._ordinary or EXTREMES.isdisjoint(marks(case.graph))
         return True
 

@@ -64,7 +64,7 @@ class Triage:
         known, is_baseline = self.replayed, bench.target.name == self.peers.baseline
         search = Search(bench, alarm, self.stopping, self.peers.contrast(bench), is_baseline)
         if known and (known.target, known.kind, known.title) == (bench.target.name, alarm.kind, alarm.title):
-            replayed = replace(signature_of(bench.target, alarm), differs=search.differs)
+            replayed = replace(signature_of(bench.target, alarm), differs=search.contrasts(alarm))
             self.tally.filed[replayed], self.tally.hits[replayed] = known, 1
             return Hit(replayed, alarm.case)
         try:

@@ -36,5 +36,6 @@ def _noise(rng: np.random.Generator, tensor: Tensor, like: Array, sign: int) -> 
         return rng.random(like.shape) < 0.5
     peak = np.abs(like.astype(np.float64) - tensor.zero_point).max()
     reach = 2 ** np.ceil(np.log2(peak)) if peak else 0
-    noise = rng.uniform(-reach * (sign <= 0), reach * (sign >= 0), like.shape) + tensor.zero_point
+    sizes = rng.uniform(rng.choice([0, 0.7]), 1, like.shape) * reach
+    noise = sizes * (sign or rng.choice([-1, 1], like.shape)) + tensor.zero_point
     return (noise if tensor.is_float else np.clip(np.rint(noise), *INTEGER_RANGE[tensor.dtype])).astype(like.dtype)

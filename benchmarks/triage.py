@@ -1,0 +1,111 @@
+"""How well failures are told apart, reduced and replayed.
+
+python benchmarks/triage.py faults SEED...    ten planted faults at once, drawn by each seed
+python benchmarks/triage.py agree OUT OUT     the ids and sizes of two runs' findings
+python benchmarks/triage.py reduce            seconds from an alarm to its folder, on the fast targets
+python benchmarks/triage.py corpus            500 cases, each on every fast target
+"""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing
+from itertools import count, islice
+from math import prod
+from pathlib import Path
+from statistics import median
+
+from difftest.campaign.ledger import Ledger
+from difftest.campaign.peers import Peers
+from difftest.campaign.plan import ALLOWANCE
+from difftest.campaign.profiles import load_profile
+from difftest.campaign.selection import select
+from difftest.campaign.subject import Subject
+from difftest.campaign.triage import Triage
+from difftest.corpus import entries
+from difftest.corpus.findings import FindingStore
+from difftest.generators.guide import Guide, Taker
+from difftest.npu.faults import FAULTS
+from difftest.results.experience import Experience
+from difftest.results.finding import Finding
+from difftest.results.tally import Tally
+
+FAST = ("ort", "ort-int8", "ort-noopt", "litert-ref", "litert-builtin", "litert-xnnpack", "npu")
+
+
+def difftest(workspace: Path, *words: str) -> dict:
+    command = [sys.executable, "-m", "difftest", *words, "--json"]
+    return json.loads(subprocess.run(command, cwd=workspace, capture_output=True, check=False).stdout)
+
+
+def drawn(workspace: Path, format: str):
+    guide = Guide(load_profile(workspace, "default"), seed=1, feedback=False)
+    return (guide.draw(number, Taker(format), Experience()).case for number in count())
+
+
+def faults(workspace: Path, *seeds: str) -> None:
+    """A cause is found if switching that fault off mends a finding. Findings are told apart without that knowledge."""
+    (workspace / "adapters").mkdir()
+    for seed in seeds:
+        planted = random.Random(seed).sample(sorted(FAULTS), 10)
+        (workspace / "adapters" / "chip.toml").write_text(f'adapter = "npu"\nfaults = {json.dumps(planted)}')
+        found = difftest(workspace, "fuzz", "--targets=chip", "--time=30s", f"--seed={seed}", f"--out={seed}")[
+            "findings"
+        ]
+        causes = Counter(v.split()[-1] for f in found if f["diagnosis"] for v in f["diagnosis"]["vanishes"])
+        print(f"seed {seed}: {len(causes)} causes in {len(found)} findings", {name: causes[name] for name in planted})
+
+
+def likeness(finding: Finding) -> tuple:
+    """Coarser than an id: two findings that share it may be one bug."""
+    return finding.target, finding.kind, finding.title, frozenset(finding.ops), finding.defect
+
+
+def agree(_: Path, *outs: str) -> None:
+    runs = [[each for each in FindingStore(Path(out)).everything()[0] if each.finding.reduced] for out in outs]
+    a, b = ({each.finding.id: likeness(each.finding) for each in run} for run in runs)
+    alike = {*a.values()} & {*b.values()}
+    shared = {a[id] for id in a.keys() & b.keys()} & alike
+    print(f"{len(a)} and {len(b)} ids, {len(a.keys() & b.keys())} in both")
+    print(f"{len(shared)} of the {len(alike)} groups that both runs have, by target, text and operators, share an id")
+    graphs = [each.case.graph for run in runs for each in run]
+    elements = [sum(prod(graph.tensors[name].shape) for name in graph.inputs) for graph in graphs]
+    print(f"median: {median(len(graph.nodes) for graph in graphs)} nodes, {median(elements)} input elements")
+
+
+def reduce(workspace: Path) -> None:
+    """The job and its workers take turns, so the time that passes is their CPU time. Each alarm is treated as new."""
+    seconds = []
+    with closing(Peers(select(workspace, ("ort", "litert-ref", "litert-xnnpack")), strict=False)) as peers:
+        for name, bench in peers.benches.items():
+            examined = (bench.examine(Subject(case), False) for case in drawn(workspace, bench.target.format))
+            for number, examination in enumerate(islice((each for each in examined if each.alarm), 20)):
+                store, began = FindingStore(workspace / f"{name}{number}"), time.monotonic()
+                triage = Triage(store, Tally.empty([name]), peers, Ledger().claim, lambda: False, ALLOWANCE, False)
+                triage.handle(bench, examination, "a benchmark")
+                seconds.append(time.monotonic() - began)
+    print(f"{len(seconds)} alarms: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")
+
+
+def corpus(workspace: Path) -> None:
+    for number, case in enumerate(islice(drawn(workspace, "tflite"), 500)):
+        entries.create(workspace / "corpus" / f"case{number}", "", case.sample(0), {}, {})
+    difftest(workspace, "corpus", "accept", "--targets", ",".join(FAST))
+    began = time.monotonic()
+    result = difftest(workspace, "corpus", "run")
+    states = Counter(row["state"] for row in result["results"])
+    print(
+        f"{result['cases']} cases on {len(result['targets'])} targets in {time.monotonic() - began:.1f} s", dict(states)
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (faults, agree, reduce, corpus)}
+    if len(sys.argv) < 2 or sys.argv[1] not in parts:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        parts[sys.argv[1]](Path(scratch), *sys.argv[2:])

@@ -1,0 +1,140 @@
+"""Telling failures apart, diagnosing them, and comparing a target with a baseline."""
+
+import json
+
+import numpy as np
+import pytest
+from graphs import Sketch, single
+from hypothesis import given
+from models import save
+
+from difftest.analysis.patterns import STOPS_SHORT, TRUNCATES, Errors
+from difftest.analysis.worked import worked_example
+from difftest.corpus import findings
+from difftest.generators import cases
+from difftest.graph import Spelling
+from difftest.ops import evaluate, validate
+from difftest.oracle.arithmetic import ARITHMETICS
+from difftest.oracle.verdict import Judge
+from difftest.reduce.operators import equivalents
+
+FUZZ = ("fuzz", "--targets", "chip", "--profile", "ordinary", "--types", "int8", "--size", "1-2")
+
+
+def errors_of(case, spoil):
+    (name,) = case.graph.outputs
+    outputs = {name: spoil(evaluate(case)[name].copy())}
+    return Errors.of(case, Judge(case, ARITHMETICS["float32"]).whole(outputs), outputs)
+
+
+def ramp(out_scale):
+    return single("quantize", np.arange(-128, 128), 0.5, out_scale)
+
+
+def test_habits_are_told_from_each_other():
+    floored = errors_of(ramp(1.7), lambda y: np.floor(np.arange(-128, 128) / 3.4)[None].astype(y.dtype))
+    capped = errors_of(ramp(0.25), lambda y: np.minimum(y, 126))
+    assert [floored.has_habit(TRUNCATES), floored.has_habit(STOPS_SHORT)] == [True, False]
+    assert [capped.has_habit(TRUNCATES), capped.has_habit(STOPS_SHORT)] == [False, True]
+
+
+def test_one_element_that_fits_a_habit_proves_none():
+    errors = errors_of(ramp(1.7), lambda y: y - (np.arange(256) == 130).astype(y.dtype))
+    assert errors.kinds == [TRUNCATES] and not errors.has_habit(TRUNCATES)
+
+
+def test_wrapping_is_named():
+    wrapped = errors_of(ramp(0.25), lambda y: (np.arange(-128, 128) * 2)[None].astype(y.dtype))
+    assert list(wrapped.patterns()) == ["wraps around"]
+
+
+@pytest.mark.parametrize(("where", "pattern"), [(np.s_[:, :, 0], "borders only"), (np.s_[..., 2], "channel 2 only")])
+def test_places_are_named(where, pattern):
+    def spoil(y):
+        y[where] += 9
+        return y
+
+    image = np.random.default_rng(0).integers(-90, 90, (1, 6, 6, 3))
+    assert list(errors_of(single("max_pool_2d", image, 0.1, 0.1, kernel=(1, 1)), spoil).patterns()) == [pattern]
+
+
+def test_the_arithmetic_names_only_what_takes_part():
+    sketch = Sketch()
+    sketch.op("fully_connected", [sketch.input([[3, 5]], 0.5, 1), sketch.constant([[1, 1], [4, -1]], 0.25)], 0.125, 10)
+    assert worked_example(errors_of(sketch.case(), lambda y: y + np.array([0, 7], y.dtype))).splitlines() == [
+        "t0[0, 0] = (3 - 1) * 0.5 = 1",
+        "t0[0, 1] = (5 - 1) * 0.5 = 2",
+        "t1[1, 0] = (4 - 0) * 0.25 = 1",
+        "t1[1, 1] = (-1 - 0) * 0.25 = -0.25",
+        "fully_connected gives 0.5",
+        "0.5 / 0.125 + 10 = 14, which rounds to 14",
+        "t2[0, 1] should be 14, and is 21",
+    ]
+
+
+@given(cases(size=(1, 1), ops=["conv_2d", "depthwise_conv_2d", "transpose_conv", "sub", "batch_matmul"]))
+def test_an_equivalent_computes_the_same(case):
+    wanted = evaluate(case)[case.graph.outputs[0]].astype(float).ravel()
+    for other in equivalents(case) if len(case.graph.nodes) == 1 else ():
+        if not validate(other.graph):
+            assert np.abs(evaluate(other)[other.graph.outputs[0]].ravel() - wanted).max() <= 1
+
+
+def test_a_fault_of_many_operators_has_one_id_whatever_the_seed(workspace):
+    workspace.chip("truncate")
+    words = (*FUZZ, "--ops", "conv_2d,mul,add,fully_connected", "--cases", 40)
+    (first,), (second,) = (workspace.json(*words, "--seed", s, "--out", s)[1]["findings"] for s in (1, 2))
+    assert first["id"] == second["id"] and first["ops"] == ["quantize"] and {"conv_2d", "mul"} <= {*first["also_in"]}
+    assert first["diagnosis"]["patterns"] == ["truncates"]
+    assert first["diagnosis"]["others"] == {"ort-noopt": "legal", "litert-ref": "legal"}
+
+
+def test_a_frequent_fault_hides_no_other_in_its_operator(workspace):
+    workspace.chip("truncate", "channel-0-scale", "dilation-ignored")
+    _, result = workspace.json(*FUZZ, "--ops", "conv_2d", "--cases", 250, "--seed", 1)
+    causes = {(*f["needs"], *f["diagnosis"]["patterns"][:1] * (not f["needs"])) for f in result["findings"]}
+    assert causes >= {("truncates",), ("per-channel",), ("dilation",)}
+
+
+def test_the_guilty_optimizer_is_named(workspace):
+    sketch = Sketch()
+    sketch.op("reshape", [sketch.op("dequantize", [sketch.input([[-90, 7]], 0.5)], None)], None, shape=(2, 1))
+    save(workspace.path / "m.onnx", sketch.case(Spelling(19, frozenset(["omit_zero_points"]))))
+    (finding,) = workspace.json("check", "m.onnx", "--targets", "ort@1.24.4")[1]["findings"]
+    assert finding["diagnosis"]["vanishes"] == ["without QDQPropagationTransformer"] and finding["private"]
+
+
+def test_a_baseline_sorts_failures_and_only_new_ones_count(workspace):
+    workspace.chip("pad-with-zero", "arg-max-takes-last")
+    workspace.chip("pad-with-zero", "table-off-by-one", name="old")
+    words = (*FUZZ, "--baseline", "old", "--cases", 90, "--seed", 1, "--ops")
+    code, result = workspace.json(*words, "pad,arg_max,tanh")
+    standings = {(f["target"], *f["ops"], f["standing"]) for f in result["findings"]}
+    assert (code, standings) == (
+        1,
+        {("chip", "arg_max", "new"), ("chip", "pad", "unchanged"), ("old", "tanh", "fixed")},
+    )
+    assert workspace.json(*words, "pad,tanh")[0] == 0
+
+
+def test_a_new_failure_is_not_excused_by_an_old_one_in_its_operator(workspace):
+    workspace.chip("dilation-ignored", "channel-0-scale")
+    workspace.chip("channel-0-scale", name="old")
+    code, result = workspace.json(*FUZZ, "--baseline", "old", "--ops", "conv_2d", "--cases", 150, "--seed", 1)
+    new = [f for f in result["findings"] if f["standing"] == "new"]
+    assert code == 1 and new and all("dilation" in f["needs"] for f in new)
+
+
+def test_check_takes_a_baseline(workspace, found):
+    workspace.chip("pad-with-zero", name="old")
+    assert [workspace.run("check", found[op], "--baseline", "old").returncode for op in ("pad", "arg_max")] == [0, 1]
+    assert workspace.run("fuzz", "--baseline", "ort").returncode == 2
+
+
+def test_a_folder_without_the_later_fields_opens_as_private(found):
+    path = found["pad"] / "finding.json"
+    record = json.loads(path.read_text())
+    for key in ("private", "diagnosis", "also_in", "standing", "needs", "defect"):
+        del record["finding"][key]
+    path.write_text(json.dumps(record))
+    assert findings.load(found["pad"]).finding.private and not findings.load(found["arg_max"]).finding.private
