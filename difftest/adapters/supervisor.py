@@ -63,10 +63,7 @@ class Supervisor:
         self, model: bytes, inputs: Values, outputs: Sequence[str], options: Any = None, timeout: float | None = None
     ) -> list[Array] | Outcome:
         """The results of all samples in turn, or else what went wrong. The limits grow with the size of the job."""
-        request, stage = (
-            {"options": options or self.target.options, "inputs": list(inputs), "outputs": outputs},
-            "compile",
-        )
+        request = {"options": options or self.target.options, "inputs": list(inputs), "outputs": outputs}
         arrays = [np.frombuffer(model, np.uint8), *inputs.values()]
         self.start()
         size = sum(array.nbytes for array in arrays) / 2**20
@@ -75,15 +72,13 @@ class Supervisor:
         try:
             self._send(worker.pack(request, arrays))
             reply, results = worker.unpack(self._read)
-            if reply["status"] == "compiled":
-                stage = "run"
-                reply, results = worker.unpack(self._read)
         except _Lost as lost:
+            stage = worker.STAGES[self._stage.read_bytes()[0] or 1]
             outcome = Outcome(lost.kind, message=lost.message, stage=stage, log=self._log_tail())
             self.close()
             return outcome
         if reply["status"] == "died":
-            return Outcome(Kind.CRASH, message=ending(reply["code"]), stage=stage, log=self._log_tail())
+            return Outcome(Kind.CRASH, message=ending(reply["code"]), stage=reply["stage"], log=self._log_tail())
         self._told: dict[str, Any] = {key: tuple(reply.get(key, ())) for key in ("kernels", "notes")}
         return results if reply["status"] == "ran" else self._refusal(reply)
 
@@ -105,10 +100,11 @@ class Supervisor:
             return
         began = time.monotonic()
         self._scratch = tempfile.TemporaryDirectory(prefix="difftest-", ignore_cleanup_errors=True)
-        self._log = Path(self._scratch.name, "log")
+        self._log, self._stage = Path(self._scratch.name, "log"), Path(self._scratch.name, "stage")
+        self._stage.write_bytes(b"\0")
         with self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                [self.target.worker_python, worker.__file__, self._runner, self.target.package],
+                [self.target.worker_python, worker.__file__, self._runner, self.target.package, self._stage],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -47,8 +47,6 @@ class Vela:
         request = {"options": options, "inputs": ["none"], "outputs": []}
         self._worker.stdin.write(worker.pack(request, [np.frombuffer(model, np.uint8), np.zeros(1)]))
         reply, results = worker.unpack(self._read)
-        if reply["status"] == "compiled":
-            reply, results = worker.unpack(self._read)
         if reply["status"] == "died":
             raise vela_runner.failure(ending(reply["code"]), "crash")
         if reply["status"] != "ran":

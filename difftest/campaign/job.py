@@ -4,9 +4,12 @@ import os
 import random
 import signal
 import time
-from collections import defaultdict
-from itertools import count
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import count, islice
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 from difftest.campaign.bench import Bench
 from difftest.campaign.exchange import Lessons, Report, batch_of
@@ -31,9 +34,18 @@ LAYER_CHECK_EVERY = 8
 _WATCH_EVERY = 17
 """For one case in so many, a fast target also says which kernels it ran."""
 
+_AHEAD, _QUICK_SECONDS = 24, 0.004
+"""For a quick target, so many cases are drawn, then exported, then bounded. So each step stays in the cache."""
+
 _REPORT_SECONDS, _EXCHANGE_SECONDS = 0.25, 2.0
 _LEAD_SECONDS = 0.05
 """A target that has had this much more time than the one with the least sits out."""
+
+
+class _Prepared(NamedTuple):
+    number: int
+    drawn: Drawn
+    subject: Subject
 
 
 class Job:
@@ -76,14 +88,10 @@ class Job:
         plan = self._plan
         signal.signal(signal.SIGTERM, self.stop)
         try:
-            for number in count(self._index, plan.jobs):
-                if plan.cases is not None and number >= plan.cases:
-                    break
-                self._catch_up(number)
-                benches = self._due(number)
-                if self._stopping() or not benches:
-                    break
-                self._take_turn(number, benches)
+            if plan.cases is None:
+                self._run_timed()
+            else:
+                self._run_counted(plan.cases)
         except Stopped:
             pass
         finally:
@@ -91,12 +99,42 @@ class Job:
         self._parent.send(Report(self._index, self._batch, dict(self._unreported), last=True))
         self._parent.send(self._tally)
 
-    def _catch_up(self, number: int) -> None:
-        if self._plan.cases is not None:
+    def _run_counted(self, cases: int) -> None:
+        for number in range(self._index, cases, self._plan.jobs):
             while self._batch < batch_of(number):
                 self._exchange()
-        elif time.monotonic() > self._exchanged + min(_EXCHANGE_SECONDS, (self._exchanged - self._plan.started) / 50):
-            self._exchange()
+            working = self._working()
+            if self._stopping() or not working:
+                return
+            turn, began = number % len(working), time.monotonic()
+            for prepared in self._prepare(working[turn], [number]):
+                self._take_turn(prepared, working[turn:] + working[:turn], began)
+
+    def _run_timed(self) -> None:
+        numbers, ahead = count(self._index, self._plan.jobs), defaultdict[Bench, deque[_Prepared]](deque)
+        while not self._stopping() and (benches := self._due()):
+            began, first = time.monotonic(), benches[0]
+            if began > self._exchanged + min(_EXCHANGE_SECONDS, (self._exchanged - self._plan.started) / 50):
+                self._exchange()
+            if not ahead[first]:
+                ahead[first] += self._prepare(
+                    first, islice(numbers, _AHEAD if 0 < first.seconds_per_run < _QUICK_SECONDS else 1)
+                )
+            if ahead[first]:
+                self._take_turn(ahead[first].popleft(), benches, began)
+
+    def _prepare(self, bench: Bench, numbers: Iterable[int]) -> list[_Prepared]:
+        prepared = []
+        for number in numbers:
+            try:
+                drawn = self._guide.draw(number, self._takers[bench], self._known[bench.target.name])
+                prepared.append(_Prepared(number, drawn, Subject(drawn.case)))
+            except Exception:
+                record_harness_error(self._tally, f"drawing case {number} of seed {self._plan.seed}")
+        with suppress(Exception):  # the case meets it again in its turn, and it is recorded then
+            for subject in [each.subject for each in prepared if each.subject.has_form_for(bench.target)]:
+                subject.judge(bench.arithmetic).prepare()
+        return prepared
 
     def _exchange(self) -> None:
         self._parent.send(Report(self._index, self._batch, dict(self._unreported)))
@@ -107,14 +145,13 @@ class Job:
         self._guide.reconsider()
         self._batch, self._exchanged = self._batch + 1, time.monotonic()
 
-    def _due(self, number: int) -> list[Bench]:
-        """The case is drawn for the first. With a time limit, targets share the time equally."""
-        working = [bench for bench in self._spent if not self._tally.targets[bench.target.name].error]
-        if self._plan.seconds is None:
-            turn = number % max(1, len(working))
-            return working[turn:] + working[:turn]
+    def _working(self) -> list[Bench]:
+        return [bench for bench in self._spent if not self._tally.targets[bench.target.name].error]
+
+    def _due(self) -> list[Bench]:
+        """Targets share the time equally. The case is drawn for the first."""
         left = self._plan.deadline - time.monotonic()
-        working = [bench for bench in working if left > self._reserve(bench, self._plan.seconds)]
+        working = [bench for bench in self._working() if left > self._reserve(bench, self._plan.seconds or 0)]
         if not working:
             return []
         first, *rest = sorted(working, key=self._spent.__getitem__)
@@ -127,14 +164,8 @@ class Job:
         runs = 8 * bench.seconds_per_run + 2 * bench.supervisor.seconds_to_start
         return min(seconds / 5, runs + min(self._plan.allowance or 0.0, 300 * bench.seconds_per_run))
 
-    def _take_turn(self, number: int, benches: list[Bench]) -> None:
-        began = time.monotonic()
-        try:
-            drawn = self._guide.draw(number, self._takers[benches[0]], self._known[benches[0].target.name])
-        except Exception:
-            record_harness_error(self._tally, f"drawing case {number} of seed {self._plan.seed}")
-            return
-        tally, subject = self._tally, Subject(drawn.case)
+    def _take_turn(self, prepared: _Prepared, benches: list[Bench], began: float) -> None:
+        tally, (number, drawn, subject) = self._tally, prepared
         for bench in benches:
             if self._stopping():
                 return

@@ -28,6 +28,10 @@ class Judge:
     def _plain(self) -> dict[str, Bounds]:
         return propagate(self._case, self._arithmetic)
 
+    def prepare(self) -> None:
+        """Do ahead of time what needs no outputs."""
+        _ = self._plain
+
     def whole(self, outputs: Values) -> Verdict:
         """By bounds that depend on nothing but the case."""
         return self._judge(outputs, self._plain, None)

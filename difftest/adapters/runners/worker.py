@@ -1,4 +1,4 @@
-"""The worker process, `python worker.py RUNNER_FILE PACKAGE`, and the messages that it exchanges with its supervisor.
+"""The worker process, `python worker.py RUNNER_FILE PACKAGE [STAGE_FILE]`, and its messages.
 
 Like the runners it must work under any Python with NumPy. A message is a JSON header followed by raw arrays.
 """
@@ -23,6 +23,8 @@ from typing import Any
 import numpy as np
 
 _LENGTHS = struct.Struct("<QQ")
+STAGES = ("idle", "compile", "run")
+"""STAGE_FILE holds an index into these. A message would wake the supervisor each time."""
 
 
 def pack(header: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> bytes:
@@ -44,15 +46,14 @@ def unpack(read: Callable[[int], bytes]) -> tuple[dict[str, Any], list[np.ndarra
 
 
 def _answer(
-    load: Any, request: dict[str, Any], arrays: list[np.ndarray], send: Callable[..., None]
+    load: Any, request: dict[str, Any], arrays: list[np.ndarray], in_runtime: mmap.mmap
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
     """The reply is sent after this returns, so a crash while the runtime cleans up belongs to this case."""
     model, *inputs = arrays
     stage = "compile"
     try:
         run = load(model.tobytes(), request["options"], request["outputs"])
-        stage = "run"
-        send({"status": "compiled"})
+        stage, in_runtime[0] = "run", 2
         results = []
         for sample in range(len(inputs[0])):
             feeds = {name: np.array(values[sample]) for name, values in zip(request["inputs"], inputs)}
@@ -83,7 +84,7 @@ def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None
     It marks the time that it spends in the runtime. A death at any other time may have cut a message short, and ends
     this process too. So does SIGTERM, once the copy has been reaped and its CPU time thereby counted.
     """
-    in_runtime = mmap.mmap(-1, 1)
+    in_runtime = mmap.mmap(os.open(sys.argv[3], os.O_RDWR) if sys.argv[3:] else -1, 1)
     while True:
         in_runtime[0] = 0
         child = os.fork()
@@ -105,7 +106,7 @@ def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None
             if code < 0:
                 os.kill(os.getpid(), -code)
             os._exit(abs(code))
-        send({"status": "died", "code": code})
+        send({"status": "died", "code": code, "stage": STAGES[in_runtime[0]]})
 
 
 def main() -> None:
@@ -131,18 +132,15 @@ def main() -> None:
     send({"version": runner.get("VERSION") or next((distribution.version for distribution in installed), "unknown")})
 
     def serve(in_runtime: mmap.mmap) -> None:
-        def reply(header: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> None:
-            in_runtime[0] = 0
-            send(header, arrays)
-            in_runtime[0] = header["status"] == "compiled"
-
         while True:
             request, arrays = unpack(read)
             os.ftruncate(2, 0)
             in_runtime[0] = 1
             if request.get("renew"):
                 os._exit(0)
-            reply(*_answer(runner["load"], request, arrays, reply))
+            reply = _answer(runner["load"], request, arrays, in_runtime)
+            in_runtime[0] = 0
+            send(*reply)
 
     _serve_in_forks(serve, send)
 
