@@ -5,8 +5,8 @@
 CASES holds one folder per bug, with a model, inputs.npz, and an about.json that gives target, version, verdict and
 correct_in. The fuzzer is told the target and the version, and nothing else.
 
-`difftest check` first reduces the known case. A finding is a hit when it has the same kind, error text and operators as
-that, needs the same options and extremes, and passes on the release that is known to be right, if there is one.
+`difftest check` first reduces the known case. A finding is a hit when it has the same id as that, or the same kind,
+error text, operators and needs. It must also pass on the release that is known to be right, if there is one.
 """
 
 import argparse
@@ -41,7 +41,8 @@ def release(target: str, version: str) -> str:
 
 def first_hit(case: Path, about: dict, options: list[str], scratch: Path) -> tuple[float, Finding] | None:
     target = release(about["target"], about["version"])
-    wanted = [trigger(finding) for finding in check(case, targets=[target], out=scratch / "known").findings]
+    known = check(case, targets=[target], out=scratch / "known").findings
+    wanted, ids = [trigger(finding) for finding in known], {finding.id for finding in known}
     command = [sys.executable, "-m", "difftest", "fuzz", "--targets", target, "--out", "run", *options]
     began, seen = time.monotonic(), set()
     with subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as fuzzer:
@@ -51,7 +52,7 @@ def first_hit(case: Path, about: dict, options: list[str], scratch: Path) -> tup
                 for folder in sorted(set(scratch.glob("run/findings/*")) - seen):
                     seen.add(folder)
                     seconds, finding = time.monotonic() - began, findings.load(folder).finding
-                    if trigger(finding) in wanted and is_fixed_alike(folder, about, scratch):
+                    if (finding.id in ids or trigger(finding) in wanted) and is_fixed_alike(folder, about, scratch):
                         return seconds, finding
                 if ended:
                     return None

@@ -47,7 +47,7 @@ def traits(graph: Graph, node: Node) -> set[str]:
     if node.op == OPAQUE:
         return found
     x, weighted = inputs[0], node.op in conv.WEIGHTED
-    for tensor in (x, y) if weighted else (*inputs, y):
+    for tensor in (x, y) if weighted else (*inputs, *graph.outputs_of(node)):
         if tensor.quantization or tensor.is_float:
             found.add(_TYPES.get(tensor.dtype, tensor.dtype))
         if tensor.quantization:

@@ -48,6 +48,8 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     A slow one gets the most novel of several `choices` for each case. An `emulated` one is difftest's own code, so an
     exception from it is a finding only if it matches `blames`.
 
+    An error that holds one of the `shared_checks` comes from code that all operators call, and is one finding.
+
     `instruction_sets` gives the environment that holds it to an older one. `rewrites` are those of its `remedies` that
     switch off a rewrite of the graph, and no kernel.
     """
@@ -55,6 +57,7 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     packages: ClassVar[tuple[str, ...]] = ()
     declines: ClassVar[tuple[str, ...]] = ()
     errors_name_their_cause: ClassVar[bool] = False
+    shared_checks: ClassVar[tuple[str, ...]] = ()
     complains_in_log: ClassVar[bool] = False
     lacks: ClassVar[tuple[str, ...]] = ()
     emulated: ClassVar[bool] = False
@@ -118,6 +121,7 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
 class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
     packages = ("ai-edge-litert",)
     declines = _TFLITE_DECLINES
+    shared_checks = ("no_integer_overflow_from_quantization",)
 
     format: Literal["tflite"] = "tflite"
     kernels: Literal["reference", "builtin", "xnnpack"] = "xnnpack"
@@ -149,6 +153,7 @@ class Micro(Definition, tag="micro", kw_only=True, frozen=True):
         r"Only .* supported|Does not support type|requires float|should not exceed",
         r"failed\.: Node MIRROR_PAD",  # this kernel refuses a type without a word
     )
+    shared_checks = LiteRT.shared_checks
     lacks = ("uint8",)
     complains_in_log = True
 

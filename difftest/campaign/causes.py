@@ -17,7 +17,7 @@ from difftest.results.outcome import Kind
 
 RESULT_OVERFLOWS = "a result of 2^30 steps or more does not saturate"
 LIMIT_OVERFLOWS = "an activation's limit lies 2^31 steps or more from zero"
-_INCIDENTAL = {"contrib", "old-opset", "new-opset"}
+_INCIDENTAL = {"contrib", "old-opset", "new-opset", "long-axis"}
 
 
 def signature_of(target: Target, trial: Trial) -> Signature:
@@ -26,6 +26,8 @@ def signature_of(target: Target, trial: Trial) -> Signature:
     graph = trial.case.graph
     if trial.kind in (Kind.COMPILE_ERROR, Kind.RUN_ERROR) and target.definition.errors_name_their_cause:
         return Signature(target.name, trial.kind, trial.title, ())
+    if shared := next((text for text in target.definition.shared_checks if text in trial.title), None):
+        return Signature(target.name, trial.kind, shared, ())
     if overflow := _overflow(trial):
         return Signature(target.name, trial.kind, overflow, ())
     ops = () if trial.subject.defect else tuple(_form(node, target.format) for node in graph.nodes)

@@ -145,10 +145,13 @@ class Search:
     def reduce_operator(self, seconds: float) -> None:
         """A plainer operator takes a lone node's place if the target gives the very same wrong values for it.
 
-        Where the node has a habit, it is enough that a quantize has that too.
+        Where the node has a habit, it is enough that a quantize has that too. A spelling or a bias's own scale is read
+        by each operator's own code, so equal values would not show one cause there.
         """
         best = self.best
         if best is None or best.errors is None or len(best.case.graph.nodes) > 1:
+            return
+        if best.case.graph.nodes[0].spelling or "bias-scale" in marks(best.case.graph):
             return
         at, actual = tuple(np.argwhere(best.errors.wrong)[0]), best.errors.actual
         name, habit = best.errors.y.name, best.habit
