@@ -9,7 +9,7 @@ _LENGTH, _READ = 300, 4000
 
 _VARYING = [
     r"(?<=In Node, ).*(?= , Error)",  # ONNX Runtime prints the whole node
-    r"(?<=[Nn]ode \()[^)]*|(?<=output arg \()[^)]*",
+    r"(?<=[Nn]ode \()[^)]*|(?<=output arg \()[^)]*|(?<=of Optype \()\w+",
     r"(?<=While validating node ).*(?= with friendly_name)",  # and so does OpenVINO
     r"\b[lg]v\b",  # TVM's first variable has no number
     r"(?<!\w)'[^']*'|\"[^\"]*\"",
