@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from graphs import Sketch, single
@@ -139,3 +141,12 @@ def test_pairs_merge_across_an_activation_only_if_it_clamps_in_vain():
         return [value for value in (1.0, 1.4, 1.6) if legal(sketch.case(), "onnxruntime", value)]
 
     assert (values(-128), values(0)) == ([1.0, 1.4], [1.0])
+
+
+def test_a_clamped_value_is_still_divided_in_float16():
+    """1 / 0.004684448 is 213.47, which is 213.5 in float16."""
+    case = single("clip", [61], 1, 0.0046844482, -128)
+    halves = (replace(t, quantization=replace(t.quantization, half=True)) for t in case.graph.tensors.values())
+    graphs = case.graph, case.graph.with_tensors(*halves)
+    legal = [Judge(replace(case, graph=graph), ARITHMETICS["float32"]).envelope()["t1"] for graph in graphs]
+    assert [(each.lo.item(), each.hi.item()) for each in legal] == [(85, 85), (85, 86)]

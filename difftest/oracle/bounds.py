@@ -10,7 +10,7 @@ from difftest.npu.compiler import compile_graph
 from difftest.npu.verify import verify
 from difftest.ops import OPERATORS, activate
 from difftest.oracle.arithmetic import Arithmetic
-from difftest.oracle.floating import BASE, STEEP, WIDE_BASE, dequantization_error
+from difftest.oracle.floating import BASE, HALF_ROUNDING, STEEP, WIDE_BASE, dequantization_error
 from difftest.oracle.intervals import Interval, result_range
 from difftest.oracle.shortcuts import Shortcut
 from difftest.oracle.site import Site
@@ -126,6 +126,8 @@ def _results(graph: Graph, node: Node, read: list[Interval | None], arithmetic: 
             lo, hi, defined = lo - float(limits.tiny), hi + float(limits.tiny), size < float(limits.max) / 2
         else:
             base, defined = WIDE_BASE if tensor.dtype.endswith("16") else BASE, np.isfinite(size)
+            if tensor.quantization and tensor.quantization.half:  # this division comes after the activation
+                base += np.fmax(-lo, hi) / tensor.step * HALF_ROUNDING
             lo, hi = _ordered(tensor, tensor.steps(lo), tensor.steps(hi))
             lo, hi = lo - base, hi + base
         results.append((lo, hi) if defined.all() else (np.where(defined, lo, -np.inf), np.where(defined, hi, np.inf)))

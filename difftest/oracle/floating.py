@@ -14,6 +14,9 @@ BASE = 5e-4
 WIDE_BASE = 4 * 65536 * U
 """The same for 16 bits."""
 
+HALF_ROUNDING = 2.0**-11
+"""The relative error of dividing by a scale in float16."""
+
 STEEP = ("ceil", "floor", "sqrt", "rsqrt", "pow")
 """These jump, or have an infinite slope, so the error of their input is carried through them."""
 
