@@ -145,7 +145,9 @@ def test_pairs_merge_across_an_activation_only_if_it_clamps_in_vain():
 
 def test_a_clamped_value_is_still_divided_in_float16():
     """1 / 0.004684448 is 213.47, which is 213.5 in float16."""
-    case = single("clip", [61], 1, 0.0046844482, -128)
+    sketch = Sketch()
+    sketch.op("add", [sketch.input([61], 1)] * 2, 0.0046844482, -128, activation="relu_n1_to_1")
+    case = sketch.case()
     halves = (replace(t, quantization=replace(t.quantization, half=True)) for t in case.graph.tensors.values())
     graphs = case.graph, case.graph.with_tensors(*halves)
     legal = [Judge(replace(case, graph=graph), ARITHMETICS["float32"]).envelope()["t1"] for graph in graphs]
