@@ -19,6 +19,7 @@ from math import prod
 from pathlib import Path
 from statistics import median
 
+from difftest.campaign.bench import Bench
 from difftest.campaign.ledger import Ledger
 from difftest.campaign.peers import Peers
 from difftest.campaign.plan import ALLOWANCE
@@ -48,15 +49,21 @@ def drawn(workspace: Path, format: str):
 
 
 def faults(workspace: Path, *seeds: str) -> None:
-    """A cause is found if switching that fault off mends a finding. Findings are told apart without that knowledge."""
+    """A cause is found if a finding fails with that fault alone. Findings are told apart without that knowledge."""
     (workspace / "adapters").mkdir()
     for seed in seeds:
         planted = random.Random(seed).sample(sorted(FAULTS), 10)
         (workspace / "adapters" / "chip.toml").write_text(f'adapter = "npu"\nfaults = {json.dumps(planted)}')
-        found = difftest(workspace, "fuzz", "--targets=chip", "--time=30s", f"--seed={seed}", f"--out={seed}")[
-            "findings"
-        ]
-        causes = Counter(v.split()[-1] for f in found if f["diagnosis"] for v in f["diagnosis"]["vanishes"])
+        difftest(workspace, "fuzz", "--targets=chip", "--time=30s", f"--seed={seed}", f"--out={seed}")
+        found = FindingStore(workspace / seed).everything()[0]
+        with closing(Bench(select(workspace, ["chip"])[0])) as bench:
+            causes = Counter(
+                fault
+                for each in found
+                for fault in planted
+                if bench.attempt(Subject(each.case), options={"faults": [fault]}).kind
+            )
+        print(*(Path(each.finding.path).name for each in found), file=sys.stderr)
         print(f"seed {seed}: {len(causes)} causes in {len(found)} findings", {name: causes[name] for name in planted})
 
 

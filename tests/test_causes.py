@@ -138,3 +138,13 @@ def test_a_folder_without_the_later_fields_opens_as_private(found):
         del record["finding"][key]
     path.write_text(json.dumps(record))
     assert findings.load(found["pad"]).finding.private and not findings.load(found["arg_max"]).finding.private
+
+
+def test_reduction_does_not_slide_into_a_fault_of_all_small_tensors(workspace):
+    workspace.chip("copy-below-minimum", "arg-max-takes-last")
+    _, result = workspace.json(*FUZZ, "--ops", "arg_max,abs,neg,add", "--cases", 120, "--seed", 1)
+    mended = {(*f["ops"], *f["diagnosis"]["vanishes"]) for f in result["findings"]}
+    assert mended == {
+        ("reshape", "without the fault copy-below-minimum"),
+        ("arg_max", "without the fault arg-max-takes-last"),
+    }

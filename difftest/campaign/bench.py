@@ -84,6 +84,7 @@ class Bench:
         self.target, self.arithmetic = selected.target, selected.arithmetic()
         self.supervisor = Supervisor(self.target, stopping)
         self.seconds_per_run = 0.0
+        self.wrong_copies: dict[int, bool] = {}
         self._down = 0
 
     def close(self) -> None:

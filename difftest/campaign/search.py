@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.copies import wrong_copies
 from difftest.campaign.subject import Subject
 from difftest.features import marks
 from difftest.formats.layout import with_layout
@@ -14,7 +15,7 @@ from difftest.graph import Case
 from difftest.ops import validate
 from difftest.reduce import DETAIL_PASSES, MARK_PASSES, NODE_PASSES, Pass, Reducer
 from difftest.reduce.nodes import plainest_cases
-from difftest.reduce.operators import as_quantize, equivalents, ramp
+from difftest.reduce.operators import as_quantize, equivalents, ramps
 from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.finding import EXTREMES
 from difftest.results.outcome import Kind
@@ -44,6 +45,7 @@ class Search:
         self._bench, self._alarm, self._stopping = bench, alarm, stopping
         self._contrast, self._has_fixed, self._habit = contrast, has_fixed, ""
         self._until, self._keep_size = float("inf"), False
+        self._is_a_copy = False
         self._patience: float | None = None
         self._ordinary = EXTREMES.isdisjoint(marks(alarm.case.graph))  # extremes would lead it to other bugs
         self.best = None if alarm.layered else alarm
@@ -76,6 +78,8 @@ class Search:
         subject = self._alarm.subject.like(case)
         trial = self._repeated(subject) or self._bench.attempt(subject, timeout=self._patience)
         if not self._is_same(trial) or (self._keep_size and not self._is_as_clear(trial)):
+            return False
+        if self._keep_size and trial.verdict and not self._is_a_copy and any(wrong_copies(self._bench, case)):
             return False
         self.differs = self.differs if self.best else self.contrasts(trial)
         self.best, self._ordinary = trial, self._ordinary or EXTREMES.isdisjoint(marks(case.graph))
@@ -123,12 +127,14 @@ class Search:
         self._generalize()
 
     def _generalize(self) -> None:
-        """An error that two unrelated operators also meet does not depend on the operator.
+        """An error that two unrelated operators also meet does not depend on the operator, nor does a wrong copy.
 
         From a user's program that is one finding. From a vendor's runtime it means that we cannot drive this build.
         """
         found = self.best
         assert found
+        if found.verdict:
+            self._is_a_copy = any(map(self._holds, wrong_copies(self._bench, found.case)))
         if found.verdict or len(found.case.graph.nodes) > 1:
             return
         if not all(map(self._holds, plainest_cases())):
@@ -149,14 +155,14 @@ class Search:
         by each operator's own code, so equal values would not show one cause there.
         """
         best = self.best
-        if best is None or best.errors is None or len(best.case.graph.nodes) > 1:
+        if best is None or best.errors is None or len(best.case.graph.nodes) > 1 or self._is_a_copy:
             return
         if best.case.graph.nodes[0].spelling or "bias-scale" in marks(best.case.graph):
             return
         at, actual = tuple(np.argwhere(best.errors.wrong)[0]), best.errors.actual
         name, habit = best.errors.y.name, best.habit
         candidates = [(case, actual[at]) for case in as_quantize(best.case, name, at)]
-        candidates += [(case, None) for case in ramp(best.case, name) if habit]
+        candidates += [(case, None) for case in ramps(best.case, name) if habit]
         for case, wanted in [*candidates, *((case, actual) for case in equivalents(best.case))]:
             if not validate(case.graph) and self._holds(case):
                 errors = self.best.errors if self.best else None

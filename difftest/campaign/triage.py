@@ -24,8 +24,8 @@ from difftest.results.experience import Experience
 from difftest.results.finding import Diagnosis, Finding, Signature
 from difftest.results.tally import Tally
 
-_DOUBT_EVERY = 3
-"""One in so many failures that a known cause would explain is reduced all the same, lest that hide a second one."""
+_DOUBT_EVERY, _IN_FULL_EVERY = 3, 24
+"""Lest a known cause hide another, one in so many repeats has its needs found anew, and one is reduced in full."""
 
 
 class Hit(NamedTuple):
@@ -110,10 +110,15 @@ class Triage:
         search.reduce_nodes()
         rough = self._rough(bench, search)
         repeated = [cause for cause in causes if cause.explains(rough) and cause.ops == rough.ops]
-        if repeated and zlib.crc32(b"".join(x.tobytes() for x in alarm.case.inputs.values())) % _DOUBT_EVERY:
-            return min(repeated, key=lambda cause: (len(cause.needs), cause.id))
+        lot = zlib.crc32(b"".join(x.tobytes() for x in alarm.case.inputs.values()))
+        if repeated and lot % _DOUBT_EVERY:
+            return min(repeated, key=lambda cause: (len(cause.needs), cause.id, cause.in_full))
+        in_full = bool(repeated and search.best.verdict) and lot % _IN_FULL_EVERY == 0
         search.reduce_marks(self.allowance)
-        return signature_of(bench.target, search.best)
+        if in_full:
+            search.reduce_details(self.allowance)
+            search.reduce_operator(self.allowance)
+        return replace(signature_of(bench.target, search.best), in_full=in_full)
 
     def _rough(self, bench: Bench, search: Search) -> Signature:
         """With all that the case has, not only what it needs."""

@@ -33,19 +33,18 @@ def as_quantize(case: Case, name: str, at: tuple[int, ...]) -> Iterator[Case]:
             yield _lone(graph, "quantize", [x], replace(y, shape=(1,)), {x.name: stored})
 
 
-def ramp(case: Case, name: str) -> Iterator[Case]:
-    """A quantize that stores into the tensor's encoding from end to end and beyond, so that any habit shows."""
+def ramps(case: Case, name: str) -> Iterator[Case]:
+    """Each a quantize to the tensor's type that runs up to a limit and beyond, so that a habit of storing shows."""
     graph, y = case.graph, case.graph.tensors[name]
-    if graph.producers[name].op != "quantize" and y.quantization and y.quantization.axis is None:
-        lowest, highest = INTEGER_RANGE[y.dtype]
-        x = Tensor(
-            graph.producers[name].inputs[0],
-            y.dtype,
-            (64,),
-            y.quantization.holding(y.scale * 1.37, (lowest + highest + 1) // 2),
-        )
-        stored = np.linspace(lowest, highest, 64).astype(y.storage)[None]
-        yield _lone(graph, "quantize", [x], replace(y, shape=(64,)), {x.name: stored})
+    node = graph.producers[name]
+    if node.op == "quantize" or y.quantization is None or y.quantization.axis is not None:
+        return
+    lowest, highest = INTEGER_RANGE[y.dtype]
+    middle, stored = (lowest + highest + 1) // 2, np.linspace(lowest, highest, 64).astype(y.storage)[None]
+    y = replace(y, shape=(64,), quantization=Quantization.per_tensor(2**-6, middle))
+    for multiplier, zero_point in ((1.37, middle), (0.73, lowest), (0.73, highest)):
+        x = Tensor(node.inputs[0], y.dtype, y.shape, Quantization.per_tensor(y.scale * multiplier, zero_point))
+        yield _lone(graph, "quantize", [x], y, {x.name: stored})
 
 
 def _lone(

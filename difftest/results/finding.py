@@ -28,7 +28,8 @@ class Signature:
     `needs` are the options, spellings, types and extremes without which the failure goes away. `habit` is a way of
     being wrong that any operator can have, such as truncating.
 
-    Two things are not part of the id: the `remedies`, and whether the case `differs` between a target and the baseline.
+    Not part of the id are the `remedies`, whether the case `differs` between a target and the baseline, and whether it
+    was reduced `in_full` before it was identified.
     """
 
     target: str
@@ -39,6 +40,7 @@ class Signature:
     habit: str = ""
     guilty: str = ""
     differs: bool = False
+    in_full: bool = False
     remedies: tuple[str, ...] = field(default=(), compare=False)
 
     @property
