@@ -10,10 +10,10 @@ from collections import Counter
 from pathlib import Path
 
 from difftest.campaign.profiles import load_profile
-from difftest.features import EXTREMES
 from difftest.generators.guide import Guide, Taker
 from difftest.ops import evaluate
 from difftest.results.experience import Experience
+from difftest.results.finding import EXTREMES
 
 if __name__ == "__main__":
     profile, count = (*sys.argv[1:], *("default", 10000)[len(sys.argv) - 1 :])

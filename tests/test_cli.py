@@ -92,7 +92,7 @@ def test_an_interrupt_keeps_what_was_found(workspace, number):
         out, err = process.communicate(timeout=60)
     result = json.loads(out)
     assert (process.returncode, result["interrupted"], "Traceback" in err) == (1, True, False)
-    assert {workspace.path / f["path"] for f in result["findings"]} == set(workspace.path.glob("reports/*/*"))
+    assert {workspace.path / f["path"] for f in result["findings"]} == set(workspace.path.glob("reports/findings/*"))
     assert workspace.repro(result["findings"][0]).returncode == 1
 
 
