@@ -83,9 +83,12 @@ class Errors:
         return [""] * bool(unexplained.any()) + [habit for habit in self.habits if self._fits(habit).any()]
 
     def has_habit(self, habit: str) -> bool:
-        """Whether it shows in nearly every element in which it could. A single element may fit by chance."""
-        chances = ((~self.legal.admit(stored), self.actual == stored) for stored in self.habits.get(habit, ()))
-        return any(could.sum() > (habit == TRUNCATES) and does[could].mean() >= 0.9 for could, does in chances)
+        """Whether it shows in nearly every element in which it could. A few values may look truncated by chance."""
+        least = _ENOUGH if habit == TRUNCATES else 1
+        chances = (
+            (stored[could := ~self.legal.admit(stored)], self.actual[could]) for stored in self.habits.get(habit, ())
+        )
+        return any(len(np.unique(would)) >= least and (would == does).mean() >= 0.9 for would, does in chances)
 
     def patterns(self) -> Iterator[str]:
         y, got = self.y, self.actual[self.wrong].astype(np.float64)

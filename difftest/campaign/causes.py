@@ -6,6 +6,7 @@ import numpy as np
 
 from difftest.adapters.definitions import Command
 from difftest.adapters.targets import Target
+from difftest.analysis.patterns import TRUNCATES
 from difftest.analysis.samples import made_up
 from difftest.campaign.bench import Bench, Trial
 from difftest.campaign.diagnosis import remedies
@@ -53,7 +54,10 @@ def cause_of(bench: Bench, trial: Trial) -> Signature:
 
 
 def _proven_habit(bench: Bench, trial: Trial) -> str:
-    """On many inputs: random ones, and fractions of the failing ones, which are less likely to saturate."""
+    """On many inputs: random ones, and fractions of the failing ones, which are less likely to saturate.
+
+    A limit is one value, which any error may miss by a step, so that habit counts only in a lone quantize.
+    """
     case, rng = trial.case, np.random.default_rng(0)
     count, inputs = 4 if isinstance(bench.target.definition, Command) else 32, {}
     for name, values in case.inputs.items():
@@ -62,7 +66,8 @@ def _proven_habit(bench: Bench, trial: Trial) -> str:
         inputs[name] = np.concatenate([values, nearby, made_up(rng, case.graph, x, count)])
     errors = bench.attempt(trial.subject.like(Case(case.graph, inputs))).errors
     assert trial.errors
-    return next((habit for habit in trial.errors.kinds if errors and errors.has_habit(habit)), "")
+    possible = [habit for habit in trial.errors.kinds if habit == TRUNCATES or case.graph.ops == ["quantize"]]
+    return next((habit for habit in possible if errors and errors.has_habit(habit)), "")
 
 
 def _form(node: Node, format: str) -> str:
