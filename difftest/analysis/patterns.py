@@ -73,6 +73,13 @@ class Errors:
             STOPS_SHORT: [exact - (exact == top), exact + (exact == bottom)],
         }
 
+    @cached_property
+    def distance(self) -> float:
+        """The largest from an unrounded result, in steps. Rounding to nearest stays within a half."""
+        if self.y.quantization is None:
+            return np.inf
+        return float(np.abs(self.actual - self.y.clamp(self.y.steps(self.real)))[self.wrong].max())
+
     def _fits(self, habit: str) -> Array:
         return self.wrong & np.logical_or.reduce([self.actual == stored for stored in self.habits[habit]])
 

@@ -23,6 +23,9 @@ from difftest.results.outcome import Kind
 _CLEAR_ERROR = 4
 """An error that began so many steps outside its bounds stays so: it must not fade into a doubtful one."""
 
+_CLEAR_DISTANCE = 0.7
+"""Nor may an error of one step drift towards a tie, where a reader would take it for rounding."""
+
 _CHANNELS_FIRST = {"onnx": True, "tflite": False}
 
 
@@ -65,6 +68,9 @@ class Search:
         """While details go, an error neither fades, nor turns into one that a habit would explain, or another habit."""
         assert self.best
         if trial.excess < min(self.best.excess, _CLEAR_ERROR):
+            return False
+        errors, before = (trial.errors, self.best.errors) if trial.excess <= 1 else (None, None)
+        if errors and before and errors.distance < min(before.distance, _CLEAR_DISTANCE):
             return False
         return (trial.excess > 1 and not self._habit) or not trial.errors or self._habit in trial.errors.kinds
 
