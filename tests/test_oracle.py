@@ -152,3 +152,15 @@ def test_a_clamped_value_is_still_divided_in_float16():
     graphs = case.graph, case.graph.with_tensors(*halves)
     legal = [Judge(replace(case, graph=graph), ARITHMETICS["float32"]).envelope()["t1"] for graph in graphs]
     assert [(each.lo.item(), each.hi.item()) for each in legal] == [(85, 85), (85, 86)]
+
+
+def test_a_pair_behind_a_transpose_may_round_on_top_of_the_merged_one():
+    """0.1966 is 0.1942 on the merged grid, and that is 14 steps of the later pair."""
+    sketch = Sketch()
+    rounded = sketch.op("neg", [sketch.input([[-100, 0]], 0.001966)], 0.026)
+    later = sketch.op("quantize", [sketch.op("transpose", [rounded], 0.026, permutation=(1, 0))], 0.013456266, -128)
+    sketch.op("abs", [later], 0.012230635)
+    lowest = [
+        Judge(sketch.case(), ARITHMETICS[name]).envelope()["t4"].lo.flat[0] for name in ("float32", "onnxruntime")
+    ]
+    assert lowest == [17, 15]

@@ -76,10 +76,11 @@ def merged_pairs(graph: Graph) -> Iterator[Shortcut]:
     """
     through = (*_CONVERSIONS, "transpose", *(node.name for node in graph.nodes if _clamps_in_vain(graph, node)))
     for _, tensor, reader in _edges(graph):
-        earlier = (form for form in _earlier_forms(graph, tensor.name, through) if form.name in graph.producers)
+        earlier = [form for form in _earlier_forms(graph, tensor.name, through) if form.name in graph.producers]
         if not all(map(tensor.same_encoding, earlier)):
-            after = [reader, *graph.consumers[reader.name] * (reader.op == "dequantize")]
-            transposed = any(node.op == "transpose" or node.attrs.get("channels_first") is False for node in after)
+            near = [reader, *graph.consumers[reader.name] * (reader.op == "dequantize")]
+            near += (graph.producers[form.name] for form in earlier)
+            transposed = any(node.op == "transpose" or node.attrs.get("channels_first") is False for node in near)
             yield Shortcut(tensor.name, reader.name, float(np.max(tensor.step)) * (1 if transposed else 0.5))
         elif not all(map(tensor.same_encoding, _later_forms(graph, reader, through))):
             yield Shortcut(tensor.name, reader.name)
