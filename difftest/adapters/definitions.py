@@ -32,7 +32,8 @@ _ORT_OTHERS = """
 """
 
 _TFLITE_DECLINES = (
-    r"(?i)not (currently |yet )?supported|unsupported (by op|(data )?type|op)|only supports|only .* (is|are) supported",
+    r"(?i)not (currently |yet )?supported|unsupported (by op|(data )?type|op)|only supports",
+    r"(?i)only .* (is|are) supported",  # a kernel's own statement of what it takes
     r"type == kTfLite\w+ .*was not true|->type != kTfLite",  # the list of a kernel's types
     r"Didn't find op for builtin opcode|Encountered unresolved custom op|Failed to get registration",
 )
@@ -112,7 +113,7 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
     def remedies(self) -> Remedies:
         names = (*_ORT_REWRITES, *_ORT_OTHERS.split())
         each = {f"without {name}": {"disabled": [name, f"{name}_CPUExecutionProvider"]} for name in names}
-        return [{"without optimizations": {"optimize": False}}, {**each}] * self.optimize
+        return [{"without optimizations": {"optimize": False}}, each] * self.optimize
 
     def default_arithmetic(self) -> str:
         return "onnxruntime" if self.optimize else "float32"
@@ -189,10 +190,10 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
 class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
     packages = ("apache-tvm", "tflite", "onnx")
     declines = (
-        r"^Op(NotImplemented|AttributeUnImplemented)",
+        r"^Op(NotImplemented|AttributeUnImplemented)",  # its classes for a missing operator, and a missing option
         r"^NotImplementedError",
-        r"is not supported yet",
-        r"Unsupported \w+ datatype.* 'u?int4",
+        r"is not supported yet",  # a stated limit, as on blocked scales
+        r"Unsupported \w+ datatype.* 'u?int4",  # and on 4-bit tensors
     )
     choices = 8
     errors_name_their_cause = True

@@ -105,6 +105,7 @@ class Bench:
         if outcome.status == "ran":
             seconds = time.monotonic() - began
             self.seconds_per_run = 0.75 * (self.seconds_per_run or seconds) + 0.25 * seconds
+        # No format defines a result outside an operator's domain, so an error is as right there as any value.
         if outcome.status == Kind.RUN_ERROR and not stays_in_domain(subject.case):
             outcome = Outcome(
                 "unsupported", message=f"it refuses values outside an operator's domain: {outcome.message}"

@@ -118,13 +118,13 @@ class Inspection:
 
         An error that needs an opaque node may be its right answer to our inputs, so nobody is blamed for it.
         """
-        if not trial.kind or any((alarm.kind, alarm.title) == (trial.kind, trial.title) for alarm in self._alarms):
+        if not trial.kind or any(map(trial.fails_like, self._alarms)):
             return ""
         graph = trial.case.graph
         known = [node for node in graph.nodes if node.op != OPAQUE]
         if len(known) < len(graph.nodes) and trial.verdict is None:
             rest = self._bench.attempt(self._window(known, self._reference.values)) if known else None
-            if rest is None or (rest.kind, rest.title) != (trial.kind, trial.title):
+            if rest is None or not rest.fails_like(trial):
                 return f"fails only with its opaque nodes: {trial.outcome.message}"
             trial = rest
         self._file(graph.producers[trial.verdict.violations[0].tensor] if trial.verdict else None, trial)

@@ -50,7 +50,7 @@ def _moment(seconds: float, tally: Tally) -> tuple[float, int, int, int]:
 
 def _job_main(plan: Plan, index: int, parent: Connection) -> None:
     os.dup2(2, 1)  # standard output belongs to the summary
-    from difftest.campaign.job import Job
+    from difftest.campaign.job import Job  # only jobs pay for importing Hypothesis
 
     with suppress(BrokenPipeError, EOFError):
         Job(plan, index, parent).run()

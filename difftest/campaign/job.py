@@ -131,6 +131,8 @@ class Job:
                 prepared.append(_Prepared(number, drawn, Subject(drawn.case)))
             except Exception:
                 record_harness_error(self._tally, f"drawing case {number} of seed {self._plan.seed}")
+        if len(prepared) == 1:  # nothing is gained, and a case that is declined needs no bounds
+            return prepared
         with suppress(Exception):  # the case meets it again in its turn, and it is recorded then
             for subject in [each.subject for each in prepared if each.subject.has_form_for(bench.target)]:
                 subject.judge(bench.arithmetic).prepare()

@@ -72,7 +72,8 @@ def chosen(workspace: Path, names: Sequence[str]) -> list[Path]:
 def run(workspace: Path, names: Sequence[str], targets: Sequence[str]) -> CorpusRun:
     """Each entry on the `targets`, or else on those for which it expects something. Targets run side by side."""
     started = time.monotonic()
-    select(workspace, targets) if targets else None
+    if targets:
+        select(workspace, targets)  # refuses a wrong name before anything runs
     loaded, damaged = entries.load_all(chosen(workspace, names))
     total = CorpusRun(len(loaded), sum(len(entry.case.graph.nodes) for entry in loaded), damaged=damaged)
     work: dict[str, list[Entry]] = {}
@@ -118,7 +119,8 @@ def accept(workspace: Path, result: CorpusRun, per_version: bool) -> list[Replay
 def add(workspace: Path, folders: Sequence[Path], targets: Sequence[str], ticket: str) -> Iterator[str]:
     """Says what it did. What is expected is what the finding's target, and the `targets`, do with the case today."""
     loaded = [findings.load(folder) for folder in folders]
-    select(workspace, targets) if targets else None
+    if targets:
+        select(workspace, targets)  # refuses a wrong name before anything runs
     with closing(Benches(workspace)) as benches:
         for stored in loaded:
             finding, subject = stored.finding, Subject(stored.case, stored.models)

@@ -91,8 +91,10 @@ def _real(tensor: Tensor, lo: Array, hi: Array) -> Interval | None:
 
 def _emulated(graph: Graph, node: Node, read: list[Interval | None], arithmetic: Arithmetic) -> list[Interval | None]:
     """The emulator's results, if those are demanded, the node runs on its NPU, and each input has one legal value."""
+    if arithmetic.emulated is None:
+        return []
     exact = {name: x[0] for name, x in zip(node.inputs, read) if x and x[0] is x[1]}
-    if arithmetic.emulated is None or exact.keys() != set(node.inputs):
+    if exact.keys() != set(node.inputs):
         return []
     alone = graph.window([node])
     if verify(alone, arithmetic.emulated):

@@ -72,7 +72,7 @@ def floating_point(site: Site) -> Any:
     magnitude, count = terms(site) if terms else (max(map(site.peak, range(len(site.inputs)))), 0)
     error = U * (8 * magnitude + count / 2 * site.size if count else 8 * magnitude)
     if any(t.dtype == "float16" or (t.quantization and t.quantization.half) for t in (*site.inputs, site.output)):
-        error = error + 2.0**-11 * (4 * site.size + magnitude)
+        error = error + 2.0**-11 * (4 * site.size + magnitude)  # the operands are rounded to float16 too
     return error / site.output.step
 
 
