@@ -20,7 +20,7 @@ from pathlib import Path
 from statistics import median
 
 from difftest.campaign.bench import Bench
-from difftest.campaign.ledger import Ledger
+from difftest.campaign.desk import Desk
 from difftest.campaign.peers import Peers
 from difftest.campaign.plan import ALLOWANCE
 from difftest.campaign.profiles import load_profile
@@ -92,7 +92,7 @@ def reduce(workspace: Path) -> None:
             examined = (bench.examine(Subject(case), False) for case in drawn(workspace, bench.target.format))
             for number, examination in enumerate(islice((each for each in examined if each.alarm), 20)):
                 store, began = FindingStore(workspace / f"{name}{number}"), time.monotonic()
-                triage = Triage(store, Tally.empty([name]), peers, Ledger().claim, lambda: False, ALLOWANCE, False)
+                triage = Triage(Desk(store), Tally.empty([name]), peers, lambda: False, ALLOWANCE, False)
                 triage.handle(bench, examination, "a benchmark")
                 seconds.append(time.monotonic() - began)
     print(f"{len(seconds)} alarms: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")

@@ -43,3 +43,13 @@ def single(op, values, scale, out_scale, out_zero_point=0, **attrs):
     sketch = Sketch()
     sketch.op(op, [sketch.input(values, scale)], out_scale, out_zero_point, **attrs)
     return sketch.case()
+
+
+def small_network():
+    sketch = Sketch()
+    x = sketch.input(np.arange(-16, 16).reshape(1, 4, 4, 2), 0.11, zero_point=-3)
+    weights = sketch.constant(np.arange(-12, 12).reshape(3, 2, 2, 2), 0.013)
+    bias = sketch.constant([100, -50, 7], 0.11 * 0.013, dtype="int32")
+    y = sketch.op("conv_2d", [x, weights, bias], 0.0171, 5, stride=(2, 1))
+    sketch.op("mul", [y, sketch.input([40, -25, 9], 0.021)], 0.0193, -7)
+    return sketch.case()

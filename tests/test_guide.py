@@ -10,7 +10,6 @@ from graphs import single
 from hypothesis import given
 from msgspec.structs import replace
 
-from difftest.campaign.exchange import Exchange, Report
 from difftest.campaign.profiles import load_profile
 from difftest.features import features, needs
 from difftest.formats import encode
@@ -104,16 +103,6 @@ def test_less_is_drawn_of_what_goes_badly(lesson_of, left):
         return "16-bit" in found or "reshape" in found
 
     assert late_share(is_bad, lesson_of, feedback=True) < left * late_share(is_bad, lesson_of, feedback=False)
-
-
-def test_in_lockstep_a_job_gets_the_batch_before_its_last_and_waits_for_it():
-    exchange, lessons = Exchange(2, lockstep=True), [{"t": Experience(Counter(str(n)))} for n in range(3)]
-    exchange.report(Report(0, 0, lessons[0]))
-    assert exchange.due() == {0: []}
-    exchange.report(Report(0, 1, lessons[1]))
-    assert exchange.due() == {}
-    exchange.report(Report(1, 0, lessons[2]))
-    assert exchange.due() == {0: [lessons[0], lessons[2]], 1: []}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import psutil
 import pytest
-from graphs import Sketch, single
+from graphs import Sketch, single, small_network
 from test_oracle import amplified_tie
 
 from difftest.adapters.targets import known_targets
@@ -17,16 +17,6 @@ from difftest.ops import OPERATORS, evaluate
 
 # Even plain kernels have real bugs in these, which a run of the fuzzer reports.
 PLAIN_OPS = sorted(OPERATORS.keys() - {"softmax", "log_softmax", "hard_swish", "exp"})
-
-
-def small_network():
-    sketch = Sketch()
-    x = sketch.input(np.arange(-16, 16).reshape(1, 4, 4, 2), 0.11, zero_point=-3)
-    weights = sketch.constant(np.arange(-12, 12).reshape(3, 2, 2, 2), 0.013)
-    bias = sketch.constant([100, -50, 7], 0.11 * 0.013, dtype="int32")
-    y = sketch.op("conv_2d", [x, weights, bias], 0.0171, 5, stride=(2, 1))
-    sketch.op("mul", [y, sketch.input([40, -25, 9], 0.021)], 0.0193, -7)
-    return sketch.case()
 
 
 @pytest.mark.parametrize("name", [name for name, target in known_targets(None).items() if target.runs_by_default])
@@ -56,7 +46,7 @@ def test_sixteen_bits_raise_no_alarm(bench, name):
 def test_loose_bounds_call_for_the_layer_check(bench, monkeypatch):
     target, exposed = bench("litert-ref"), []  # which breaks the tie another way than exact rounding does
     run = target.supervisor.run
-    monkeypatch.setattr(target.supervisor, "run", lambda *a: exposed.append(a[1].graph.outputs) or run(*a))
+    monkeypatch.setattr(target.supervisor, "run", lambda *a: exposed.append(a[0][0].case.graph.outputs) or run(*a))
     assert target.examine(Subject(amplified_tie()), by_layers=False).status == "passed"
     assert exposed == [("t2",), ("t1", "t2")]
 
@@ -82,3 +72,21 @@ def test_tensors_larger_than_a_pipe_get_through(bench):
 
 def test_refusing_a_value_outside_the_domain_is_no_finding(bench):
     assert bench("litert-ref").examine(Subject(single("rsqrt", [-1], 2.0, 0.1)), False).status == "unsupported"
+
+
+def test_cases_that_run_ahead_together_keep_their_own_results_and_logs(workspace, bench):
+    workspace.board(
+        "if b'Sigmoid' in model: print('no tile fits'); sys.exit(11)\n"
+        "if b'Tanh' in model: os.kill(os.getppid(), 11); sys.exit()\n"
+        "open('runs', 'a').write('.')"
+    )
+    ops = ["relu", "logistic", "abs", "tanh", "tanh", "logistic", "relu"]
+    target, subjects = bench("board"), [Subject(single(op, [-3, 5], 0.1, 0.1)) for op in ops]
+    target.run_ahead((subject, False, False) for subject in subjects)
+    assert (workspace.path / "runs").read_text() == "..."
+    for op, subject in zip(ops, subjects):
+        found = target.examine(subject, by_layers=False)
+        kind = {"logistic": "compile-error", "tanh": "crash"}.get(op)
+        assert found.alarm.kind == kind if kind else found.status == "passed"
+        assert not kind or ("no tile fits" in found.alarm.outcome.log) == (op == "logistic")
+    assert (workspace.path / "runs").read_text() == "..."

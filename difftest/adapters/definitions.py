@@ -199,7 +199,12 @@ class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
     errors_name_their_cause = True
 
     format: FileFormat = "onnx"
+    codegen: Literal["default", "quick"] | None = None
     timeout: Annotated[float, Meta(gt=0, le=86400)] = 60.0
+
+    def variants(self) -> dict[str, tuple[object, ...]]:
+        """Each then gets about half of the time."""
+        return {} if self.codegen else {"codegen": ("default", "quick", "quick", "quick")}
 
     def default_arithmetic(self) -> str:
         return "float32"

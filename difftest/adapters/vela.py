@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from difftest.adapters.channel import ending
 from difftest.adapters.runners import vela_runner, worker
-from difftest.adapters.supervisor import ending
 
 _OPTIONS = {"accelerator": "--accelerator-config", "optimise": "--optimise", "arena_cache_size": "--arena-cache-size"}
 _REASON = re.compile(r"^Reason: (.*)$|^ - (.*)$", re.MULTILINE)

@@ -1,12 +1,12 @@
 """Runs one case on one target, and judges it."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from difftest.adapters.supervisor import Supervisor
+from difftest.adapters.supervisor import Run, Supervisor
 from difftest.adapters.titles import title_of
 from difftest.analysis.patterns import Errors
 from difftest.campaign.selection import Selected
@@ -18,6 +18,8 @@ from difftest.results.outcome import Kind, Outcome, Verdict
 
 _DOWN_LIMIT = 5
 """A device that is down so many times in a row is given up."""
+
+_QUICK_SECONDS = 0.004
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +88,12 @@ class Bench:
         self.seconds_per_run = 0.0
         self.wrong_copies: dict[int, bool] = {}
         self._down = 0
+        self._ahead: dict[Subject, Outcome] = {}
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether switching between processes would take much of its time."""
+        return 0 < self.seconds_per_run < _QUICK_SECONDS
 
     def close(self) -> None:
         self.supervisor.close()
@@ -96,15 +104,38 @@ class Bench:
             _, model = subject.model_for(self.target)
         except Unsupported as reason:
             return Trial(subject, Outcome("unsupported", message=str(reason)))
+        return self._trial(subject, *self._outcomes([Run(model, subject.case, options or {})], timeout))
+
+    def run_ahead(self, work: Iterable[tuple[Subject, bool, bool]]) -> None:
+        """Take the arguments of the calls of `examine` that will follow, and do their work step by step for all."""
+        runs, whole = {}, set()
+        for subject, by_layers, watch in work:
+            whole.add(subject)
+            for each in (subject, subject.exposed_for(self.target)) if by_layers and not subject.defect else (subject,):
+                if each not in runs and each.has_form_for(self.target):
+                    runs[each] = Run(each.model_for(self.target)[1], each.case, {"watch": watch and each is subject})
+        self._ahead = dict(zip(runs, self._outcomes(list(runs.values())))) if runs else {}
+        for subject, outcome in self._ahead.items():
+            if outcome.status == "ran" and subject in whole and not subject.defect:
+                subject.judge(self.arithmetic).prepare()
+
+    def _outcomes(self, runs: Sequence[Run], timeout: float | None = None) -> list[Outcome]:
         self.supervisor.start()
         began = time.monotonic()
-        outcome = self.supervisor.run(model, subject.case, timeout, options or {})
+        outcomes = self.supervisor.run(runs, timeout)
+        if any(outcome.status == "ran" for outcome in outcomes):
+            seconds = (time.monotonic() - began) / len(runs)
+            self.seconds_per_run = 0.75 * (self.seconds_per_run or seconds) + 0.25 * seconds
+        return outcomes
+
+    def _recalled(self, subject: Subject, watch: bool = False) -> Trial:
+        outcome = self._ahead.pop(subject, None)
+        return self._trial(subject, outcome) if outcome else self.run(subject, options={"watch": watch})
+
+    def _trial(self, subject: Subject, outcome: Outcome) -> Trial:
         self._down = self._down + 1 if outcome.status == "down" else 0
         if self._down >= _DOWN_LIMIT:
             raise TargetUnavailable(f"stays down: {outcome.message}")
-        if outcome.status == "ran":
-            seconds = time.monotonic() - began
-            self.seconds_per_run = 0.75 * (self.seconds_per_run or seconds) + 0.25 * seconds
         # No format defines a result outside an operator's domain, so an error is as right there as any value.
         if outcome.status == Kind.RUN_ERROR and not stays_in_domain(subject.case):
             outcome = Outcome(
@@ -131,7 +162,7 @@ class Bench:
 
     def examine(self, subject: Subject, by_layers: bool, watch: bool = False) -> Examination:
         """Judge the untouched model, then its layers: on request, after an alarm, and when its bounds are loose."""
-        whole = self.judged(self.run(subject, options={"watch": watch}), layered=False)
+        whole = self.judged(self._recalled(subject, watch), layered=False)
         examination = self._examined(whole, by_layers)
         return replace(examination, kernels=whole.outcome.kernels) if watch else examination
 
@@ -144,7 +175,7 @@ class Bench:
         if whole.verdict.tight and not (whole.kind or by_layers):
             return Examination("passed")
         exposed = subject.exposed_for(self.target)
-        layers = self.judged(whole if exposed is subject else self.run(exposed), layered=True)
+        layers = self.judged(whole if exposed is subject else self._recalled(exposed), layered=True)
         if whole.kind or layers.kind:
             return Examination("failed", alarm=whole if whole.kind else layers, layers=layers)
         return Examination(

@@ -14,7 +14,7 @@ from difftest.campaign.bench import Bench, Examination
 from difftest.campaign.capture import judge_captured
 from difftest.campaign.compiled import compiled_bytes, judge_compiled, require_same_edges, source_of, target_for
 from difftest.campaign.deep import Inspection, Reference
-from difftest.campaign.ledger import Ledger
+from difftest.campaign.desk import Desk
 from difftest.campaign.peers import Peers
 from difftest.campaign.pipeline import guarded
 from difftest.campaign.plan import ALLOWANCE
@@ -73,10 +73,9 @@ def check(request: Request) -> Summary:
     tally.baseline, peers = baseline, Peers(selected, baseline)
     private = opened.finding is None or opened.finding.private or request.inputs is not None
     triage = Triage(
-        FindingStore(request.out),
+        Desk(FindingStore(request.out)),
         tally,
         peers,
-        Ledger().claim,
         lambda: False,
         ALLOWANCE,
         private,

@@ -1,15 +1,12 @@
 """Turns a failed trial into a finding and its evidence."""
 
-import platform
-import re
 from contextlib import suppress
-from functools import cache
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 
 from difftest.analysis.samples import made_up
+from difftest.campaign import host
 from difftest.campaign.bench import Bench, Trial
 from difftest.campaign.causes import LIMIT_OVERFLOWS, RESULT_OVERFLOWS
 from difftest.features import needs
@@ -91,7 +88,8 @@ def describe(
         title=trial.title,
         stage=trial.outcome.stage,
         version=bench.supervisor.version,
-        platform=platform_name(),
+        platform=host.platform_name(),
+        cpus=[host.cpu()],
         origin=origin,
         notes=[*trial.outcome.notes]
         + [_SATURATION_NOTE] * _may_saturate(bench, trial)
@@ -100,10 +98,6 @@ def describe(
         needs=list(needs(graph) if reduced else signature.needs),
         defect=DEFECTS[defect].meaning if defect else None,
     )
-
-
-def platform_name() -> str:
-    return f"{platform.system()} {platform.machine()}, Python {platform.python_version()}, {_cpu()[0]}"
 
 
 def _max_error(evidence: Evidence) -> int | float | None:
@@ -118,21 +112,13 @@ def _max_error(evidence: Evidence) -> int | float | None:
     return max(errors) if errors and np.isfinite(errors).all() else None
 
 
-@cache
-def _cpu() -> tuple[str, str]:
-    """The CPU's name and its flags, where the system tells them."""
-    info = Path("/proc/cpuinfo")
-    fields = dict(re.findall(r"^(model name|flags)\s*: (.*)$", info.read_text() if info.exists() else "", re.MULTILINE))
-    return fields.get("model name", platform.processor()), fields.get("flags", "")
-
-
 def _may_saturate(bench: Bench, trial: Trial) -> bool:
-    definition, flags = bench.target.definition, _cpu()[1]
+    definition, flags = bench.target.definition, host.cpu_info()[1]
     capped = definition.env.get("ONEDNN_MAX_CPU_ISA") in ("SSE41", "AVX", "AVX2", "AVX512_CORE")
     return (
         trial.kind == Kind.MISMATCH
         and definition.adapter in ("onnxruntime", "openvino")
-        and (capped or ("sse2" in flags and "vnni" not in flags))
+        and (capped or ("sse2" in flags and flags.isdisjoint(("avx_vnni", "avx512_vnni"))))
         and any(op in conv.OPERATORS for op in trial.case.graph.ops)
     )
 

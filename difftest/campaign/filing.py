@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from difftest.campaign import evidence
+from difftest.campaign import evidence, host
 from difftest.campaign.replay import Benches, observe
 from difftest.campaign.subject import Subject
 from difftest.corpus import entries, findings
@@ -94,7 +94,7 @@ class Filing:
         except TargetUnavailable as error:
             return Action(id, "failed", f"it cannot be run here: {error}")
         failing = [(c, trial) for c, now, trial in seen if trial and now.shows(c.result or now.result, c.error)]
-        fixed, platform = all(now.result == PASS for _, now, _ in seen), evidence.platform_name()
+        fixed, platform = all(now.result == PASS for _, now, _ in seen), host.platform_name()
         mark = Mark.of(id, "fixed" if fixed else "failing", bench.supervisor.version, platform)
         if filed:
             url, last = filed

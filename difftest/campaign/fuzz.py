@@ -1,136 +1,238 @@
-"""The parent of a fuzzing run. It only starts jobs, deduplicates and adds up."""
+"""The parent of a fuzzing run. It hands out cases, stores findings and adds up."""
 
-import multiprocessing
-import os
 import signal
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
 
-from difftest.campaign.exchange import Exchange, Report
-from difftest.campaign.ledger import Ledger
+from msgspec.structs import replace
+
+from difftest.campaign.crew import Crew, Post
+from difftest.campaign.desk import Desk
+from difftest.campaign.messages import Call, Order, Report
 from difftest.campaign.plan import Plan
+from difftest.campaign.schedule import Schedule
 from difftest.corpus import entries
+from difftest.corpus.checkpoints import Checkpoint
 from difftest.corpus.findings import FindingStore
 from difftest.ops import OPERATORS
+from difftest.results.errors import Stopped, TargetUnavailable, UsageError
+from difftest.results.finding import Signature
+from difftest.results.progress import Moment
 from difftest.results.tally import Summary, Tally
 
 _UPDATE_SECONDS = 0.25
+_SAVE_SECONDS, _SAVE_LESSONS_SECONDS = 2.0, 60.0
+_GRACE_SECONDS = 15.0
+"""A job that has not ended so long after it was asked to is given up."""
 
 
-def fuzz(plan: Plan, on_progress: Callable[[Tally, float], None]) -> Summary:
-    """SIGINT and SIGTERM end the run early, with all that it has found."""
-    store = FindingStore(plan.out)
-    store.prepare()
-    run = _Run(plan)
-    previous = {number: signal.signal(number, run.interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+def fuzz(plan: Plan, crew: Crew, checkpoint: Checkpoint, on_progress: Callable[[Tally, float], None]) -> Summary:
+    """Goes on from the checkpoint. A signal to end, or a full disk, ends the run early, with all that it has found."""
+    run = _Run(plan, crew, checkpoint)
+    with _on_signals(run.interrupt):
+        try:
+            run.collect(on_progress)
+        finally:
+            run.dismiss()
+        return run.conclude()
+
+
+@contextmanager
+def _on_signals(handler: Callable[..., None]) -> Iterator[None]:
+    hangup = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # which nohup asks for
+    previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
     try:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # jobs inherit this: the parent tells them when to stop
-        run.start()
-        signal.signal(signal.SIGINT, run.interrupt)
-        tally = run.collect(on_progress)
-        for finding in tally.findings:
-            store.add_hits(finding)
+        yield
     finally:
-        run.stop()
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    seconds = time.monotonic() - plan.started
-    tally.known, damaged = entries.known(plan.targets[0].target.workspace, tally.findings)
-    timeline = [*run.timeline, _moment(seconds, tally)]
-    return Summary(tally, seconds, plan.required, plan.seed, run.interrupted, damaged, timeline=timeline)
-
-
-def _moment(seconds: float, tally: Tally) -> tuple[float, int, int, int]:
-    features = sum(target.features for target in tally.targets.values())
-    return round(seconds, 2), tally.cases, features, len({finding.path for finding in tally.filed.values()})
-
-
-def _job_main(plan: Plan, index: int, parent: Connection) -> None:
-    os.dup2(2, 1)  # standard output belongs to the summary
-    from difftest.campaign.job import Job  # only jobs pay for importing Hypothesis
-
-    with suppress(BrokenPipeError, EOFError):
-        Job(plan, index, parent).run()
+        for number, old in previous.items():
+            signal.signal(number, old)
 
 
 class _Run:
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._ledger = plan, Ledger()
-        self._count = min(plan.jobs, plan.cases or plan.jobs)
-        self._exchange = Exchange(self._count, lockstep=plan.cases is not None)
-        self._connections: list[Connection] = []
-        self._jobs: dict[Connection, BaseProcess] = {}
-        self._tallies: dict[Connection, Tally] = {}
-        self._own = Tally.empty(())
-        self._stopping = self.interrupted = False
-        self.timeline = [(0.0, 0, 0, 0)]
+    def __init__(self, plan: Plan, crew: Crew, checkpoint: Checkpoint) -> None:
+        self._plan, self._crew, self._checkpoint = plan, crew, checkpoint
+        self._store = FindingStore(plan.out)
+        self._desk = Desk(self._store, plan.most_findings)
+        self._schedule = Schedule(plan.share, checkpoint.position, checkpoint.lessons)
+        self._tally = Tally.empty(choice.target.name for choice in plan.targets)
+        self._tally.baseline = plan.baseline
+        self._tally.add(checkpoint.tally)
+        for signature, finding in self._tally.filed.items():
+            if finding.reduced or not plan.reduce:
+                self._desk.claim(signature, rough=False)
+        self._timeline = [*checkpoint.position.timeline] or [(0.0, 0, 0, 0)]
+        self._posts: dict[Connection, Post] = {}
+        self._waiting: list[Post] = []
+        self._claims: dict[Post, list[Signature]] = {}
+        self._released: dict[Post, list[Signature]] = {}
+        self._interrupted, self._failure, self._stopped = False, "", float("inf")
+        self._updated = self._saved = self._saved_lessons = self._elapsed
+        self._has_news = False
 
-    def start(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        for index in range(self._count):
-            ours, theirs = context.Pipe()
-            job = context.Process(target=_job_main, args=(self._plan, index, theirs))
-            job.start()
-            theirs.close()
-            self._jobs[ours] = job
-            self._connections.append(ours)
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._plan.started
 
     def interrupt(self, *_: object) -> None:
-        self.interrupted = True
+        self._interrupted = True
 
-    def stop(self) -> None:
-        if not self._stopping:
-            self._stopping = True
-            for job in self._jobs.values():
-                job.terminate()
-
-    def collect(self, on_progress: Callable[[Tally, float], None]) -> Tally:
-        updated = 0.0
-        while self._jobs:
-            for connection in wait(list(self._jobs), _UPDATE_SECONDS):
+    def collect(self, on_progress: Callable[[Tally, float], None]) -> None:
+        while self._has_jobs() and self._elapsed < self._stopped + _GRACE_SECONDS:
+            for connection in wait(list(self._posts), _UPDATE_SECONDS):
                 assert isinstance(connection, Connection)
-                self._receive(connection)
-            for index, lessons in self._exchange.due().items():
-                with suppress(OSError):  # the job has died, which reading from it will show
-                    self._connections[index].send(lessons)
-            if self.interrupted:
-                self.stop()
-            if time.monotonic() > updated + _UPDATE_SECONDS:
-                updated, total = time.monotonic(), self._total()
-                on_progress(total, seconds := updated - self._plan.started)
-                if seconds > 1.03 * self.timeline[-1][0]:
-                    self.timeline.append(_moment(seconds, total))
-                if (total.filed and self._plan.first_only) or any(total.targets[n].error for n in self._plan.required):
-                    self.stop()
-        return self._total()
+                self._receive(self._posts[connection])
+            if self._is_over() and self._stopped > self._elapsed:
+                self._stopped = self._elapsed
+                for post in self._posts.values():
+                    post.stop()
+            self._give_orders()
+            if self._has_news or self._elapsed > self._updated + _UPDATE_SECONDS:
+                self._update(on_progress)
 
-    def _receive(self, connection: Connection) -> None:
+    def _has_jobs(self) -> bool:
+        if self._is_over():
+            return bool(self._posts)
+        for post in self._crew.hire():
+            self._posts[post.connection], self._claims[post], self._released[post] = post, [], []
+            self._schedule.join(post)
+            _send(post, self._plan)
         try:
-            message = connection.recv()
-            if isinstance(message, Tally):
-                self._tallies[connection] = message
-            elif isinstance(message, Report):
-                self._exchange.report(message)
-            else:
-                connection.send(self._ledger.claim(*message))
-        except (EOFError, OSError):
-            job = self._jobs.pop(connection)
-            self._exchange.leave(self._connections.index(connection))
-            job.join()
-            if job.exitcode and not (self._stopping or self.interrupted):
-                self._own.harness_errors[f"a job ended with status {job.exitcode}"] += 1
+            return bool(self._posts) or self._crew.may_grow
+        except TargetUnavailable as error:
+            self._failure = str(error)
+            return False
 
-    def _total(self) -> Tally:
-        total = Tally.empty(choice.target.name for choice in self._plan.targets)
-        total.baseline = self._plan.baseline
-        for tally in (self._own, *self._tallies.values()):
-            total.add(tally)
-        for name, experience in self._exchange.total.items():
-            total.targets[name].features, total.targets[name].kernels = len(experience.accepted), experience.kernels
-            total.targets[name].operators = {
-                op: experience.accepted[op] for op in OPERATORS if op in experience.accepted
-            }
-        return total
+    def _is_over(self) -> bool:
+        plan, tally = self._plan, self._tally
+        return (
+            bool(self._interrupted or self._failure or (tally.filed and plan.first_only))
+            or any(tally.targets[name].error for name in plan.required)
+            or self._schedule.is_done
+            or time.monotonic() > plan.deadline
+        )
+
+    def _receive(self, post: Post) -> None:
+        try:
+            message = post.connection.recv()
+        except (EOFError, OSError):
+            self._part_with(post)
+            return
+        if isinstance(message, Call):
+            _send(post, self._answer(post, message))
+            return
+        assert isinstance(message, Report)
+        self._tally.add(message.tally)
+        self._schedule.report(post, message.lessons, message.left)
+        self._has_news |= bool(message.tally.filed)
+        self._claims[post] = [signature for signature in self._claims[post] if signature not in self._tally.filed]
+        if message.last:
+            _send(post, None)
+        else:
+            self._waiting.append(post)
+
+    def _answer(self, post: Post, call: Call) -> object:
+        with self._writing():
+            answer = getattr(self._desk, call.method)(*call.arguments)
+            if call.method == "claim" and answer is None:
+                self._claims[post].append(call.arguments[0])
+            return answer
+        return Stopped()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._failure = self._failure or f"cannot write in {self._plan.out}: {error.strerror}"
+        except UsageError as error:
+            self._failure = self._failure or str(error)
+
+    def _give_orders(self) -> None:
+        """Jobs report often at first, when there is much to learn, and less often the more of them there are."""
+        seconds = min(max(0.1, self._elapsed / 20), 1 + len(self._posts) / 8)
+        for post in list(self._waiting):
+            if self._is_over():
+                _send(post, None)
+            elif work := self._schedule.work_for(post):
+                _send(post, Order(*work, self._elapsed, seconds, self._released[post]))
+                self._released[post] = []
+            else:
+                continue
+            self._waiting.remove(post)
+
+    def _part_with(self, post: Post) -> None:
+        """Its cases and its claims go to the others."""
+        del self._posts[post.connection], self._released[post]
+        self._waiting = [other for other in self._waiting if other is not post]
+        self._schedule.leave(post)
+        for signature in self._claims.pop(post):
+            self._desk.release(signature)
+            for released in self._released.values():
+                released.append(signature)
+        if trouble := post.finish():
+            self._tally.harness_errors[trouble] += 1
+
+    def dismiss(self) -> None:
+        for post in list(self._posts.values()):
+            post.stop()
+            self._part_with(post)
+
+    def _update(self, on_progress: Callable[[Tally, float], None]) -> None:
+        """A finding is in the checkpoint before it is announced, so that a resumed run reports it too."""
+        self._updated = seconds = self._elapsed
+        if seconds > 1.03 * self._timeline[-1][0]:
+            self._timeline.append(self._moment())
+        if self._has_news or seconds > self._saved + _SAVE_SECONDS:
+            self._save(with_lessons=seconds > self._saved_lessons + _SAVE_LESSONS_SECONDS)
+        self._has_news = False
+        on_progress(self._tally, seconds)
+
+    def _moment(self) -> Moment:
+        features = sum(len(experience.accepted) for experience in self._schedule.known.values())
+        folders = {finding.path for finding in self._tally.filed.values()}
+        return round(self._elapsed, 2), self._tally.cases, features, len(folders)
+
+    def _save(self, with_lessons: bool) -> None:
+        self._saved = self._elapsed
+        position = replace(self._schedule.position(), seconds=self._saved, timeline=self._timeline)
+        with self._writing():
+            self._checkpoint.save(position, self._tally)
+            if with_lessons:
+                self._saved_lessons = self._saved
+                self._checkpoint.save_lessons(self._schedule.known)
+
+    def conclude(self) -> Summary:
+        plan, tally = self._plan, self._tally
+        self._schedule.settle()
+        for name, experience in self._schedule.known.items():
+            target, accepted = tally.targets[name], experience.accepted
+            target.features, target.kernels = len(accepted), experience.kernels
+            target.operators = {op: accepted[op] for op in OPERATORS if op in accepted}
+        for finding in tally.findings:
+            with self._writing():
+                self._store.count_hits(finding, {self._checkpoint.name: finding.hits})
+        errors = any(tally.targets[name].error for name in plan.required)
+        cut_short = self._interrupted or self._failure or errors or (plan.cases and not self._schedule.is_done)
+        if cut_short and tally.cases:
+            self._save(with_lessons=True)
+        else:
+            self._checkpoint.discard()
+        tally.known, damaged = entries.known(plan.targets[0].target.workspace, tally.findings)
+        return Summary(
+            tally,
+            self._elapsed,
+            plan.required,
+            plan.seed,
+            self._interrupted,
+            [*(f"damaged in the corpus: {message}" for message in damaged), *self._crew.notes],
+            timeline=[*self._timeline, self._moment()],
+            failure=self._failure,
+            resumable=bool(cut_short and tally.cases),
+        )
+
+
+def _send(post: Post, message: object) -> None:
+    with suppress(OSError):  # the job has died, which reading from it will show
+        post.connection.send(message)

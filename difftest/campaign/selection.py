@@ -25,6 +25,13 @@ class Selected:
             return ARITHMETICS[self.declared]
         return of_hardware(self.declared, self.target.definition.bit_exact)
 
+    def ready(self, workspace: Path) -> "Selected":
+        """On this machine, with its release installed."""
+        target = replace(self.target, workspace=workspace)
+        if missing := target.missing():
+            raise TargetUnavailable(f"the target {target.name} cannot start: {missing}")
+        return replace(self, target=target.installed())
+
     def __post_init__(self) -> None:
         if self.target.definition.bit_exact and isinstance(self.declared, str):
             raise UsageError(
@@ -37,8 +44,8 @@ def available(workspace: Path | None) -> dict[str, Selected]:
     return {name: Selected(target, _declared(target, known, ())) for name, target in known.items()}
 
 
-def select(workspace: Path, names: Sequence[str]) -> list[Selected]:
-    """Without names, every installed built-in target. NAME@RELEASE has that release installed first."""
+def select(workspace: Path, names: Sequence[str], here: bool = True) -> list[Selected]:
+    """Without names, every installed built-in target. Those that are to run `here` are made ready."""
     known = available(workspace)
     if not names:
         return [choice for choice in known.values() if choice.target.runs_by_default and not choice.target.missing()]
@@ -48,20 +55,17 @@ def select(workspace: Path, names: Sequence[str]) -> list[Selected]:
         if base not in known:
             raise UsageError(unknown("target", base, known))
         chosen.append(replace(known[base], target=known[base].target.at(release)) if at else known[base])
-    for choice in chosen:
-        if missing := choice.target.missing():
-            raise TargetUnavailable(f"the target {choice.target.name} cannot start: {missing}")
-    return [replace(choice, target=choice.target.installed()) for choice in chosen]
+    return [choice.ready(workspace) for choice in chosen] if here else chosen
 
 
-def select_against(workspace: Path, names: Sequence[str], baseline: str | None) -> list[Selected]:
+def select_against(workspace: Path, names: Sequence[str], baseline: str | None, here: bool = True) -> list[Selected]:
     """With the baseline last. Without names, a baseline NAME@RELEASE is compared with NAME."""
     if baseline is None:
-        return select(workspace, names)
+        return select(workspace, names, here)
     names = [name for name in names or [baseline.partition("@")[0]] if name != baseline]
     if not names:
         raise UsageError(f"--baseline {baseline} needs another target to compare with it: give --targets")
-    return select(workspace, [*names, baseline])
+    return select(workspace, [*names, baseline], here)
 
 
 def capturing(workspace: Path, arithmetic: str | None, format: FileFormat) -> Selected:

@@ -3,16 +3,20 @@
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from difftest.adapters.definitions import NPU
 from difftest.adapters.targets import Target
+from difftest.campaign.crew import LocalCrew
 from difftest.campaign.fuzz import fuzz
 from difftest.campaign.plan import Plan, default_jobs
 from difftest.campaign.profiles import load_profile
 from difftest.campaign.selection import Selected
+from difftest.corpus import checkpoints
 from difftest.results.errors import Stopped
+from difftest.results.progress import Options
 from difftest.results.verification import Hunt
 
 _CONTROL_CASES = 300
@@ -43,13 +47,13 @@ class SelfTest:
                 cases=None if fault else _CONTROL_CASES,
                 seconds=self.seconds if fault else None,
                 started=time.monotonic(),
-                jobs=self.jobs or default_jobs(selected),
                 profile=load_profile(Path(scratch), "default"),
                 reduce=True,
                 out=Path(scratch),
                 first_only=True,
             )
-            summary = fuzz(plan, lambda tally, seconds: None)
+            with closing(checkpoints.begin(plan.out, Options())) as checkpoint:
+                summary = fuzz(plan, LocalCrew(self.jobs or default_jobs(selected)), checkpoint, lambda *_: None)
         if summary.interrupted:
             raise Stopped
         smallest = min(summary.findings, key=lambda finding: (not finding.reduced, len(finding.ops)), default=None)

@@ -7,21 +7,22 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from difftest.campaign import evidence
+from difftest.campaign import evidence, host
 from difftest.campaign.bench import Bench, Examination, Trial
 from difftest.campaign.causes import cause_of, signature_of
+from difftest.campaign.desk import Desk
 from difftest.campaign.diagnosis import diagnose
+from difftest.campaign.parent import Parent
 from difftest.campaign.peers import Peers
 from difftest.campaign.search import Search
 from difftest.campaign.subject import Subject
-from difftest.corpus import findings
-from difftest.corpus.findings import FindingStore
 from difftest.features import marks
 from difftest.graph import Case
 from difftest.reports.folder import render
-from difftest.results.errors import Stopped, UsageError
+from difftest.results.errors import Stopped
 from difftest.results.experience import Experience
 from difftest.results.finding import Diagnosis, Finding, Signature
+from difftest.results.outcome import Kind
 from difftest.results.tally import Tally
 
 _DOUBT_EVERY, _IN_FULL_EVERY = 3, 24
@@ -46,10 +47,9 @@ class Triage:
     they come from a user's model.
     """
 
-    store: FindingStore
+    desk: Desk | Parent
     tally: Tally
     peers: Peers
-    claim: Callable[[Signature, bool], Signature | None]
     stopping: Callable[[], bool]
     allowance: float | None
     private: bool
@@ -79,19 +79,21 @@ class Triage:
                 search.best = search.confirm((alarm if keep_whole else search.best).subject)
                 if search.best is None:
                     return None
-                if self.claim(signature, False) is None:
+                if self.desk.claim(signature, False) is None:
                     self.tally.filed[signature] = self._file(bench, search, signature, origin)
         except Stopped:
             if search.best is None or (is_baseline and not search.differs):
                 raise
+            if search.best is alarm and alarm.kind == Kind.CRASH:  # whatever ends the run may have killed the worker
+                return None
             rough, witness = self._rough(bench, search), search.best.case
-            repeated = self.claim(rough, True)
+            repeated = self.desk.claim(rough, True)
             if repeated is None:
                 self.tally.filed[rough] = self.write(
                     bench, search.best, replace(rough, needs=()), origin, reduced=False
                 )
             signature = repeated or rough
-        self.tally.hits[signature] += 1
+        self.tally.hit(signature, host.cpu())
         return Hit(signature, witness)
 
     def _identify(self, bench: Bench, search: Search, alarm: Trial, layers: Trial | None) -> Signature | None:
@@ -129,8 +131,9 @@ class Triage:
     def _file(self, bench: Bench, search: Search, signature: Signature, origin: str) -> Finding:
         rough = search.best
         assert rough
+        examined = set[str]()
         try:
-            if earlier := self._still_failing(bench, search, signature):
+            if earlier := self._still_failing(bench, search, signature, examined):
                 return earlier
             if self.allowance is None:
                 return self.write(bench, rough, signature, origin, reduced=False)
@@ -143,25 +146,24 @@ class Triage:
             small = search.confirm(search.best.subject)
             trial = small or rough
             cause = cause_of(bench, trial)
-            if earlier := self._still_failing(bench, search, cause):
+            if earlier := self._still_failing(bench, search, cause, examined):
                 return earlier
             diagnosis = diagnose(bench, trial, rough, cause, self.peers.others(bench))
-            with self.store.locked():  # another job may have come to the same cause meanwhile
-                earlier = self._still_failing(bench, search, cause)
-                return earlier or self.write(bench, trial, cause, origin, small is not None, diagnosis)
+            papers = self._papers(bench, trial, cause, origin, small is not None, diagnosis)
+            while True:  # another job or run may come to the same cause meanwhile
+                found = self.desk.write(*papers, None if self.one_model else examined)
+                if found := found or self._still_failing(bench, search, cause, examined):
+                    return found
         except Stopped:
             return self.write(bench, rough, signature, origin, reduced=False)
 
-    def _still_failing(self, bench: Bench, search: Search, signature: Signature) -> Finding | None:
+    def _still_failing(self, bench: Bench, search: Search, signature: Signature, examined: set[str]) -> Finding | None:
         """A folder of this or an earlier run that shows the same failure, and so saves reducing it again."""
         for other, finding in self.tally.filed.items():
             if finding.id == signature.id and other.differs == search.differs:
                 return finding
-        for folder in () if self.one_model else self.store.folders(signature.id):
-            try:
-                stored = findings.load(folder)
-            except UsageError:
-                continue  # left as it is, for its owner to look at
+        for stored in () if self.one_model else self.desk.earlier(signature.id):
+            examined.add(stored.finding.path)
             usable = stored.finding.version == bench.supervisor.version and (
                 stored.finding.reduced or self.allowance is None
             )
@@ -169,17 +171,15 @@ class Triage:
                 return stored.finding
         return None
 
-    def write(
-        self,
-        bench: Bench,
-        trial: Trial,
-        signature: Signature,
-        origin: str,
-        reduced: bool,
-        diagnosis: Diagnosis | None = None,
-    ) -> Finding:
+    def write(self, bench: Bench, trial: Trial, signature: Signature, origin: str, reduced: bool) -> Finding:
+        finding = self.desk.write(*self._papers(bench, trial, signature, origin, reduced, None), None)
+        assert finding
+        return finding
+
+    def _papers(
+        self, bench: Bench, trial: Trial, signature: Signature, origin: str, reduced: bool, diagnosis: Diagnosis | None
+    ) -> tuple[Finding, Case, dict[str, bytes]]:
         proof = evidence.gather(bench, trial)
         finding = evidence.describe(bench, trial, proof, signature, origin, reduced)
         finding = structs.replace(finding, diagnosis=diagnosis, private=self.private)
-        self.store.prepare()
-        return self.store.write(finding, proof.case, render(finding, proof))
+        return finding, proof.case, render(finding, proof)

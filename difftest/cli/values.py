@@ -25,6 +25,13 @@ def size_range(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
+def shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r" *(\d{1,4}) */ *(\d{1,4}) *", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard takes I/N, where I goes from 1 to N, such as 2/8, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
 def names(option: str, values: Sequence[str] | None) -> tuple[str, ...]:
     """From an option that takes commas, and may be repeated."""
     found = tuple(dict.fromkeys(filter(None, (name.strip() for value in values or () for name in value.split(",")))))

@@ -1,11 +1,15 @@
 """Writes finding folders whole, and reads them back."""
 
 import fcntl
+import glob
 import hashlib
 import os
+import shutil
 import tempfile
+import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -20,11 +24,17 @@ from difftest.results.finding import Finding
 
 
 class _Record(msgspec.Struct, frozen=True):
-    """finding.json. `digest` ties the model file to case.json."""
+    """finding.json. `digest` ties the model file to case.json. `runs` says where the finding's hits come from."""
 
     version: int
     digest: str
     finding: Finding
+    runs: dict[str, int] = {}
+
+    def hits_by_run(self) -> dict[str, int]:
+        """Hits that no run is named for go by the case's digest."""
+        unnamed = self.finding.hits - sum(self.runs.values())
+        return {**self.runs, self.digest: unnamed} if unnamed > 0 else self.runs
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class StoredFinding:
     finding: Finding
     case: Case
     models: dict[str, bytes]
+    hits_by_run: dict[str, int]
 
 
 class FindingStore:
@@ -46,11 +57,15 @@ class FindingStore:
             tempfile.TemporaryFile(dir=self.root.parent).close()
         except OSError as error:
             raise UsageError(f"cannot write findings to {self.root}: {error.strerror}") from None
+        for left in self.root.parent.glob(".partial-*"):  # by a run that was killed while it wrote
+            with suppress(OSError):
+                if left.stat().st_mtime < time.time() - 3600:
+                    shutil.rmtree(left)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Against other jobs and other runs."""
-        self.prepare()
+        self.root.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.root, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -60,7 +75,8 @@ class FindingStore:
 
     def folders(self, id: str) -> list[Path]:
         """A folder is never overwritten, so a finding whose old case no longer fails gets a numbered one."""
-        return [*self.root.glob(id), *sorted(self.root.glob(f"{id}.*"))]
+        numbered = sorted(self.root.glob(f"{glob.escape(id)}.*"), key=lambda folder: (len(folder.name), folder.name))
+        return [self.root / id] * (self.root / id).exists() + numbered
 
     def everything(self) -> tuple[list[StoredFinding], list[str]]:
         """The gravest first, and what is wrong with the folders that cannot be read."""
@@ -73,24 +89,29 @@ class FindingStore:
         return sorted(found, key=lambda each: (each.finding.order, each.finding.path)), sorted(damaged)
 
     def write(self, finding: Finding, case: Case, files: Mapping[str, bytes]) -> Finding:
-        contents = with_record(finding, case, files)
+        return self.put(finding, with_record(finding, case, files))
+
+    def put(self, finding: Finding, contents: Mapping[str, bytes]) -> Finding:
+        if Path(finding.id).name != finding.id or finding.id.startswith("."):
+            raise UsageError(f"{finding.path}: {finding.id!r} is no finding's id")
+        same = {name: contents.get(name, b"") for name in ("case.json", "report.md")}
         for number in count(1):
             folder = self.root / (finding.id if number == 1 else f"{finding.id}.{number}")
-            same = {name: contents[name] for name in ("case.json", "report.md")}
             if write_whole(folder, contents, self.root.parent) or _holds(folder, same):
                 break
         return replace(finding, path=str(folder))
 
-    def add_hits(self, finding: Finding) -> None:
-        """finding.json counts the hits of all runs that met the finding."""
+    def count_hits(self, finding: Finding, by_run: Mapping[str, int]) -> None:
+        """finding.json adds up all runs that met the finding, each once. The user may have taken the folder away."""
         path = Path(finding.path, "finding.json")
         with self.locked():
+            if not path.exists():
+                return
             record = _record(path)
-            earlier = record.finding
-            total = replace(
-                earlier, hits=earlier.hits + finding.hits, also_in=sorted({*earlier.also_in, *finding.also_in})
-            )
-            replace_file(path, _encoded(replace(record, finding=total)))
+            earlier, runs = record.finding, Counter(record.hits_by_run()) | Counter(by_run)
+            also_in, cpus = sorted({*earlier.also_in, *finding.also_in}), sorted({*earlier.cpus, *finding.cpus})
+            total = replace(earlier, hits=runs.total(), also_in=also_in, cpus=cpus)
+            replace_file(path, _encoded(replace(record, finding=total, runs=runs)))
 
 
 def with_record(finding: Finding, case: Case, files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -110,7 +131,7 @@ def load(folder: Path) -> StoredFinding:
         raise UsageError(f"{folder} {cause}. Give a finding's folder, such as reports/findings/NAME")
     (case, contents), record = read_case(folder), _record(folder / "finding.json")
     models = models_in(contents) if record.digest == _digest(contents) else {}
-    return StoredFinding(replace(record.finding, path=str(folder)), case, models)
+    return StoredFinding(replace(record.finding, path=str(folder)), case, models, record.hits_by_run())
 
 
 def _record(path: Path) -> _Record:

@@ -107,11 +107,15 @@ class Tensor:
         return np.array(values).reshape((-1,) + (1,) * (len(self.shape) - axis - 1))
 
     def real(self, stored: Array) -> Array:
-        return (stored.astype(np.float64) - self.zero_point) * self.scale
+        real = np.subtract(stored, self.zero_point, dtype=np.float64)
+        real *= self.scale
+        return real
 
     def steps(self, real: Array) -> Array:
         """Where `real` lies among the stored values, neither rounded nor clamped."""
-        return real / self.scale + self.zero_point
+        steps = real / self.scale
+        steps += self.zero_point
+        return steps
 
     def clamp(self, steps: Array) -> Array:
         lowest, highest = INTEGER_RANGE[self.dtype]

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from difftest.adapters.supervisor import ENVIRONMENT, OUT_OF_MEMORY, allowance_for
+from difftest.adapters.channel import ENVIRONMENT, OUT_OF_MEMORY
+from difftest.adapters.supervisor import allowance_for
 from difftest.adapters.targets import Target
 from difftest.adapters.titles import pattern_of
 from difftest.corpus.folders import MODEL_FILES, files_of

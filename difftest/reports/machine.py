@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from difftest.adapters.targets import Target
+from difftest.corpus.merging import Merged
 from difftest.reports.models import answer
 from difftest.results.tally import STATUSES, Summary
 from difftest.results.verification import LintResult, Verification
@@ -32,9 +33,27 @@ def summary_object(summary: Summary) -> dict[str, Any]:
         "seed": summary.seed,
         "seconds": round(summary.seconds, 2),
         "interrupted": summary.interrupted,
+        "failure": summary.failure or None,
+        "unfiled": tally.unfiled,
         "baseline": tally.baseline,
         "targets": targets,
         "findings": msgspec.to_builtins(tally.findings),
+    }
+
+
+def merged_object(merged: Merged) -> dict[str, Any]:
+    return {
+        "cases": merged.cases,
+        "mean_ops": round(sum(run.mean_ops * run.cases for run in merged.runs) / max(1, merged.cases), 2),
+        "harness_errors": sum(run.harness_errors for run in merged.runs),
+        "runs": len(merged.runs),
+        "gaps": merged.gaps,
+        "damaged": merged.damaged,
+        "targets": {
+            name: {"version": target.version, **target.counts, "error": target.error}
+            for name, target in merged.targets.items()
+        },
+        "findings": msgspec.to_builtins(merged.findings),
     }
 
 

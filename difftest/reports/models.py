@@ -79,7 +79,9 @@ def check_parts(summary: Summary) -> Iterator[RenderableType]:
     yield from finding_lines(summary.findings)
     yield from (Text(warning, "yellow") for warning in warnings(summary))
     closing = (
-        finding_count(summary.tally) if summary.exit_code != 3 or summary.findings else "No target was judged in full"
+        finding_count(summary.findings, bool(summary.tally.baseline))
+        if summary.exit_code != 3 or summary.findings
+        else "No target was judged in full"
     )
     yield Text(f"{closing}, in {summary.seconds:.1f} s.", "bold")
 

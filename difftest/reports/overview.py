@@ -30,10 +30,14 @@ class Row:
 
 @dataclass(frozen=True)
 class Overview:
-    """`runs` are the latest ones, newest first. `tried` and `found` count cases and findings by operator and target."""
+    """`runs` are the latest ones, newest first, and `campaign` is the last fuzzing run, or all its shards.
+
+    `tried` and `found` count cases and findings by operator and target.
+    """
 
     rows: list[Row]
     runs: list[Run]
+    campaign: list[Run]
     tried: Counter[tuple[str, str]]
     found: Counter[tuple[str, str]]
     damaged: list[str]
@@ -45,17 +49,25 @@ class Overview:
             templates()
             .get_template(template)
             .render(
-                **vars(self), operators=operators, targets=targets, ranks=RANKS, box=(drawing.WIDTH, drawing.HEIGHT)
+                **vars(self),
+                totals=runs.totals(self.campaign),
+                operators=operators,
+                targets=targets,
+                ranks=RANKS,
+                box=(drawing.WIDTH, drawing.HEIGHT),
             )
         )
 
 
 def overview(out: Path) -> Overview:
-    (stored, damaged), (records, more) = FindingStore(out).everything(), runs.load_all(out)
+    (stored, damaged), (named, more) = FindingStore(out).everything(), runs.load_all(out)
+    records = sorted(named.values(), key=lambda run: run.ended)
     if not (stored or records or damaged or more):
         raise UsageError(f"{out} holds no findings and no runs. Give the --out folder of `fuzz`, `check` or `verify`")
-    last = {run.command: run for run in records}
-    standings = {mention.id: mention.standing for run in last.values() for mention in run.findings}
+    mentions = [
+        mention for command in ("check", "fuzz") for run in runs.latest(records, command) for mention in run.findings
+    ]
+    standings = {each.id: each.standing for each in sorted(mentions, key=lambda each: -STANDINGS.index(each.standing))}
     rows, tried, found = [], Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for each in stored:
         finding, graph, heat = each.finding, each.case.graph, None
@@ -70,4 +82,4 @@ def overview(out: Path) -> Overview:
     for run in records:
         tried.update({(op, name): n for name, target in run.targets.items() for op, n in target.operators.items()})
     rows.sort(key=lambda row: (*STANDINGS, "earlier").index(row.standing))
-    return Overview(rows, records[::-1][:_RUNS_SHOWN], tried, found, damaged + more)
+    return Overview(rows, records[::-1][:_RUNS_SHOWN], runs.latest(records, "fuzz"), tried, found, damaged + more)

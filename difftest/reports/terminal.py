@@ -1,19 +1,20 @@
-"""Progress and summaries for people. All text goes through `Text`, so none of it is read as markup."""
+"""Summaries for people. All text goes through `Text`, so none of it is read as markup."""
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text as RichText
 
 from difftest.adapters.targets import Target
+from difftest.corpus.merging import Merged
 from difftest.reports.describe import headline, printable, symptom
 from difftest.results.finding import Diagnosis, Finding
-from difftest.results.tally import STANDINGS, STATUSES, Summary, Tally
+from difftest.results.tally import STANDINGS, STATUSES, Summary, TargetTally
 
 _WHOLE = ("target", "findings", *STATUSES)
 """On a narrow terminal the other columns give way."""
@@ -43,10 +44,10 @@ def table(*headers: str, numbers_from: int = 99) -> Table:
     return rows
 
 
-def _counts(tally: Tally) -> Table:
+def counts_table(targets: Mapping[str, TargetTally], findings: Iterable[Finding]) -> Table:
     rows = table("target", "version", *STATUSES, "findings", numbers_from=2)
-    found = Counter(finding.target for finding in tally.findings)
-    for name, target in tally.targets.items():
+    found = Counter(finding.target for finding in findings)
+    for name, target in targets.items():
         numbers = [*(target.counts[status] for status in STATUSES), found[name]]
         rows.add_row(Text(name), Text(target.version), *(f"{number:,}" for number in numbers))
     return rows
@@ -56,36 +57,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _headline(finding: Finding) -> Text:
+def styled_headline(finding: Finding) -> Text:
     style = "bold red" if finding.standing == "new" and not finding.defect else "yellow"
     where, _, what = headline(finding).partition(" in ")
     return Text(f"{finding.standing}: " * (finding.standing != "new")).append(where, style).append(f" in {what}")
-
-
-class Progress:
-    """A live table on a terminal. Findings are announced as they are filed, with or without one."""
-
-    def __init__(self, console: Console, goal: str, seed: int) -> None:
-        self._console, self._goal, self._announced = console, goal, set[str]()
-        self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
-        console.print(Text(f"Fuzzing {goal} with seed {seed}. Ctrl-C stops and keeps what was found."), soft_wrap=True)
-
-    def __enter__(self) -> "Progress":
-        if self._console.is_terminal:
-            self._live.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._live.stop()
-
-    def update(self, tally: Tally, seconds: float) -> None:
-        for finding in tally.findings:
-            if finding.path not in self._announced:
-                self._announced.add(finding.path)
-                self._console.print(Text(f"{seconds:4.0f} s  ").append(_headline(finding)), soft_wrap=True)
-        if self._console.is_terminal:
-            status = Text(f"\n{seconds:.0f} s, {counted(tally.cases, 'case')}, {tally.cases / seconds:,.0f} a second")
-            self._live.update(Group(status, _counts(tally)), refresh=True)
 
 
 def warnings(summary: Summary) -> Iterator[str]:
@@ -99,6 +74,11 @@ def warnings(summary: Summary) -> Iterator[str]:
             yield f"{name} judged nothing: {cause}"
         if unconfirmed := target.counts["unconfirmed"]:
             yield f"{name} raised {counted(unconfirmed, 'alarm')} that a rerun did not confirm, counted as undecided"
+    if unfiled := summary.tally.unfiled:
+        failures = counted(unfiled, "failure")
+        yield f"{failures} got no folder: --max-findings was reached, or a job was lost"
+    if summary.failure:
+        yield f"The run stopped early: {summary.failure}"
     for trace, number in summary.tally.harness_errors.most_common(3):
         yield f"difftest itself failed on {counted(number, 'case')}. This is no finding; please report it:\n{trace}"
 
@@ -106,7 +86,7 @@ def warnings(summary: Summary) -> Iterator[str]:
 def finding_lines(findings: Iterable[Finding]) -> Iterator[Text]:
     for finding in findings:
         hits = f"  ({counted(finding.hits, 'hit')}{'' if finding.reduced else ', not reduced'})"
-        yield _headline(finding).append(hits)
+        yield styled_headline(finding).append(hits)
         found = finding.diagnosis or Diagnosis()
         clues = [*found.patterns, *(f"vanishes {remedy}" for remedy in found.vanishes[:1])]
         clues += [f"also in {', '.join(finding.also_in)}"] * bool(finding.also_in)
@@ -114,26 +94,40 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[Text]:
         yield Text(f"  {finding.path}", "dim")
 
 
-def finding_count(tally: Tally) -> str:
-    standings = Counter(finding.standing for finding in tally.findings)
+def finding_count(findings: Sequence[Finding], has_baseline: bool = False) -> str:
+    standings = Counter(finding.standing for finding in findings)
     parts = [f"{standings[standing]} {standing}" for standing in STANDINGS if standings[standing] or standing == "new"]
-    return counted(standings.total(), "finding") + f" ({', '.join(parts)})" * (len(parts) > 1 or bool(tally.baseline))
+    return counted(standings.total(), "finding") + f" ({', '.join(parts)})" * (len(parts) > 1 or has_baseline)
+
+
+def _results(targets: Mapping[str, TargetTally], findings: Sequence[Finding]) -> Iterator[RenderableType]:
+    yield from finding_lines(findings)
+    if findings:
+        yield Text()
+    yield counts_table(targets, findings)
+    yield Text()
+
+
+def merged_parts(merged: Merged, out: Path) -> Iterator[RenderableType]:
+    yield from _results(merged.targets, merged.findings)
+    for warning in (*(f"Could not be read: {message}" for message in merged.damaged), *merged.gaps):
+        yield Text(warning, "yellow")
+    source = f"{counted(merged.cases, 'case')} of {counted(len(merged.runs), 'run')}"
+    repeats = counted(merged.read - len(merged.findings), "repeat")
+    yield Text(f"{finding_count(merged.findings)} from {source} are in {out}, without {repeats}.", "bold")
 
 
 def summary_parts(summary: Summary) -> Iterator[RenderableType]:
-    tally = summary.tally
-    yield from finding_lines(tally.findings)
-    if tally.findings:
-        yield Text()
-    yield _counts(tally)
-    yield Text()
-    for warning in (*(f"damaged in the corpus: {note}" for note in summary.notes), *warnings(summary)):
+    tally, findings = summary.tally, summary.findings
+    yield from _results(tally.targets, findings)
+    for warning in (*summary.notes, *warnings(summary)):
         yield Text(warning, "yellow")
-    closing = f"{finding_count(tally)} from {counted(tally.cases, 'case')} in {summary.seconds:.1f} s"
+    closing = finding_count(findings, bool(tally.baseline))
+    closing += f" from {counted(tally.cases, 'case')} in {summary.seconds:.1f} s"
     if not any(target.judged for target in tally.targets.values()):
         closing = "Nothing could be judged"
     closing += ", interrupted" * summary.interrupted + ("." if summary.seed is None else f". Seed {summary.seed}.")
-    yield Text(closing, "bold")
+    yield Text(closing + " --resume goes on from here." * summary.resumable, "bold")
 
 
 def show(console: Console, parts: Iterable[RenderableType]) -> None:

@@ -13,6 +13,8 @@ BLAME = 1000
 Seed = tuple[int, Case]
 """A case worth varying, with the number of the case that it came from."""
 
+COUNTERS = ("seen", "accepted", "suspected", "declined", "failed", "kernels")
+
 _Key = TypeVar("_Key")
 
 
@@ -34,12 +36,16 @@ class Experience:
     causes: dict[Signature, Seed] = field(default_factory=dict)
 
     def add(self, other: "Experience") -> None:
-        for name in ("seen", "accepted", "suspected", "declined", "failed", "kernels"):
+        for name in COUNTERS:
             getattr(self, name).update(getattr(other, name))
         for kernel, seed in other.reached.items():
             keep_first(self.reached, kernel, seed)
         for signature, seed in other.causes.items():
             keep_first(self.causes, signature, seed)
+
+
+Lessons = dict[str, Experience]
+"""By target."""
 
 
 def keep_first(seeds: dict[_Key, Seed], key: _Key, seed: Seed) -> None:

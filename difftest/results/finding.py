@@ -76,8 +76,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """`node` is the one whose output is wrong. `origin` says where the case came from.
 
     `defect` says what was planted, if the case is invalid on purpose. A `private` case may hold a user's weights.
-    `also_in` are other operators whose failures came down to this one. `standing` belongs to one run: "new", "known"
-    to the corpus, or against a baseline "unchanged" or "fixed".
+    `also_in` are other operators whose failures came down to this one, and `cpus` those that it was seen on.
+    `standing` belongs to one run: "new", "known" to the corpus, or against a baseline "unchanged" or "fixed".
     """
 
     id: str
@@ -101,6 +101,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     private: bool = True
     diagnosis: Diagnosis | None = None
     also_in: list[str] = []
+    cpus: list[str] = []
     standing: str = "new"
 
     @property

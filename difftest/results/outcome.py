@@ -16,6 +16,9 @@ class Kind(StrEnum):
     ACCEPTED_INVALID = "accepted-invalid"
 
 
+Status = Kind | Literal["ran", "unsupported", "down", "refused"]
+
+
 @dataclass(frozen=True)
 class Outcome:
     """`outputs` when the status is "ran". "down" is a device that could not be reached, and is never a finding.
@@ -24,7 +27,7 @@ class Outcome:
     `notes` are what a reader of the result must know: nodes that fell back to the CPU, and assumptions.
     """
 
-    status: Kind | Literal["ran", "unsupported", "down", "refused"]
+    status: Status
     outputs: Values = field(default_factory=dict)
     message: str = ""
     stage: str = "run"

@@ -1,16 +1,20 @@
-"""What a run has done so far. Each job keeps one, and their sum is the run's."""
+"""What a run has done so far. Each job keeps one, and hands the parent what it has added."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from difftest.graph.validity import Problem
 from difftest.results.finding import Finding, Signature
+from difftest.results.progress import Moment
 
 STATUSES = ("passed", "failed", "unsupported", "undecided")
 STANDINGS = ("new", "fixed", "known", "unchanged")
+
+_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,10 @@ class TargetTally:
 
 @dataclass
 class Tally:
-    """`harness_errors` counts tracebacks of difftest's own code. `known` are ids that the corpus expects to fail."""
+    """`harness_errors` counts tracebacks of difftest's own code. `known` are ids that the corpus expects to fail.
+
+    `cpus` are those on which a failure was seen.
+    """
 
     targets: dict[str, TargetTally]
     cases: int = 0
@@ -78,6 +85,7 @@ class Tally:
     harness_errors: Counter[str] = field(default_factory=Counter)
     baseline: str | None = None
     known: set[str] = field(default_factory=set)
+    cpus: dict[Signature, set[str]] = field(default_factory=dict)
 
     @staticmethod
     def empty(targets: Iterable[str]) -> "Tally":
@@ -89,11 +97,39 @@ class Tally:
         self.hits.update(other.hits)
         self.filed.update(other.filed)
         self.harness_errors.update(other.harness_errors)
+        for signature, cpus in other.cpus.items():
+            self.cpus.setdefault(signature, set()).update(cpus)
         for name, theirs in other.targets.items():
-            ours = self.targets[name]
+            ours = self.targets.setdefault(name, TargetTally())
             ours.version, ours.error = ours.version or theirs.version, ours.error or theirs.error
             ours.counts.update(theirs.counts)
             ours.declined.update(theirs.declined)
+
+    def hit(self, signature: Signature, cpu: str) -> None:
+        self.hits[signature] += 1
+        self.cpus.setdefault(signature, set()).add(cpu)
+
+    def drain(self, filed_before: int) -> "Tally":
+        """What was counted since the last call. The keys stay here, at zero, so that a repeat is still known as one."""
+        news = Tally(
+            {
+                n: TargetTally(t.version, _drained(t.counts), _drained(t.declined), t.error)
+                for n, t in self.targets.items()
+            },
+            self.cases,
+            self.nodes,
+            _drained(self.hits),
+            dict(list(self.filed.items())[filed_before:]),
+            _drained(self.harness_errors),
+            cpus=self.cpus,
+        )
+        self.cases, self.nodes, self.cpus = 0, 0, {}
+        return news
+
+    @property
+    def unfiled(self) -> int:
+        """The failures that have no folder."""
+        return sum(hits for signature, hits in self.hits.items() if signature not in self.filed)
 
     @property
     def findings(self) -> list[Finding]:
@@ -111,6 +147,7 @@ class Tally:
                     if finding.reduced
                     else ()
                 ),
+                cpus=sorted({*earlier.cpus, *self.cpus.get(signature, ())}),
                 standing=min(earlier.standing, first.standing, key=STANDINGS.index),
             )
         return sorted(merged.values(), key=lambda finding: (STANDINGS.index(finding.standing), finding.order))
@@ -121,9 +158,15 @@ class Tally:
         return "fixed" if finding.target == self.baseline else "known" if finding.id in self.known else "new"
 
 
+def _drained(counter: Counter[_Key]) -> Counter[_Key]:
+    counted = +counter
+    counter.subtract(counted)
+    return counted
+
+
 @dataclass(frozen=True)
 class Summary:
-    """`required` are the targets that the user named. `timeline` has rows of seconds, cases, features and findings."""
+    """`required` are the targets that the user named. A `failure`, such as a full disk, ended the run."""
 
     tally: Tally
     seconds: float
@@ -132,7 +175,9 @@ class Summary:
     interrupted: bool = False
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    timeline: list[tuple[float, int, int, int]] = field(default_factory=list)
+    timeline: list[Moment] = field(default_factory=list)
+    failure: str = ""
+    resumable: bool = False
 
     @property
     def findings(self) -> list[Finding]:
@@ -151,10 +196,12 @@ class Summary:
         targets = self.tally.targets
         if self.invalid:
             return 2
-        if self.tally.harness_errors or any(targets[name].error for name in self.required):
+        if self.failure or self.tally.harness_errors or any(targets[name].error for name in self.required):
             return 3
         if not any(target.judged for name, target in targets.items() if name != self.tally.baseline):
             return 3
         found = {finding.target for finding in self.findings} | {self.tally.baseline}
         unexplained = any(target.counts["failed"] for name, target in targets.items() if name not in found)
-        return int(unexplained or any(finding.standing == "new" for finding in self.findings))
+        return int(
+            unexplained or bool(self.tally.unfiled) or any(finding.standing == "new" for finding in self.findings)
+        )

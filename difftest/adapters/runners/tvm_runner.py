@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import tvm
 from tvm import relax
+
+for _front_end in ("onnx", "tflite"):
+    with suppress(ImportError):  # ahead of time, or each renewed worker would import it again
+        import_module(f"tvm.relax.frontend.{_front_end}")
 
 
 def _imported(model: bytes, format: str) -> Any:
@@ -20,8 +26,17 @@ def _imported(model: bytes, format: str) -> Any:
     return from_tflite(tflite.Model.GetRootAsModel(model, 0))
 
 
+def _compiled(module: Any, codegen: str) -> Any:
+    """`quick` takes a quarter of the time: LLVM does not optimize, and kernels do not check their arguments."""
+    if codegen != "quick":
+        return tvm.compile(module, target="llvm")
+    known = tvm.transform.PassContext.list_configs()
+    with tvm.transform.PassContext(config={key: True for key in known if str(key).endswith(".disable_assert")}):
+        return tvm.compile(module, target=tvm.target.Target({"kind": "llvm", "opt-level": 0}))
+
+
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
-    machine = relax.VirtualMachine(tvm.compile(_imported(model, options["format"]), target="llvm"), tvm.cpu())
+    machine = relax.VirtualMachine(_compiled(_imported(model, options["format"]), options["codegen"]), tvm.cpu())
 
     def run(inputs: dict[str, Any]) -> list[Any]:
         results = machine["main"](*map(tvm.runtime.tensor, inputs.values()))

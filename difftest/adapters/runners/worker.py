@@ -1,30 +1,35 @@
-"""The worker process, `python worker.py RUNNER_FILE PACKAGE [STAGE_FILE]`, and its messages.
+"""The worker process, `python worker.py RUNNER_FILE PACKAGE [SCRATCH]`, and its messages.
 
-Like the runners it must work under any Python with NumPy. A message is a JSON header followed by raw arrays.
+Like the runners it must work under any Python with NumPy. A message is a JSON header followed by raw arrays. In a
+request for `several` cases each array is a request. All replies but the last go to SCRATCH/spool, which wakes nobody.
 """
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
+import io
 import json
 import mmap
 import os
 import resource
 import runpy
+import shutil
 import signal
 import struct
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from importlib import metadata
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 _LENGTHS = struct.Struct("<QQ")
+_LOG_BYTES = 8192
 STAGES = ("idle", "compile", "run")
-"""STAGE_FILE holds an index into these. A message would wake the supervisor each time."""
+"""SCRATCH/stage holds an index into these. A message would wake the supervisor each time."""
 
 
 def pack(header: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> bytes:
@@ -43,6 +48,22 @@ def unpack(read: Callable[[int], bytes]) -> tuple[dict[str, Any], list[np.ndarra
         arrays.append(np.ndarray(shape, dtype, body, offset))
         offset += arrays[-1].nbytes
     return header, arrays
+
+
+def exactly(file: BinaryIO) -> Callable[[int], bytes]:
+    def read(length: int) -> bytes:
+        data = file.read(length)
+        if len(data) < length:
+            raise EOFError
+        return data
+
+    return read
+
+
+def log_tail(scratch: str) -> str:
+    with open(os.path.join(scratch, "log"), "rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
+        return log.read().decode(errors="replace")
 
 
 def _answer(
@@ -73,76 +94,91 @@ def _answer(
     return {"status": "ran", "kernels": kernels, "notes": notes}, [result for sample in results for result in sample]
 
 
-def _die_with_parent() -> None:
+def _die_with_parent(number: int) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: a hung worker must not outlive its supervisor
+        ctypes.CDLL(None).prctl(1, number)  # PR_SET_PDEATHSIG: a hung worker must not outlive its supervisor
 
 
-def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None]) -> None:
+def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None], scratch: str | None) -> None:
     """A copy of this process does the work, so that a crash costs a fork, not another import of the runtime.
 
     It marks the time that it spends in the runtime. A death at any other time may have cut a message short, and ends
-    this process too. So does SIGTERM, once the copy has been reaped and its CPU time thereby counted.
+    this process too. So does SIGTERM, once the copy has been reaped and its CPU time thereby counted. The files that a
+    copy leaves go with it.
     """
-    in_runtime = mmap.mmap(os.open(sys.argv[3], os.O_RDWR) if sys.argv[3:] else -1, 1)
+    in_runtime = mmap.mmap(os.open(os.path.join(scratch, "stage"), os.O_RDWR) if scratch else -1, 1)
+    supervisor, own_files = os.getppid(), os.listdir(scratch) if scratch else []
     while True:
         in_runtime[0] = 0
         child = os.fork()
         if child == 0:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            _die_with_parent()
+            _die_with_parent(signal.SIGKILL)
             serve(in_runtime)
 
-        def end(*_: object, child: int = child) -> None:
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
+        def end(*_: object, child: int = child, hung_up: bool = False) -> None:
+            if not hung_up:
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
+            if scratch and (hung_up or os.getppid() != supervisor):  # the supervisor was killed, and cannot clean up
+                shutil.rmtree(scratch, ignore_errors=True)
+                os.killpg(0, signal.SIGKILL)
             os._exit(0)
 
         signal.signal(signal.SIGTERM, end)
         status = os.waitpid(child, 0)[1]
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+        if not (code or in_runtime[0]):
+            end(hung_up=True)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if not in_runtime[0]:
             if code < 0:
                 os.kill(os.getpid(), -code)
             os._exit(abs(code))
+        for left in os.scandir(scratch) if scratch else ():
+            if left.name not in own_files:
+                with contextlib.suppress(OSError):
+                    shutil.rmtree(left.path) if left.is_dir(follow_symlinks=False) else os.unlink(left.path)
         send({"status": "died", "code": code, "stage": STAGES[in_runtime[0]]})
 
 
 def main() -> None:
-    _die_with_parent()
+    _die_with_parent(signal.SIGTERM)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Runtimes print, so the pipes move to private descriptors and standard output joins the log.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    scratch = sys.argv[3] if sys.argv[3:] else None
+    spool = open(os.path.join(scratch, "spool") if scratch else os.devnull, "ab")  # noqa: SIM115
 
-    def read(length: int) -> bytes:
-        data = requests.read(length)
-        if len(data) < length:
-            os._exit(0)
-        return data
-
-    def send(header: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> None:
-        replies.write(pack(header, arrays))
-        replies.flush()
+    def send(header: dict[str, Any], arrays: Sequence[np.ndarray] = (), to: BinaryIO = replies) -> None:
+        to.write(pack(header, arrays))
+        to.flush()
 
     runner = runpy.run_path(sys.argv[1])
     installed = metadata.distributions(name=sys.argv[2]) if sys.argv[2] else ()
     send({"version": runner.get("VERSION") or next((distribution.version for distribution in installed), "unknown")})
+    gc.freeze()
 
     def serve(in_runtime: mmap.mmap) -> None:
-        while True:
-            request, arrays = unpack(read)
-            os.ftruncate(2, 0)
-            in_runtime[0] = 1
-            if request.get("renew"):
-                os._exit(0)
-            reply = _answer(runner["load"], request, arrays, in_runtime)
-            in_runtime[0] = 0
-            send(*reply)
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            while True:
+                header, arrays = unpack(exactly(requests))
+                if header.get("renew"):
+                    in_runtime[0] = 1
+                    break
+                cases = [unpack(io.BytesIO(x.data).read) for x in arrays] if "several" in header else [(header, arrays)]
+                for case in cases:
+                    os.ftruncate(2, 0)
+                    in_runtime[0] = 1
+                    reply, results = _answer(runner["load"], *case, in_runtime)
+                    in_runtime[0] = 0
+                    if scratch and reply["status"] != "ran":
+                        reply["log"] = log_tail(scratch)
+                    send(reply, results, replies if case is cases[-1] else spool)
+        os._exit(0)
 
-    _serve_in_forks(serve, send)
+    _serve_in_forks(serve, send, scratch)
 
 
 if __name__ == "__main__":

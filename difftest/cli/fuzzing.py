@@ -1,0 +1,113 @@
+"""The commands fuzz and merge."""
+
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from difftest.cli import values
+from difftest.cli.common import Baseline, Json, Out, finish, record
+from difftest.results.errors import UsageError
+
+_STARTED = time.monotonic()
+
+
+def fuzz(
+    targets: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Default: every built-in target that is installed.")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option("--time", metavar="60s", help="Bounds the whole command. Default: 60s.")
+    ] = None,
+    cases: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Offer the same N cases to every target, instead of --time.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="S", help="Default: a new one, which the summary gives.")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, max=1024, metavar="J", help="Default: one per core.")] = None,
+    profile: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A built-in one, such as nightly, npu or 16x8, or generators/NAME.toml."),
+    ] = None,
+    size: Annotated[str | None, typer.Option(metavar="N|N-M", help="Nodes per graph. Default: the profile's.")] = None,
+    ops: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these operators, such as conv_2d.")] = None,
+    types: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Of activations: int8, uint8, int16, uint16. Default: the profile's."),
+    ] = None,
+    around: Annotated[
+        Path | None, typer.Option(metavar="FINDING", help="Fuzz only this finding and its siblings, on its target.")
+    ] = None,
+    baseline: Baseline = None,
+    no_feedback: Annotated[bool, typer.Option("--no-feedback", help="Draw blindly, whatever targets do.")] = False,
+    no_reduce: Annotated[bool, typer.Option("--no-reduce", help="File failing cases as they were drawn.")] = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Do part I of N, from 1/N to N/N.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the last unfinished run in --out.")] = False,
+    max_findings: Annotated[int, typer.Option(min=1, metavar="N", help="New folders for each target.")] = 500,
+    out: Out = Path("reports"),
+    as_json: Json = False,
+) -> None:
+    """Run random quantized graphs on the targets, and file what goes wrong."""
+    from difftest.campaign.crew import Crew, LocalCrew
+    from difftest.campaign.fuzz import fuzz
+    from difftest.campaign.plan import default_jobs, plan_for, settled
+    from difftest.corpus import checkpoints
+    from difftest.corpus.findings import FindingStore
+    from difftest.ops import OPERATORS
+    from difftest.reports.machine import summary_object
+    from difftest.reports.progress import Progress
+    from difftest.reports.terminal import console, summary_parts
+    from difftest.results.progress import Options
+
+    if duration is not None and cases is not None:
+        raise UsageError("give --time or --cases, not both")
+    asked = Options(
+        targets=values.names("--targets", targets),
+        seconds=None if duration is None else values.duration(duration),
+        cases=cases,
+        seed=seed,
+        profile=profile,
+        size=None if size is None else values.size_range(size),
+        ops=values.known("--ops", ops, "operator", OPERATORS),
+        types=values.known("--types", types, "type", ("int8", "uint8", "int16", "uint16")),
+        around=str(around) if around else None,
+        baseline=baseline,
+        no_feedback=no_feedback,
+        no_reduce=no_reduce,
+        shard=None if shard is None else values.shard(shard),
+    )
+    earlier = checkpoints.latest(out, asked) if resume else None
+    if resume and not earlier and asked == Options():
+        raise UsageError(f"{out} holds no unfinished run to resume")
+    options, before = (earlier.options, earlier.position.seconds) if earlier else (settled(asked), 0)
+    plan = plan_for(options, Path.cwd(), out, _STARTED - before, max_findings, remote=scheduler is not None)
+    FindingStore(out).prepare()
+    with ExitStack() as stack:
+        crew: Crew = LocalCrew(min(jobs or default_jobs(plan.targets), plan.share or 1024))
+        if scheduler is not None:
+            from difftest.campaign.cluster import Cluster
+
+            crew = stack.enter_context(closing(Cluster(scheduler, jobs)))
+        checkpoint = stack.enter_context(closing(earlier or checkpoints.begin(out, options)))
+        progress = stack.enter_context(Progress(console(stderr=True)))
+        progress.begin(options, earlier.tally if earlier else None, before, resume)
+        summary = fuzz(plan, crew, checkpoint, progress.update)
+    document = {**summary_object(summary), "shard": options.shard}
+    record(out, "fuzz", {**document, "timeline": summary.timeline}, name=checkpoint.name)
+    finish(summary_parts(summary), document, as_json, summary.exit_code)
+
+
+def merge(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The --out of each shard or run.")],
+    out: Out = Path("reports"),
+    as_json: Json = False,
+) -> None:
+    """Bring the findings and runs of several output folders together, each finding once."""
+    from difftest.corpus.merging import merge
+    from difftest.reports.machine import merged_object
+    from difftest.reports.terminal import merged_parts
+
+    merged = merge(Path.cwd(), folders, out)
+    finish(merged_parts(merged, out), merged_object(merged), as_json, merged.exit_code)

@@ -1,0 +1,148 @@
+"""The state of unfinished runs, from which `--resume` goes on."""
+
+import fcntl
+import os
+import shutil
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from difftest.corpus.folders import naming, read, replace_file
+from difftest.corpus.runs import new_name
+from difftest.results.errors import UsageError
+from difftest.results.experience import COUNTERS, Experience, Lessons
+from difftest.results.finding import Finding, Signature
+from difftest.results.progress import Options, Position
+from difftest.results.tally import Tally, TargetTally
+
+VERSION = 1
+KEPT = 32
+
+
+class _Target(msgspec.Struct):
+    version: str
+    counts: dict[str, int]
+    declined: dict[str, int]
+
+
+class _Failure(msgspec.Struct):
+    signature: Signature
+    hits: int
+    cpus: set[str]
+    finding: Finding | None
+
+
+class _State(msgspec.Struct):
+    version: int
+    options: Options
+    position: Position
+    cases: int = 0
+    nodes: int = 0
+    targets: dict[str, _Target] = {}
+    failures: list[_Failure] = []
+    harness_errors: dict[str, int] = {}
+
+
+class Checkpoint:
+    """A folder in OUT/checkpoints, locked while its run lives. Raises BlockingIOError if another has it."""
+
+    def __init__(self, folder: Path, options: Options) -> None:
+        self.name, self.options, self._folder = folder.name, options, folder
+        self.position, self.tally, self.lessons = Position(), Tally.empty(()), Lessons()
+        self._lock = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def discard(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def save(self, position: Position, tally: Tally) -> None:
+        state = _State(
+            VERSION,
+            self.options,
+            position,
+            tally.cases,
+            tally.nodes,
+            {name: _Target(t.version, t.counts, t.declined) for name, t in tally.targets.items()},
+            [
+                _Failure(s, tally.hits[s], tally.cpus.get(s, set()), tally.filed.get(s))
+                for s in {**tally.filed, **tally.hits}
+            ],
+            tally.harness_errors,
+        )
+        replace_file(self._folder / "state.json", msgspec.json.encode(state))
+
+    def save_lessons(self, lessons: Lessons) -> None:
+        """Only the counts. The cases that are worth varying are soon found again."""
+        counts = {name: {key: getattr(each, key) for key in COUNTERS} for name, each in lessons.items()}
+        replace_file(self._folder / "lessons.json", msgspec.json.encode(counts))
+
+    def load(self) -> None:
+        """A finding's folder is looked for beside the checkpoints, wherever those are now."""
+        state, path = _state(self._folder), self._folder / "lessons.json"
+        targets = {n: TargetTally(t.version, Counter(t.counts), Counter(t.declined)) for n, t in state.targets.items()}
+        self.position, self.tally = state.position, Tally(targets, state.cases, state.nodes)
+        self.tally.harness_errors.update(state.harness_errors)
+        for each in state.failures:
+            self.tally.hits[each.signature], self.tally.cpus[each.signature] = each.hits, each.cpus
+            folder = each.finding and self._folder.parents[1] / "findings" / Path(each.finding.path).name
+            if each.finding and folder and folder.is_dir():
+                self.tally.filed[each.signature] = msgspec.structs.replace(each.finding, path=str(folder))
+        with naming(path):
+            counts = msgspec.json.decode(read(path), type=dict[str, dict[str, dict[str, int]]]) if path.exists() else {}
+        for name, own in counts.items():
+            self.lessons[name] = Experience()
+            for key in COUNTERS:
+                getattr(self.lessons[name], key).update(own.get(key, {}))
+
+
+def _state(folder: Path) -> _State:
+    with naming(folder / "state.json"):
+        state = msgspec.json.decode(read(folder / "state.json"), type=_State)
+        if state.version != VERSION:
+            raise ValueError(f"has format version {state.version}: upgrade difftest")
+        return state
+
+
+def _folders(out: Path) -> list[Path]:
+    """The newest first."""
+    return sorted((path.parent for path in out.glob("checkpoints/*/state.json")), reverse=True)
+
+
+def begin(out: Path, options: Options) -> Checkpoint:
+    """The oldest checkpoints make room for it."""
+    for old in _folders(out)[KEPT - 1 :]:
+        with suppress(OSError):
+            checkpoint = Checkpoint(old, options)
+            checkpoint.discard()
+            checkpoint.close()
+    folder = out / "checkpoints" / new_name("fuzz")
+    with naming(folder.parent):
+        folder.mkdir(parents=True)
+        checkpoint = Checkpoint(folder, options)
+        checkpoint.save(checkpoint.position, checkpoint.tally)
+    return checkpoint
+
+
+def latest(out: Path, asked: Options) -> Checkpoint | None:
+    """Of the unfinished runs that have every option that is `asked`. A time or a number of cases replaces its own."""
+    given = {key: value for key, value in msgspec.structs.asdict(asked).items() if value != getattr(Options(), key)}
+    budget = {key: given.pop(key) for key in ("seconds", "cases") if key in given}
+    for folder in _folders(out):
+        with suppress(BlockingIOError, FileNotFoundError):
+            own = _state(folder).options
+            if all(getattr(own, key) == value for key, value in given.items()) and all(getattr(own, k) for k in budget):
+                checkpoint = Checkpoint(folder, msgspec.structs.replace(own, **budget))
+                checkpoint.load()
+                if checkpoint.position.next > budget.get("cases", float("inf")):
+                    raise UsageError(f"the run to resume is past {budget['cases']} cases already")
+                return checkpoint
+    return None
