@@ -14,7 +14,19 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from difftest.adapters.runners import onnxruntime_runner
+from difftest.adapters.targets import known_targets
+from difftest.campaign.profiles import load_profile
+from difftest.formats import encode
+from difftest.generators.guide import Guide, Taker
+from difftest.results.errors import Unsupported
+from difftest.results.experience import Experience
 
 
 def cpu_seconds_of_children() -> float:
@@ -38,6 +50,27 @@ def difftest_rate(seconds: int, target: str = "ort") -> float:
     return (counts["passed"] + counts["failed"]) / (cpu_seconds_of_children() - before)
 
 
+def limit_rate(count: int = 2000) -> float:
+    """Of the runtime alone: in this process, on such cases made beforehand, with their four sets of inputs."""
+    profile = replace(load_profile(Path.cwd(), "default"), size=(5, 5), invalid=0)
+    guide, options, models = Guide(profile, seed=1, feedback=False), known_targets(None)["ort"].options, []
+    for case in (guide.draw(number, Taker("onnx"), Experience()).case for number in range(count)):
+        with contextlib.suppress(Unsupported):
+            samples = [{name: np.array(x[i]) for name, x in case.inputs.items()} for i in range(case.samples)]
+            models.append((encode(case.graph, "onnx"), list(case.graph.outputs), samples))
+    began = time.process_time()
+    for model, outputs, samples in models:
+        with contextlib.suppress(Exception):
+            list(map(onnxruntime_runner.load(model, options, outputs), samples))
+    return len(models) / (time.process_time() - began)
+
+
+def gain_of_two_jobs(seconds: int) -> float:
+    words = f"-m difftest fuzz --targets ort --size 5 --no-reduce --seed 1 --time {seconds}s --json --jobs"
+    one, two = (output_of([sys.executable, *words.split(), jobs])["cases"] for jobs in "12")
+    return two / one
+
+
 def nnsmith_rate(python: str, seconds: int) -> float:
     """The best of four runs: some seeds stall its solver, and a crash of the runtime ends it."""
     launcher, rates = Path(__file__).resolve().with_name("nnsmith_launcher.py"), []
@@ -59,3 +92,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     ours, theirs = difftest_rate(arguments.seconds), nnsmith_rate(arguments.nnsmith_python, arguments.seconds)
     print(f"cases per CPU-second: difftest {ours:.0f}, NNSmith {theirs:.0f}, ratio {ours / theirs:.1f}")
+    limit = limit_rate()
+    print(f"the runtime alone: {limit:.0f}, of which difftest reaches {ours / limit:.0%}")
+    print(f"two jobs give {gain_of_two_jobs(arguments.seconds // 2):.2f} times the cases of one")
