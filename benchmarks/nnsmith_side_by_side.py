@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from msgspec.structs import replace
@@ -71,8 +72,8 @@ def gain_of_two_jobs(seconds: int) -> float:
     return two / one
 
 
-def nnsmith_rate(python: str, seconds: int) -> float:
-    """The best of four runs: some seeds stall its solver, and a crash of the runtime ends it."""
+def nnsmith_rates(python: str, seconds: int) -> list[float]:
+    """Of four runs: some seeds stall its solver, and a crash of the runtime ends it."""
     launcher, rates = Path(__file__).resolve().with_name("nnsmith_launcher.py"), []
     for seed in range(1, 5):
         options = f"fuzz.time={seconds // 4}s fuzz.seed={seed} fuzz.root=out mgen.max_nodes=5"
@@ -82,7 +83,7 @@ def nnsmith_rate(python: str, seconds: int) -> float:
             rates.append(result["cases"] / result["cpu_seconds"])
     if not any(rates):
         sys.exit("NNSmith made no case")
-    return max(rates)
+    return rates
 
 
 if __name__ == "__main__":
@@ -90,8 +91,9 @@ if __name__ == "__main__":
     parser.add_argument("nnsmith_python")
     parser.add_argument("--seconds", type=int, default=60)
     arguments = parser.parse_args()
-    ours, theirs = difftest_rate(arguments.seconds), nnsmith_rate(arguments.nnsmith_python, arguments.seconds)
-    print(f"cases per CPU-second: difftest {ours:.0f}, NNSmith {theirs:.0f}, ratio {ours / theirs:.1f}")
+    ours, theirs = difftest_rate(arguments.seconds), nnsmith_rates(arguments.nnsmith_python, arguments.seconds)
+    print(f"cases per CPU-second: difftest {ours:.0f}, NNSmith by seed {[round(rate) for rate in theirs]}")
+    print(f"ratio to its best {ours / max(theirs):.1f}, to its median {ours / median(theirs):.1f}")
     limit = limit_rate()
     print(f"the runtime alone: {limit:.0f}, of which difftest reaches {ours / limit:.0%}")
     print(f"two jobs give {gain_of_two_jobs(arguments.seconds // 2):.2f} times the cases of one")

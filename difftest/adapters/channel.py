@@ -1,6 +1,7 @@
 """One worker process, and the pipes and files through which it is reached."""
 
 import contextlib
+import fcntl
 import io
 import os
 import select
@@ -65,6 +66,8 @@ class Channel:
             )
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin.fileno(), self._process.stdout.fileno()
+        with contextlib.suppress(AttributeError, OSError):  # a round of cases then fits at once, where Linux allows it
+            fcntl.fcntl(self._requests, fcntl.F_SETPIPE_SZ, 1 << 19)
         os.set_blocking(self._requests, False)
         self._readable, self._writable, self._received = select.poll(), select.poll(), bytearray()
         self._readable.register(self._replies, select.POLLIN)
@@ -112,6 +115,7 @@ class Channel:
                 os.truncate(self._log, 0)
             if (spooled := self._spool.stat().st_size) > self._spooled:
                 self._spooled, self._meter = spooled, Meter(self._process.pid)
+                continue
             self._meter.read()
             if self._meter.megabytes > self._megabytes:
                 raise Lost(Kind.CRASH, OUT_OF_MEMORY)

@@ -76,7 +76,7 @@ def warnings(summary: Summary) -> Iterator[str]:
             yield f"{name} raised {counted(unconfirmed, 'alarm')} that a rerun did not confirm, counted as undecided"
     if unfiled := summary.tally.unfiled:
         failures = counted(unfiled, "failure")
-        yield f"{failures} got no folder: --max-findings was reached, or a job was lost"
+        yield f"{failures} got no folder: --max-findings was reached, or the run was cut short"
     if summary.failure:
         yield f"The run stopped early: {summary.failure}"
     for trace, number in summary.tally.harness_errors.most_common(3):

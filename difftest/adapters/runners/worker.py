@@ -169,7 +169,8 @@ def main() -> None:
                     break
                 cases = [unpack(io.BytesIO(x.data).read) for x in arrays] if "several" in header else [(header, arrays)]
                 for case in cases:
-                    os.ftruncate(2, 0)
+                    if os.fstat(2).st_size:
+                        os.ftruncate(2, 0)
                     in_runtime[0] = 1
                     reply, results = _answer(runner["load"], *case, in_runtime)
                     in_runtime[0] = 0
