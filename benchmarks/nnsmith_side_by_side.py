@@ -21,8 +21,8 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
+from difftest.adapters.registry import known_targets
 from difftest.adapters.runners import onnxruntime_runner
-from difftest.adapters.targets import known_targets
 from difftest.campaign.profiles import load_profile
 from difftest.formats import encode
 from difftest.generators.guide import Guide, Taker

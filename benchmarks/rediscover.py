@@ -18,7 +18,7 @@ import time
 from importlib import metadata
 from pathlib import Path
 
-from difftest.adapters.targets import known_targets
+from difftest.adapters.registry import known_targets
 from difftest.api import check
 from difftest.corpus import findings
 from difftest.results.finding import Finding

@@ -8,13 +8,16 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
+from difftest.analysis.conversion import losses
 from difftest.campaign import check as _check
 from difftest.campaign import lowering as _lowering
 from difftest.campaign import verify as _verify
 from difftest.campaign.given import Given
 from difftest.campaign.sources import open_model
+from difftest.corpus.batches import MANIFEST
 from difftest.formats.tensors import LAYOUTS
 from difftest.graph import Array, Shape
+from difftest.graph.validity import wiring_problems
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
 from difftest.results.tally import Summary
 from difftest.results.verification import LintResult, Lowered, Verification
@@ -51,9 +54,15 @@ def check(
     source: File | None = None,
     baseline: str | None = None,
 ) -> Summary:
-    """Run a model or a finding's folder on the targets, or judge captured `outputs`, and file what is wrong."""
+    """Run a model or a finding on the targets, or judge captured `outputs` or a batch, and file what is wrong."""
     if dump_layout is not None and dump_layout.lower() not in LAYOUTS:
         raise UsageError(unknown("layout", dump_layout, LAYOUTS))
+    if (Path(model) / MANIFEST).exists():
+        from difftest.campaign.batch import check_batch
+
+        if targets or inputs or shape or outputs is not None or source or baseline or dump_layout:
+            raise UsageError(f"{model} is a batch, which holds its inputs and outputs. Only --arithmetic goes with it")
+        return check_batch(Path(model), Path.cwd(), arithmetic, Path(out))
     request = _check.Request(
         Path(model),
         Path.cwd(),
@@ -72,10 +81,20 @@ def check(
     return _check.check(request)
 
 
-def lint(model: File, *, shape: Shapes = None) -> LintResult:
-    """Every problem of a model."""
+def lint(model: File, *, shape: Shapes = None, against: File | None = None) -> LintResult:
+    """Every problem of a model, and what it has lost `against` the one that it was converted from."""
     opened = open_model(Path(model), None, _shapes(shape), seed=0, any_shape=True)
-    return LintResult(len(opened.model.graph.nodes), opened.problems, opened.model.notes)
+    graph, problems, notes = opened.model.graph, opened.problems, opened.model.notes
+    if against is not None:
+        source = open_model(Path(against), None, {}, 0, [graph.tensors[name].shape for name in graph.inputs], True)
+        if "timvx" in (opened.model.format, source.model.format):
+            raise UsageError("--against compares model files: a log holds neither weights nor activations")
+        if not any(any(wiring_problems(each.model.graph)) for each in (opened, source)):
+            lost, note = losses(opened.model, source.model)
+            problems, notes = sorted([*problems, *lost], key=lambda problem: problem.severity), [*notes, note]
+        elif not opened.errors:
+            raise UsageError(f"{against} is invalid: {source.errors[0]}")
+    return LintResult(len(graph.nodes), problems, notes)
 
 
 def verify(

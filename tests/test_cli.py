@@ -5,7 +5,7 @@ from importlib import metadata
 import numpy as np
 import pytest
 
-from difftest.adapters.targets import known_targets
+from difftest.adapters.registry import known_targets
 from difftest.cli.values import duration
 from difftest.reports.describe import fenced
 from difftest.results.tally import Summary, Tally

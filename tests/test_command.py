@@ -36,7 +36,7 @@ MISBEHAVIOURS = {
 @pytest.mark.parametrize("name", MISBEHAVIOURS)
 def test_a_failure_is_one_reduced_finding_and_the_run_goes_on(workspace, name):
     action, kind, message = MISBEHAVIOURS[name]
-    workspace.board(f"if b'Sigmoid' in model: {action}", f"timeout = {5 if name == 'hang' else 60}\nmemory_mb = 400")
+    workspace.board(f"if b'Sigmoid' in model: {action}", f"timeout = {2 if name == 'hang' else 60}\nmemory_mb = 400")
     code, result = workspace.json(*FUZZ)
     (finding,), counts = result["findings"], result["targets"]["board"]
     assert (code, finding["kind"], finding["ops"], finding["reduced"]) == (1, kind, ["logistic"], True)
@@ -49,22 +49,26 @@ def test_a_failure_is_one_reduced_finding_and_the_run_goes_on(workspace, name):
     assert workspace.repro(finding).returncode == 2
 
 
-def test_a_failure_of_every_case_is_one_finding(workspace):
+def test_a_failure_of_every_case_is_the_set_up_or_without_a_canary_one_finding(workspace):
+    words = ("fuzz", "--targets", "board", "--cases", 12, "--seed", 1, "--profile", "ordinary")
     workspace.board("sys.exit(1)")
-    code, result = workspace.json("fuzz", "--targets", "board", "--cases", 12, "--seed", 1, "--profile", "ordinary")
+    code, result = workspace.json(*words)
+    assert (code, result["findings"]) == (3, []) and "set-up is at fault" in result["targets"]["board"]["error"]
+    workspace.board("sys.exit(1)", "canary = false")
+    code, result = workspace.json(*words)
     assert (code, [finding["hits"] for finding in result["findings"]]) == (1, [12])
 
 
 @pytest.mark.parametrize(("status", "column"), [(10, "unsupported"), (12, "undecided")])
 def test_declining_or_being_down_is_no_finding_and_no_pass(workspace, status, column):
-    workspace.board(f"sys.exit({status})")
+    workspace.board(f"if {status} == 10 or b'Conv' not in model: sys.exit({status})")
     code, result = workspace.json(*FUZZ)
     assert (code, result["findings"], result["targets"]["board"]["passed"]) == (3, [], 0)
     assert result["targets"]["board"][column] > 0
 
 
 def test_a_failure_that_does_not_repeat_is_undecided(workspace):
-    workspace.board("if not os.path.exists('once'): Path('once').touch(); os.abort()")
+    workspace.board("if b'Conv' not in model and not os.path.exists('once'): Path('once').touch(); os.abort()")
     code, result = workspace.json(*FUZZ)
     counts = result["targets"]["board"]
     assert (code, result["findings"]) == (0, [])

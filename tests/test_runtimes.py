@@ -10,7 +10,7 @@ import pytest
 from graphs import Sketch, single, small_network
 from test_oracle import amplified_tie
 
-from difftest.adapters.targets import known_targets
+from difftest.adapters.registry import known_targets
 from difftest.campaign.subject import Subject
 from difftest.generators import CaseStream, cases
 from difftest.ops import OPERATORS, evaluate

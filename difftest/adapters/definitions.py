@@ -1,14 +1,16 @@
-"""What a target's TOML file may say. The key `adapter` chooses the class."""
+"""The adapters for runtimes and emulators. In a target's TOML file, the key `adapter` chooses the class."""
 
+import os
+import subprocess
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-import msgspec
 from msgspec import Meta, field
 
+from difftest.adapters.base import Definition, Remedies, Seconds, located, require_known
+from difftest.npu.faults import FAULTS
 from difftest.npu.hardware import Hardware
-
-FileFormat = Literal["onnx", "tflite"]
-Remedies = list[dict[str, dict[str, Any]]]
+from difftest.ops import OPERATORS
 
 _ORT_REWRITES = (
     "DoubleQDQPairsRemover",
@@ -39,62 +41,6 @@ _TFLITE_DECLINES = (
 )
 
 
-class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, tag_field="adapter"):
-    """`declines` holds the runtime's ways of saying "not implemented". Any other error on a valid case is a finding.
-
-    Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs. A runtime
-    that `complains_in_log` prints its reason, and raises only a general error. It `lacks` types on which it computes
-    nothing, and which it does not refuse in so many words. `runner` is needed unless it is the adapter's own.
-
-    A slow one gets the most novel of several `choices` for each case. An `emulated` one is difftest's own code, so an
-    exception from it is a finding only if it matches `blames`.
-
-    An error that holds one of the `shared_checks` comes from code that all operators call, and is one finding.
-
-    `instruction_sets` gives the environment that holds it to an older one. `rewrites` are those of its `remedies` that
-    switch off a rewrite of the graph, and no kernel.
-    """
-
-    packages: ClassVar[tuple[str, ...]] = ()
-    declines: ClassVar[tuple[str, ...]] = ()
-    errors_name_their_cause: ClassVar[bool] = False
-    shared_checks: ClassVar[tuple[str, ...]] = ()
-    complains_in_log: ClassVar[bool] = False
-    lacks: ClassVar[tuple[str, ...]] = ()
-    emulated: ClassVar[bool] = False
-    blames: ClassVar[tuple[str, ...]] = ()
-    choices: ClassVar[int] = 1
-    runner: ClassVar[str | None] = None
-    instruction_sets: ClassVar[dict[str, dict[str, str]]] = {}
-    rewrites: ClassVar[tuple[str, ...]] = ()
-
-    arithmetic: str | None = None
-    bit_exact: bool = False
-    timeout: Annotated[float, Meta(gt=0, le=86400)] = 10.0
-    memory_mb: Annotated[int, Meta(ge=64)] = 2048
-    env: dict[str, str] = field(default_factory=dict)
-    python: str | None = None
-    version: str | None = None
-
-    def environment(self) -> dict[str, str]:
-        return self.env
-
-    def variants(self) -> dict[str, tuple[object, ...]]:
-        """Settings that are drawn with each case, as flags KEY=VALUE of its spelling. The first is the default."""
-        return {}
-
-    def remedies(self) -> Remedies:
-        """Groups of changes to the runner's options, by label. Each is finer, and tried if the one before helped."""
-        return []
-
-    @property
-    def adapter(self) -> str:
-        return str(self.__struct_config__.tag)
-
-    def default_arithmetic(self) -> str:
-        return "widest"
-
-
 class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
     packages = ("onnxruntime",)
     declines = (
@@ -109,14 +55,22 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
     format: Literal["onnx"] = "onnx"
     optimize: bool = True
     session: dict[str, str] = field(default_factory=dict)
+    provider: str | None = None
+    provider_options: dict[str, str | int] = field(default_factory=dict)
+
+    def check(self) -> None:
+        if self.provider == "CPUExecutionProvider":
+            raise ValueError("provider names a device's execution provider. For the CPU, leave it out")
 
     def remedies(self) -> Remedies:
+        if self.provider:
+            return [{"on the CPU": {"provider": None}}]
         names = (*_ORT_REWRITES, *_ORT_OTHERS.split())
         each = {f"without {name}": {"disabled": [name, f"{name}_CPUExecutionProvider"]} for name in names}
         return [{"without optimizations": {"optimize": False}}, each] * self.optimize
 
     def default_arithmetic(self) -> str:
-        return "onnxruntime" if self.optimize else "float32"
+        return "widest" if self.provider else "onnxruntime" if self.optimize else "float32"
 
 
 class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
@@ -126,13 +80,29 @@ class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
 
     format: Literal["tflite"] = "tflite"
     kernels: Literal["reference", "builtin", "xnnpack"] = "xnnpack"
+    delegate: str | None = None
+    delegate_options: dict[str, str | int] = field(default_factory=dict)
+
+    @property
+    def complains_in_log(self) -> bool:  # type: ignore[override]
+        return bool(self.delegate)
+
+    def options(self, workspace: Path) -> dict[str, Any]:
+        return Definition.options(self, workspace) | {"delegate": self.delegate and located(self.delegate, workspace)}
+
+    def missing(self, workspace: Path) -> str | None:
+        absent = self.delegate and "/" in self.delegate and not os.path.isfile(located(self.delegate, workspace))
+        return f"there is no delegate at {self.delegate!r}" if absent else None
 
     def remedies(self) -> Remedies:
+        if self.delegate:
+            return [{"without the delegate": {"delegate": None, "kernels": "builtin"}}]
         plainer = {"reference": [], "builtin": ["reference"], "xnnpack": ["builtin", "reference"]}[self.kernels]
         return [{f"with the {kernels} kernels": {"kernels": kernels} for kernels in plainer}]
 
     def default_arithmetic(self) -> str:
-        return {"reference": "litert", "builtin": "litert-optimized", "xnnpack": "xnnpack"}[self.kernels]
+        own = {"reference": "litert", "builtin": "litert-optimized", "xnnpack": "xnnpack"}
+        return "widest" if self.delegate else own[self.kernels]
 
 
 class TfliteRuntime(LiteRT, tag="tflite-runtime", kw_only=True, frozen=True):
@@ -143,7 +113,7 @@ class TfliteRuntime(LiteRT, tag="tflite-runtime", kw_only=True, frozen=True):
 
     version: str | None = "2.14.0"
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, workspace: Path) -> dict[str, str]:
         return {"LITERT_MODULE": "tflite_runtime", **self.env}
 
 
@@ -175,9 +145,9 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
     instruction_sets: ClassVar[dict[str, dict[str, str]]] = {"AVX2": {"ONEDNN_MAX_CPU_ISA": "AVX2"}}
     errors_name_their_cause = True
 
-    format: FileFormat = "onnx"
+    format: Literal["onnx", "tflite"] = "onnx"
     config: dict[str, str] = field(default_factory=dict)
-    timeout: Annotated[float, Meta(gt=0, le=86400)] = 20.0
+    timeout: Seconds = 20.0
 
     def remedies(self) -> Remedies:
         settings = {"LP_TRANSFORMS_MODE": "NO", "SNIPPETS_MODE": "DISABLE"}
@@ -198,9 +168,9 @@ class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
     choices = 8
     errors_name_their_cause = True
 
-    format: FileFormat = "onnx"
+    format: Literal["onnx", "tflite"] = "onnx"
     codegen: Literal["default", "quick"] | None = None
-    timeout: Annotated[float, Meta(gt=0, le=86400)] = 60.0
+    timeout: Seconds = 60.0
 
     def variants(self) -> dict[str, tuple[object, ...]]:
         """Each then gets about half of the time."""
@@ -210,6 +180,62 @@ class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
         return "float32"
 
 
+class ArmNN(Definition, tag="armnn", kw_only=True, frozen=True):
+    """Debian builds it for the system's Python. It has one `backend`, so what that lacks is refused."""
+
+    declines = (
+        r"(?i)not (currently |yet )?supported|unsupported|only supports?|does not support",
+        r"Failed to assign a backend to each layer",  # after the reason for each of them
+        r"doesn't supp+ort fused activation",
+        r"Operator code .* is out of range",  # an operator that is newer than its schema
+        r"inputs.size\(\) = 4 is not valid.*ParseTransposeConv",  # and so is this one's bias
+        r"numDimensions must be greater than 0|Unspecified dimension while using",  # it has no rank 0
+    )
+    errors_name_their_cause = True
+    lacks = ("int16",)
+
+    format: Literal["tflite"] = "tflite"
+    backend: str = "CpuRef"
+    python: str | None = "/usr/bin/python3"
+
+    def missing(self, workspace: Path) -> str | None:
+        probe = "import importlib.util as u, sys; sys.exit(not (u.find_spec('pyarmnn') and u.find_spec('numpy')))"
+        command = [located(self.python or "python3", workspace), "-c", probe]
+        if subprocess.run(command, env={**os.environ, **self.env}, capture_output=True).returncode:
+            return "run `apt install python3-pyarmnn python3-numpy libarmnn-cpuref-backend22 libarmnntfliteparser22`"
+        return None
+
+    def default_arithmetic(self) -> str:
+        return "float32" if self.backend == "CpuRef" else "widest"
+
+
+class Tengine(Definition, tag="tengine", kw_only=True, frozen=True):
+    """Its int8 kernels stop at -127, which no graph can say, so only uint8 is drawn and judged."""
+
+    declines = (r"(?i)not to be supported|not support|unsupported|cannot find op loader",)
+    complains_in_log = True
+    lacks = ("int8", "int16")
+
+    format: Literal["tmfile"] = "tmfile"
+    library: str | None = None
+    device: Literal["CPU", "TIMVX"] = "CPU"
+
+    def environment(self, workspace: Path) -> dict[str, str]:
+        library = self.library or self.env.get("TENGINE_LIBRARY") or os.environ.get("TENGINE_LIBRARY")
+        return {**self.env, "TENGINE_LIBRARY": str(workspace / Path(library).expanduser())} if library else self.env
+
+    def missing(self, workspace: Path) -> str | None:
+        if not (library := self.environment(workspace).get("TENGINE_LIBRARY")):
+            return "set TENGINE_LIBRARY to a libtengine-lite.so that was built with -DTENGINE_ONLINE_REPORT=OFF"
+        return None if os.path.isfile(library) else f"there is no library at {library!r}"
+
+    def remedies(self) -> Remedies:
+        return [{"on the CPU": {"device": "CPU"}}] * (self.device != "CPU")
+
+    def default_arithmetic(self) -> str:
+        return "float32" if self.device == "CPU" else "widest"
+
+
 class NPU(Definition, tag="npu", kw_only=True, frozen=True):
     declines = (r"^Unsupported",)
     emulated = True
@@ -217,6 +243,10 @@ class NPU(Definition, tag="npu", kw_only=True, frozen=True):
     format: Literal["graph"] = "graph"
     hardware: Hardware = field(default_factory=Hardware)
     faults: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        require_known("fault", self.faults, list(FAULTS))
+        require_known("operator", [*self.hardware.rounding_by_op, *self.hardware.missing_ops], list(OPERATORS))
 
     def remedies(self) -> Remedies:
         """They are no `rewrites`: a planted fault must be told from another as a vendor's bug is, from outside."""
@@ -239,7 +269,13 @@ class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):
     accelerator: str | None = None
     optimise: Literal["Performance", "Size"] | None = None
     arena_cache_size: Annotated[int, Meta(ge=0)] | None = None
-    timeout: Annotated[float, Meta(gt=0, le=86400)] = 20.0
+    timeout: Seconds = 20.0
+
+    def check(self) -> None:
+        require_known("accelerator", [self.accelerator] if self.accelerator else [], self.accelerators())
+
+    def environment(self, workspace: Path) -> dict[str, str]:
+        return {**self.env, "VELA_PYTHON": located(self.python, workspace)} if self.python else self.env
 
     def accelerators(self) -> tuple[str, ...]:
         return tuple(
@@ -257,18 +293,3 @@ class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):
 
     def default_arithmetic(self) -> str:
         return "ethos-u"
-
-
-class Command(Definition, tag="command", kw_only=True, frozen=True):
-    format: FileFormat
-    command: Annotated[tuple[str, ...], Meta(min_length=1)]
-    timeout: Annotated[float, Meta(gt=0, le=86400)] = 60.0
-
-
-class Captured(Definition, tag="captured", kw_only=True, frozen=True):
-    """The device behind --outputs. Nothing runs on it, and no file defines it."""
-
-    format: FileFormat
-
-
-AnyDefinition = OnnxRuntime | LiteRT | TfliteRuntime | Micro | OpenVINO | TVM | NPU | EthosU | Command

@@ -1,7 +1,6 @@
 """Environments that hold one release of a runtime. uv builds them, and the user's cache keeps them."""
 
 import hashlib
-import os
 import re
 import shutil
 import subprocess
@@ -14,9 +13,9 @@ from pathlib import Path
 from filelock import FileLock
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
-from platformdirs import user_cache_path
 from uv import find_uv_bin
 
+from difftest.adapters.base import cache_folder
 from difftest.results.errors import TargetUnavailable, UsageError
 
 _OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -42,7 +41,7 @@ def environment(package: str, release: str, companions: Sequence[str], workspace
             requirement, label = f"{package} @ {wheel.as_uri()}", hashlib.file_digest(file, "sha256").hexdigest()[:16]
     elif not re.fullmatch(r"\d[\w.!+]*", release):
         raise UsageError(f"{release!r} is neither a version nor the path of a .whl file")
-    folder = Path(os.environ.get("DIFFTEST_CACHE") or user_cache_path("difftest")).resolve() / f"{package}-{label}"
+    folder = cache_folder() / f"{package}-{label}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     python = folder / "bin" / "python"
     with FileLock(f"{folder}.lock"):

@@ -42,10 +42,16 @@ class Supervisor:
 
     def __init__(self, target: Target, stopping: Callable[[], bool] = lambda: False, runner: str | None = None) -> None:
         self.target, self._stopping = target, stopping
-        self.version, self.seconds_to_start = "", 0.0
+        self.stated_version = self._own_version = ""
+        self.seconds_to_start = 0.0
         self._runner = target.runner.with_stem(runner) if runner else target.runner
         self._channel: Channel | None = None
         self._age = 0.0
+
+    @property
+    def version(self) -> str:
+        """What a board says of itself goes before what the worker does."""
+        return self.stated_version or self._own_version
 
     def run(self, runs: Sequence[Run], timeout: float | None = None) -> list[Outcome]:
         """Several at once spare both processes a switch for each, and keep the runtime in the cache."""
@@ -62,7 +68,8 @@ class Supervisor:
         while len(replies) < len(requests):
             replies += self._until_death(requests[len(replies) :], timeout)
         return [
-            reply if isinstance(reply, Outcome) else _collected(run.case, *reply) for run, reply in zip(runs, replies)
+            reply if isinstance(reply, Outcome) else collected(run.case, reply[1], reply[0])
+            for run, reply in zip(runs, replies)
         ]
 
     def call(self, model: bytes, inputs: Values, outputs: Sequence[str], options: Any = None) -> list[Array] | Outcome:
@@ -72,7 +79,7 @@ class Supervisor:
 
     def _until_death(self, requests: Sequence[_Request], timeout: float | None) -> list[Message | Outcome]:
         """The replies up to one for which the worker died or hung. The limits grow with the size of the job."""
-        if self._age > 1:
+        if self._age > 1 and not self.target.is_board:  # its program may take long to start
             self.renew()
         channel, definition, began = self.start(), self.target.definition, time.monotonic()
         size = max(len(request.message) for request in requests) / 2**20
@@ -111,7 +118,10 @@ class Supervisor:
         elif definition.emulated and not any(re.search(pattern, message) for pattern in definition.blames):
             raise RuntimeError(f"difftest's own emulator failed:\n{log}")
         if status in ("unsupported", "down"):
-            return Outcome(status, message=message.removeprefix("Unsupported: ").removeprefix("CommandError: "))
+            return Outcome(
+                status,
+                message=message.removeprefix("Unsupported: ").removeprefix("CommandError: ").removeprefix("Down: "),
+            )
         return Outcome(Kind(status), message=message, stage=reply["stage"], log=log)
 
     def start(self) -> Channel:
@@ -120,7 +130,7 @@ class Supervisor:
             began = time.monotonic()
             try:
                 self._channel, self._age = Channel(self.target, self._runner, self._stopping), 0
-                self.version = self._channel.ask(b"", _START_SECONDS)[0]["version"]
+                self._own_version = self._channel.ask(b"", _START_SECONDS)[0]["version"]
             except (Lost, OSError) as error:
                 log = self._channel.log_tail() if self._channel else ""
                 self.close()
@@ -169,7 +179,7 @@ def allowance_for(megabytes: float, outputs: int) -> float:
     return 1 + int(megabytes * 10) + outputs // 10
 
 
-def _collected(case: Case, reply: dict[str, Any], results: list[Array]) -> Outcome:
+def collected(case: Case, results: list[Array], reply: Mapping[str, Any] | None = None) -> Outcome:
     """An output of the wrong shape or type is a wrong result with no values to judge."""
     names = case.graph.outputs
     if len(results) != len(names) * case.samples:
@@ -190,4 +200,5 @@ def _collected(case: Case, reply: dict[str, Any], results: list[Array]) -> Outco
                 message = f"output {name!r} has shape {list(result.shape)}, not {list(tensor.shape)}"
                 return Outcome(Kind.MISMATCH, message=message)
         outputs[name] = np.array(samples)
-    return Outcome("ran", outputs, kernels=tuple(reply["kernels"]), notes=tuple(reply["notes"]))
+    kernels, notes, on_cpu = (tuple(reply[key] if reply else ()) for key in ("kernels", "notes", "on_cpu"))
+    return Outcome("ran", outputs, kernels=kernels, notes=notes, on_cpu=on_cpu)

@@ -6,7 +6,7 @@ import numpy as np
 
 from difftest.formats.layout import Names
 from difftest.formats.tflite import rules
-from difftest.graph import OPAQUE, Array, Graph, Node, Quantization, Tensor, Values
+from difftest.graph import INTEGER_RANGE, OPAQUE, Array, Graph, Node, Quantization, Tensor, Values
 from difftest.ops import OPERATORS, conv
 
 
@@ -18,9 +18,9 @@ def is_float_model(graph: Graph) -> bool:
     return not narrow and any(tensor.is_float for tensor in graph.tensors.values())
 
 
-def quantized(graph: Graph, values: Values) -> Graph:
-    """Obeys TFLite's rules, so that every format can say it. Tensors keep their names, and inputs become int8."""
-    return _Quantizer(_without_negation(graph), values).graph()
+def quantized(graph: Graph, values: Values, dtype: str = "int8") -> Graph:
+    """Obeys TFLite's rules, so that every format can say it. Tensors keep their names, and inputs get `dtype`."""
+    return _Quantizer(_without_negation(graph), values, dtype).graph()
 
 
 def _without_negation(graph: Graph) -> Graph:
@@ -32,16 +32,16 @@ def _without_negation(graph: Graph) -> Graph:
     return graph
 
 
-def _fitting(real: list[Array]) -> Quantization:
+def _fitting(real: list[Array], dtype: str) -> Quantization:
     finite = [part[np.isfinite(part)] for part in real]
     low, high = min(float(part.min(initial=0)) for part in finite), max(float(part.max(initial=0)) for part in finite)
     scale = (high - low) / 255 if high - low > 1e-12 else 1 / 256
-    return Quantization.per_tensor(scale, round(-128 - low / scale))
+    return Quantization.per_tensor(scale, round(INTEGER_RANGE[dtype][0] - low / scale))
 
 
 class _Quantizer:
-    def __init__(self, graph: Graph, values: Values) -> None:
-        self._float, self._names = graph, Names(graph)
+    def __init__(self, graph: Graph, values: Values, dtype: str) -> None:
+        self._float, self._names, self._dtype = graph, Names(graph), dtype
         self._nodes: list[Node] = []
         self._tensors = dict(graph.tensors)
         groups = {name: {name} for name, tensor in graph.tensors.items() if tensor.is_float}
@@ -51,12 +51,10 @@ class _Quantizer:
                 groups.update(dict.fromkeys(joined, joined))
         for group in {id(group): sorted(group) for group in groups.values()}.values():
             writers = [graph.producers[name].op for name in group if name in graph.producers]
-            fixed = next(filter(None, (rules.fixed_parameters(op, "int8") for op in writers)), None)
+            fixed = next(filter(None, (rules.fixed_parameters(op, dtype) for op in writers)), None)
             members = [graph.tensors[name] for name in group]
-            quantization = fixed or _fitting([values[t.name] if t.data is None else t.data for t in members])
-            self._tensors.update(
-                (tensor.name, _stored(tensor, tensor.name, "int8", quantization)) for tensor in members
-            )
+            quantization = fixed or _fitting([values[t.name] if t.data is None else t.data for t in members], dtype)
+            self._tensors.update((tensor.name, _stored(tensor, tensor.name, dtype, quantization)) for tensor in members)
 
     def graph(self) -> Graph:
         for node in self._float.nodes:
@@ -93,15 +91,13 @@ class _Quantizer:
         floor = np.maximum.reduce(
             [np.full(len(peaks), 1e-9), *(np.abs(b.real_data[0]) / x.scale / 2**30 for b in bias)]
         )
-        operands = [
-            _stored(
-                weights,
-                self._names.fresh(weights.name),
-                "int8",
-                Quantization.symmetric(np.maximum(peaks / 127, floor), axis),
-            )
-        ]
-        scales = Quantization.symmetric(rules.bias_scales(x, operands[0]), 0)
+        steps = np.maximum(peaks / 127, floor)
+        # TFLite and Tengine give uint8 weights one scale.
+        own = (
+            Quantization.symmetric(steps, axis) if self._dtype == "int8" else Quantization.per_tensor(steps.max(), 128)
+        )
+        operands = [_stored(weights, self._names.fresh(weights.name), self._dtype, own)]
+        scales = Quantization.symmetric(rules.bias_scales(x, operands[0]), None if own.axis is None else 0)
         operands += [_stored(b, self._names.fresh(b.name), "int32", scales) for b in bias]
         self._nodes.append(replace(node, inputs=(x.name, *map(self._declare, operands)), spelling=frozenset()))
 

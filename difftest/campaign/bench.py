@@ -2,80 +2,23 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from difftest.adapters.supervisor import Run, Supervisor
-from difftest.adapters.titles import title_of
-from difftest.analysis.patterns import Errors
+from difftest.campaign.board import Board
 from difftest.campaign.selection import Selected
 from difftest.campaign.subject import Subject
-from difftest.graph import Case
+from difftest.campaign.trial import Examination, Trial
 from difftest.ops.evaluate import stays_in_domain
 from difftest.results.errors import TargetUnavailable, Unsupported
-from difftest.results.outcome import Kind, Outcome, Verdict
+from difftest.results.outcome import Kind, Outcome
 
 _DOWN_LIMIT = 5
 """A device that is down so many times in a row is given up."""
 
 _QUICK_SECONDS = 0.004
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """There is a verdict when the target ran. A `layered` one rests on the target's own intermediate values."""
-
-    subject: Subject
-    outcome: Outcome
-    verdict: Verdict | None = None
-    layered: bool = False
-
-    @property
-    def case(self) -> Case:
-        return self.subject.case
-
-    @property
-    def kind(self) -> Kind | None:
-        """The kind of failure, if it is one."""
-        if self.verdict:
-            return Kind.MISMATCH if self.verdict.violations else None
-        return self.outcome.status if isinstance(self.outcome.status, Kind) else None
-
-    @cached_property
-    def title(self) -> str:
-        return title_of(self.outcome)
-
-    def fails_like(self, other: "Trial") -> bool:
-        return self.kind == other.kind and self.title == other.title
-
-    @cached_property
-    def errors(self) -> Errors | None:
-        return None if self.layered else Errors.of(self.case, self.verdict, self.outcome.outputs)
-
-    @property
-    def habit(self) -> str:
-        """One that would explain a wrong element, if some habit would explain each."""
-        return self.errors.kinds[0] if self.errors and self.excess <= 1 else ""
-
-    @property
-    def excess(self) -> float:
-        return max((violation.excess for violation in self.verdict.violations), default=0) if self.verdict else 0
-
-
-@dataclass(frozen=True)
-class Examination:
-    """`alarm` is the failed trial. `layers` is the layer check, if there was one.
-
-    `reason` is a title to count by, and `refusal` the target's own words.
-    """
-
-    status: str
-    reason: str = ""
-    alarm: Trial | None = None
-    layers: Trial | None = None
-    refusal: str = ""
-    kernels: tuple[str, ...] = ()
 
 
 class Bench:
@@ -89,11 +32,18 @@ class Bench:
         self.wrong_copies: dict[int, bool] = {}
         self._down = 0
         self._ahead: dict[Subject, Outcome] = {}
+        self.board = Board(self.supervisor, self._judged_run, stopping) if self.target.is_board else None
 
     @property
     def is_quick(self) -> bool:
         """Whether switching between processes would take much of its time."""
-        return 0 < self.seconds_per_run < _QUICK_SECONDS
+        return 0 < self.seconds_per_run < _QUICK_SECONDS and not self.board
+
+    def start(self) -> None:
+        """Raises TargetUnavailable. The target's version is known after it."""
+        self.supervisor.start()
+        if self.board:
+            self.board.start()
 
     def close(self) -> None:
         self.supervisor.close()
@@ -101,10 +51,21 @@ class Bench:
     def run(self, subject: Subject, timeout: float | None = None, options: Mapping[str, Any] | None = None) -> Trial:
         """Without a verdict. `options` override the runner's."""
         try:
-            _, model = subject.model_for(self.target)
+            subject.model_for(self.target)
         except Unsupported as reason:
             return Trial(subject, Outcome("unsupported", message=str(reason)))
-        return self._trial(subject, *self._outcomes([Run(model, subject.case, options or {})], timeout))
+        if self.board:
+            return replace(self.board.vouched(partial(self._judged_run, subject, timeout, options)), verdict=None)
+        return self._run(subject, timeout, options)
+
+    def _run(self, subject: Subject, timeout: float | None, options: Mapping[str, Any] | None) -> Trial:
+        run = Run(subject.model_for(self.target)[1], subject.case, options or {})
+        return self._trial(subject, *self._outcomes([run], timeout))
+
+    def _judged_run(
+        self, subject: Subject, timeout: float | None = None, options: Mapping[str, Any] | None = None
+    ) -> Trial:
+        return self.judged(self._run(subject, timeout, options), layered=False)
 
     def run_ahead(self, work: Iterable[tuple[Subject, bool, bool]]) -> None:
         """Take the arguments of the calls of `examine` that will follow, and do their work step by step for all."""
@@ -134,7 +95,7 @@ class Bench:
 
     def _trial(self, subject: Subject, outcome: Outcome) -> Trial:
         self._down = self._down + 1 if outcome.status == "down" else 0
-        if self._down >= _DOWN_LIMIT:
+        if self._down >= _DOWN_LIMIT and not self.board:
             raise TargetUnavailable(f"stays down: {outcome.message}")
         # No format defines a result outside an operator's domain, so an error is as right there as any value.
         if outcome.status == Kind.RUN_ERROR and not stays_in_domain(subject.case):
@@ -162,9 +123,13 @@ class Bench:
 
     def examine(self, subject: Subject, by_layers: bool, watch: bool = False) -> Examination:
         """Judge the untouched model, then its layers: on request, after an alarm, and when its bounds are loose."""
+        flakes = self.board and self.board.flakes
         whole = self.judged(self._recalled(subject, watch), layered=False)
-        examination = self._examined(whole, by_layers)
-        return replace(examination, kernels=whole.outcome.kernels) if watch else examination
+        found = self._examined(whole, by_layers)
+        if self.board and self.board.flakes != flakes and not found.alarm:
+            return Examination("undecided", unconfirmed=True)
+        kernels, on_cpu = whole.outcome.kernels, whole.outcome.on_cpu
+        return replace(found, kernels=kernels, on_cpu=on_cpu) if kernels or on_cpu else found
 
     def _examined(self, whole: Trial, by_layers: bool) -> Examination:
         subject = whole.subject

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.bench import Bench
 from difftest.campaign.causes import signature_of
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
+from difftest.campaign.trial import Trial
 from difftest.graph import OPAQUE, Array, Case, Values
 from difftest.npu.compiler import compile_graph
 from difftest.npu.hardware import Hardware

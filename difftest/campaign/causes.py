@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from difftest.adapters.definitions import Command
 from difftest.adapters.targets import Target
 from difftest.analysis.patterns import TRUNCATES
 from difftest.analysis.samples import made_up
-from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.bench import Bench
 from difftest.campaign.diagnosis import remedies
+from difftest.campaign.trial import Trial
 from difftest.features import needs
 from difftest.graph import Case, Node
 from difftest.ops.evaluate import limits_of
@@ -59,7 +59,7 @@ def _proven_habit(bench: Bench, trial: Trial) -> str:
     A limit is one value, which any error may miss by a step, so that habit counts only in a lone quantize.
     """
     case, rng = trial.case, np.random.default_rng(0)
-    count, inputs = 4 if isinstance(bench.target.definition, Command) else 32, {}
+    count, inputs = 4 if bench.target.is_board else 32, {}
     for name, values in case.inputs.items():
         x = case.graph.tensors[name]
         nearby = x.store(x.real(values[-1:]) * rng.uniform(0, 1.5, (count, *x.shape)))

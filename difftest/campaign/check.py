@@ -6,11 +6,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
+from difftest.adapters.base import FileFormat
 from difftest.adapters.definitions import EthosU
 from difftest.analysis.samples import generated
 from difftest.campaign import given
-from difftest.campaign.bench import Bench, Examination
+from difftest.campaign.bench import Bench
 from difftest.campaign.capture import judge_captured
 from difftest.campaign.compiled import compiled_bytes, judge_compiled, require_same_edges, source_of, target_for
 from difftest.campaign.deep import Inspection, Reference
@@ -22,6 +24,7 @@ from difftest.campaign.selection import Selected, capturing, select_against
 from difftest.campaign.sources import Opened, calibrated, open_model
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
+from difftest.campaign.trial import Examination
 from difftest.corpus.findings import FindingStore
 from difftest.graph import Array, Case, Shape
 from difftest.results.errors import UsageError
@@ -127,7 +130,9 @@ def _judge_outputs(
         raise UsageError("the inputs and the outputs hold different numbers of samples")
     if recorded.keys() <= {*model.graph.outputs}:
         raise UsageError("--outputs needs the inputs that gave them: add --inputs")
-    choice = capturing(request.workspace, request.arithmetic, "tflite" if model.format == "tflite" else "onnx")
+    choice = capturing(
+        request.workspace, request.arithmetic, next((f for f in get_args(FileFormat) if f == model.format), "onnx")
+    )
     triage.tally.targets[choice.target.name] = TargetTally()
     with closing(Bench(choice)) as bench, guarded(bench, triage.tally, origin) as target:
         target.record(
@@ -145,6 +150,8 @@ def _show_refusals(opened: Opened, selected: list[Selected], tally: Tally, seed:
                 result = bench.supervisor.call(source.data, generated(graph, seed), graph.outputs)
                 reason = "ran it without complaint"
                 if isinstance(result, Outcome):
-                    verb = {"crash": "crashed", "timeout": "hung"}.get(result.status, "refused it")
+                    verb = {"crash": "crashed", "timeout": "hung", "down": "is down"}.get(
+                        result.status, "refused it, which is correct"
+                    )
                     reason = f"{verb}: {result.message}"
             target.record(Coverage("undecided", len(graph.nodes), reason=reason))

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
-from difftest.campaign.bench import Bench, Examination
+from difftest.campaign.bench import Bench
 from difftest.campaign.loading import load_model
 from difftest.campaign.selection import Selected, select
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
+from difftest.campaign.trial import Examination
 from difftest.formats.model import Shapes
 from difftest.formats.tensors import reading
 from difftest.graph import Graph

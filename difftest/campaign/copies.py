@@ -36,7 +36,7 @@ def wrong_copies(bench: Bench, case: Case) -> Iterator[Case]:
 
     Only the emulator and users' programs are asked.
     """
-    if bench.target.definition.packages:
+    if bench.target.is_vendors:
         return
     for size in sorted({prod(x.shape) * np.dtype(x.storage).itemsize for x in sources(case) if not x.is_float}):
         if size <= _LARGEST and _is_wrong(bench, size) and not _is_wrong(bench, _ROUND_SIZE):

@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from difftest.analysis.samples import made_up
-from difftest.campaign.bench import Bench, Examination, Trial
+from difftest.campaign.bench import Bench
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
+from difftest.campaign.trial import Examination, Trial
 from difftest.graph import OPAQUE, Array, Case, Node, Values
 from difftest.ops import evaluate
 from difftest.oracle.pieces import edge_rounds, judge_piece, pieces, triple_rounds

@@ -7,7 +7,8 @@ from dataclasses import replace
 from msgspec import structs
 
 from difftest.analysis.worked import worked_example
-from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.bench import Bench
+from difftest.campaign.trial import Trial
 from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.finding import Diagnosis, Signature
 from difftest.results.outcome import Kind

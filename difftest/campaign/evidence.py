@@ -7,8 +7,9 @@ import numpy as np
 
 from difftest.analysis.samples import made_up
 from difftest.campaign import host
-from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.bench import Bench
 from difftest.campaign.causes import LIMIT_OVERFLOWS, RESULT_OVERFLOWS
+from difftest.campaign.trial import Trial
 from difftest.features import needs
 from difftest.formats.defects import DEFECTS, defect_of
 from difftest.graph import Case, Graph, Values

@@ -8,10 +8,11 @@ import numpy as np
 from msgspec import structs
 
 from difftest.campaign import evidence
-from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.bench import Bench
 from difftest.campaign.causes import signature_of
 from difftest.campaign.replay import Benches
 from difftest.campaign.subject import Subject
+from difftest.campaign.trial import Trial
 from difftest.corpus import findings
 from difftest.corpus.findings import StoredFinding
 from difftest.corpus.folders import naming, write_whole

@@ -50,7 +50,7 @@ class Job:
         targets = [self._here(choice) for choice in plan.targets] if plan.remote else plan.targets
         self._peers = Peers(targets, plan.baseline, parent.stopping, plan.profile.report_accepted)
         self._spent = dict.fromkeys(self._peers.benches.values(), 0.0)
-        self._takers = dict(zip(self._spent, map(_taker, targets)))
+        self._takers = dict(zip(self._spent, map(taker_of, targets)))
         self._guide = Guide(plan.profile, plan.seed, plan.profile.feedback, plan.around, _variants(plan))
         self._triage = Triage(
             parent, self._tally, self._peers, parent.stopping, plan.allowance, plan.private, known=parent.known
@@ -191,10 +191,10 @@ class Job:
         learn(lesson, known, self._parent.learnt[name], *[known] * (self._plan.cases is None))
 
 
-def _taker(choice: Selected) -> Taker:
+def taker_of(choice: Selected) -> Taker:
     definition = choice.target.definition
     hardware = choice.declared if isinstance(choice.declared, Hardware) else None
-    return Taker(definition.format, definition.lacks, definition.choices, hardware)
+    return Taker(choice.target.format, definition.lacks, definition.choices, hardware)
 
 
 def _variants(plan: Plan) -> list[tuple[str, ...]]:

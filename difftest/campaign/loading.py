@@ -9,19 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
+from difftest.adapters.registry import known_targets
 from difftest.adapters.supervisor import Supervisor
-from difftest.adapters.targets import known_targets
 from difftest.analysis.samples import generated
 from difftest.formats import timvx
 from difftest.formats.model import Model, Shapes
+from difftest.formats.tengine import reader as tengine
+from difftest.formats.tengine import tables
 from difftest.formats.tensors import reading
 from difftest.graph import OPAQUE, Tensor
 from difftest.graph.tensor import DTYPES, OTHER
 from difftest.results.errors import TargetUnavailable, Unsupported, UsageError
 from difftest.results.outcome import Outcome
 
-_BY_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".xml": "ir"}
-_NAMES = {"tflite": "a .tflite file", "onnx": "an ONNX file", "ir": "an OpenVINO IR", "timvx": "a TIM-VX log"}
+_BY_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".xml": "ir", ".tmfile": "tmfile"}
+_NAMES = {
+    "tflite": "a .tflite file",
+    "onnx": "an ONNX file",
+    "ir": "an OpenVINO IR",
+    "tmfile": "a .tmfile",
+    "timvx": "a TIM-VX log",
+}
 
 
 def load_model(path: Path, shapes: Shapes, seed: int) -> Model:
@@ -35,10 +43,12 @@ def load_model(path: Path, shapes: Shapes, seed: int) -> Model:
             raise UsageError(f"is {_NAMES[format]}, not {_NAMES[named]}: rename it")
         if format is None and named != "onnx":
             raise UsageError(
-                f"is not {_NAMES[named] if named else 'a .tflite, ONNX or OpenVINO IR file, nor a TIM-VX log'}"
+                f"is not {_NAMES[named] if named else 'a .tflite, .tmfile, ONNX or OpenVINO IR file, nor a TIM-VX log'}"
             )
         if format == "timvx":
-            return timvx.read(data.decode("utf-8-sig", "replace"), seed)
+            return replace(timvx.read(data.decode("utf-8-sig", "replace"), seed), has_weights=False)
+        if format == "tmfile":
+            return tengine.read(data, shapes, seed)
         if format == "ir":
             return _read_ir(path, data, shapes, seed)
         if format == "tflite":
@@ -49,6 +59,8 @@ def load_model(path: Path, shapes: Shapes, seed: int) -> Model:
 def _format_of(data: bytes) -> str | None:
     if data[4:8] == b"TFL3":
         return "tflite"
+    if data.startswith(tables.MAGIC):
+        return "tmfile"
     if re.match(
         rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", data
     ):  # ir_version, then another field of ModelProto
@@ -87,7 +99,7 @@ def _read_ir(path: Path, data: bytes, shapes: Shapes, seed: int) -> Model:
         dump = supervisor.call(document.joined(net, weights), {"none": np.zeros(1)}, (), {"shapes": fixed})
     if isinstance(dump, Outcome):
         raise UsageError(f"OpenVINO cannot read it: {' '.join(dump.message.split())}")
-    return reader.read(dump, net, weights, notes)
+    return replace(reader.read(dump, net, weights, notes), has_weights=beside.exists())
 
 
 def _read_onnx(path: Path, data: bytes, shapes: Shapes, seed: int) -> Model:

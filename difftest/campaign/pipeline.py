@@ -4,9 +4,10 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from difftest.campaign.bench import Bench, Examination
+from difftest.campaign.bench import Bench
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Hit, Triage
+from difftest.campaign.trial import Examination
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.tally import Tally, TargetTally
 
@@ -20,11 +21,12 @@ def process(
     with guarded(bench, triage.tally, origin) as target:
         examination = bench.examine(subject, by_layers, watch)
         status, hit = examination.status, triage.handle(bench, examination, origin) if examination.alarm else None
-        if examination.alarm and not hit:
+        if examination.unconfirmed or (examination.alarm and not hit):
             status = "undecided"
             target.counts["unconfirmed"] += 1
         target.counts["invalid"] += subject.defect and status != "unsupported"
         target.counts[status] += 1
+        target.on_cpu.update(examination.on_cpu)
         if examination.reason and (examination.reason in target.declined or len(target.declined) < _REASONS_KEPT):
             target.declined[examination.reason] += 1
         return examination, hit
@@ -46,6 +48,9 @@ def guarded(bench: Bench, tally: Tally, origin: str) -> Iterator[TargetTally]:
         record_harness_error(tally, f"{origin}, on {bench.target.name}")
     finally:
         target.version = bench.supervisor.version
+        if bench.board:
+            target.counts["recoveries"] += bench.board.recoveries
+            bench.board.recoveries = 0
 
 
 def record_harness_error(tally: Tally, where: str) -> None:

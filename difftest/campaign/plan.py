@@ -142,4 +142,5 @@ def cores() -> int:
 
 def default_jobs(targets: list[Selected]) -> int:
     """One per core that this process may use, unless their workers, about 150 MB each, would not fit in memory."""
-    return max(1, min(cores(), psutil.virtual_memory().available // ((len(targets) + 1) * (150 << 20))))
+    limits = [getattr(choice.target.definition, "max_jobs", None) or cores() for choice in targets]
+    return max(1, min(cores(), sum(limits), psutil.virtual_memory().available // ((len(targets) + 1) * (150 << 20))))

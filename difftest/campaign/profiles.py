@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from difftest.adapters.targets import read_table, require_known
+from difftest.adapters.base import require_known
+from difftest.adapters.registry import read_table
 from difftest.generators.mix import Mix
 from difftest.ops import OPERATORS
 from difftest.results.errors import UsageError, unknown

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.bench import Bench
 from difftest.campaign.selection import select
 from difftest.campaign.subject import Subject
+from difftest.campaign.trial import Trial
 from difftest.results.errors import TargetUnavailable, UsageError
 from difftest.results.replay import PASS, Observation
 
@@ -35,8 +36,8 @@ class Benches:
         if name not in self._open and name not in self._failed:
             try:
                 bench = Bench(select(self._workspace, [name])[0])
-                bench.supervisor.start()
                 self._open[name] = bench
+                bench.start()
             except (TargetUnavailable, UsageError) as error:
                 self._failed[name] = str(error)
         if name in self._failed:

@@ -6,10 +6,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from difftest.campaign.bench import Bench, Trial
+from difftest.campaign.bench import Bench
 from difftest.campaign.copies import wrong_copies
 from difftest.campaign.subject import Subject
+from difftest.campaign.trial import Trial
 from difftest.features import marks
+from difftest.formats import CHANNELS_FIRST
 from difftest.formats.layout import with_layout
 from difftest.graph import Case
 from difftest.ops import validate
@@ -25,8 +27,7 @@ _CLEAR_ERROR = 4
 
 _CLEAR_DISTANCE = 0.7
 """Nor may an error of one step drift towards a tie, where a reader would take it for rounding."""
-
-_CHANNELS_FIRST = {"onnx": True, "tflite": False}
+_BOARD_REPEATS = 2
 
 
 class _AllowanceSpent(Exception):
@@ -48,7 +49,7 @@ class Search:
         self._bench, self._alarm, self._stopping = bench, alarm, stopping
         self._contrast, self._has_fixed, self._habit = contrast, has_fixed, ""
         self._until, self._keep_size = float("inf"), False
-        self._is_a_copy = False
+        self._is_a_copy = self.confirmed = False
         self._patience: float | None = None
         self._ordinary = EXTREMES.isdisjoint(marks(alarm.case.graph))  # extremes would lead it to other bugs
         self.best = None if alarm.layered else alarm
@@ -124,8 +125,8 @@ class Search:
         assert self.best
         reducer = Reducer(self.best.case, self._holds)
         reducer.run(NODE_PASSES)
-        if self._bench.target.format in _CHANNELS_FIRST:
-            graph = with_layout(reducer.best.graph, _CHANNELS_FIRST[self._bench.target.format])
+        if self._bench.target.format in CHANNELS_FIRST:
+            graph = with_layout(reducer.best.graph, CHANNELS_FIRST[self._bench.target.format])
             if graph is not reducer.best.graph and reducer.attempt(
                 Case.fed(graph.window(graph.nodes), reducer.best.inputs)
             ):
@@ -143,9 +144,10 @@ class Search:
             self._is_a_copy = any(map(self._holds, wrong_copies(self._bench, found.case)))
         if found.verdict or len(found.case.graph.nodes) > 1:
             return
-        if not all(map(self._holds, plainest_cases())):
+        dtype = "uint8" if "int8" in self._bench.target.definition.lacks else "int8"
+        if not all(map(self._holds, plainest_cases(dtype))):
             self.best = found
-        elif self._bench.target.definition.packages:
+        elif self._bench.target.is_vendors:
             raise TargetUnavailable(f"fails even on a lone relu: {found.outcome.message}")
 
     def reduce_marks(self, seconds: float) -> None:
@@ -193,7 +195,13 @@ class Search:
         self._until = float("inf")
 
     def confirm(self, subject: Subject) -> Trial | None:
-        """Run in a fresh worker, as repro.py will."""
+        """Run in a fresh worker, as repro.py will. A board may also fail by chance, so it must do so several times."""
         self._bench.supervisor.renew()
         trial = self._bench.attempt(subject)
-        return trial if self._is_same(trial) else None
+        if not self._is_same(trial):
+            return None
+        for _ in range(_BOARD_REPEATS if self._bench.board and not self.confirmed else 0):
+            if not self._is_same(self._bench.attempt(subject)):
+                return None
+        self.confirmed = True
+        return trial

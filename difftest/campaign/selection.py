@@ -6,8 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from difftest.adapters.definitions import NPU, Captured, FileFormat
-from difftest.adapters.targets import Target, known_targets
+from difftest.adapters.base import FileFormat
+from difftest.adapters.boards import Captured
+from difftest.adapters.definitions import NPU
+from difftest.adapters.registry import known_targets
+from difftest.adapters.targets import Target
 from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic, of_hardware
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
@@ -68,16 +71,17 @@ def select_against(workspace: Path, names: Sequence[str], baseline: str | None, 
     return select(workspace, [*names, baseline], here)
 
 
-def capturing(workspace: Path, arithmetic: str | None, format: FileFormat) -> Selected:
-    """The device behind --outputs."""
+def capturing(workspace: Path, arithmetic: str | None, format: FileFormat, name: str | None = None) -> Selected:
+    """The device behind --outputs, or the one that ran a batch."""
     target = Target("outputs", Captured(format=format, arithmetic=arithmetic), workspace, Path("--arithmetic"))
-    return Selected(target, _declared(target, known_targets(workspace), ()))
+    return Selected(replace(target, name=name or target.name), _declared(target, known_targets(workspace), ()))
 
 
 def _declared(target: Target, known: Mapping[str, Target], asked: tuple[str, ...]) -> str | Hardware:
     definition, name = target.definition, target.definition.arithmetic
     if name is None:
         return definition.hardware if isinstance(definition, NPU) else definition.default_arithmetic()
+    name = name.partition("@")[0]
     if name in (*asked, target.name):
         raise UsageError(f"{target.source}: the arithmetic {name!r} refers back to this target")
     if name in known:

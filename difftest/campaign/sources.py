@@ -19,7 +19,7 @@ from difftest.ops import evaluate
 from difftest.results.errors import UsageError
 from difftest.results.finding import Finding
 
-_MODEL_SUFFIXES = (".tflite", ".onnx", ".xml")
+_MODEL_SUFFIXES = (".tflite", ".onnx", ".xml", ".tmfile")
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,8 @@ def calibrated(model: Model, case: Case, seed: int) -> tuple[Model, Case]:
     """A float model's quantized twin and its inputs. Any other model is returned as it is."""
     if not is_float_model(model.graph):
         return model, case
-    rng = np.random.default_rng(seed)
-    graph = quantized(model.graph, evaluate(case, lambda y: made_up(rng, model.graph, y, case.samples)))
-    note = (
-        "The model is float. It was quantized to int8 by calibration on the inputs, and that twin is what was judged."
-    )
+    rng, dtype = np.random.default_rng(seed), "uint8" if model.format == "tmfile" else "int8"
+    graph = quantized(model.graph, evaluate(case, lambda y: made_up(rng, model.graph, y, case.samples)), dtype)
+    note = f"The model is float. It was quantized to {dtype} by calibration on the inputs, and that twin was judged."
     inputs = {name: graph.tensors[name].store(model.graph.tensors[name].real(x)) for name, x in case.inputs.items()}
     return replace(model, graph=graph, source=None, notes=[*model.notes, note]), Case(graph, inputs)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from difftest.campaign import evidence, host
-from difftest.campaign.bench import Bench, Examination, Trial
+from difftest.campaign.bench import Bench
 from difftest.campaign.causes import cause_of, signature_of
 from difftest.campaign.desk import Desk
 from difftest.campaign.diagnosis import diagnose
@@ -16,6 +16,7 @@ from difftest.campaign.parent import Parent
 from difftest.campaign.peers import Peers
 from difftest.campaign.search import Search
 from difftest.campaign.subject import Subject
+from difftest.campaign.trial import Examination, Trial
 from difftest.features import marks
 from difftest.graph import Case
 from difftest.reports.folder import render
@@ -85,6 +86,8 @@ class Triage:
             if search.best is None or (is_baseline and not search.differs):
                 raise
             if search.best is alarm and alarm.kind == Kind.CRASH:  # whatever ends the run may have killed the worker
+                return None
+            if bench.board and not search.confirmed:
                 return None
             rough, witness = self._rough(bench, search), search.best.case
             repeated = self.desk.claim(rough, True)

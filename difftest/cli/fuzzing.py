@@ -3,13 +3,16 @@
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from difftest.cli import values
 from difftest.cli.common import Baseline, Json, Out, finish, record
 from difftest.results.errors import UsageError
+
+if TYPE_CHECKING:
+    from difftest.results.progress import Options
 
 _STARTED = time.monotonic()
 
@@ -46,6 +49,9 @@ def fuzz(
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the last unfinished run in --out.")] = False,
     max_findings: Annotated[int, typer.Option(min=1, metavar="N", help="New folders for each target.")] = 500,
+    emit: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Run nothing, but write the cases for a board out of reach.")
+    ] = None,
     out: Out = Path("reports"),
     as_json: Json = False,
 ) -> None:
@@ -78,6 +84,12 @@ def fuzz(
         no_reduce=no_reduce,
         shard=None if shard is None else values.shard(shard),
     )
+    if emit:
+        if duration or baseline or scheduler or resume or len(asked.targets) > 1:
+            raise UsageError(
+                "--emit takes --cases and one target, and none of --time, --baseline, --scheduler, --resume"
+            )
+        _emit(asked, emit, as_json)
     earlier = checkpoints.latest(out, asked) if resume else None
     if resume and not earlier and asked == Options():
         raise UsageError(f"{out} holds no unfinished run to resume")
@@ -97,6 +109,23 @@ def fuzz(
     document = {**summary_object(summary), "shard": options.shard}
     record(out, "fuzz", {**document, "timeline": summary.timeline}, name=checkpoint.name)
     finish(summary_parts(summary), document, as_json, summary.exit_code)
+
+
+def _emit(asked: "Options", folder: Path, as_json: bool) -> NoReturn:
+    from msgspec import structs, to_builtins
+
+    from difftest.campaign.batch import emit
+    from difftest.campaign.plan import plan_for, settled
+    from difftest.campaign.selection import capturing
+    from difftest.reports.terminal import Text, counted
+
+    plan = plan_for(settled(structs.replace(asked, cases=asked.cases or 1000)), Path.cwd(), folder, 0, 0, remote=True)
+    batch = emit(plan, plan.targets[0] if plan.required else capturing(Path.cwd(), None, "tflite"), folder)
+    lines = [
+        f"Wrote {counted(len(batch.cases), 'case')} with seed {batch.seed} to {folder}, as model.{batch.format}.",
+        f"On the board: sh {folder / 'run.sh'} PROGRAM. Then bring the folder back, and: difftest check {folder}",
+    ]
+    finish(map(Text, lines), {**to_builtins(batch), "cases": len(batch.cases), "path": str(folder)}, as_json, 0)
 
 
 def merge(

@@ -5,13 +5,11 @@ import os
 import sys
 import traceback
 from contextlib import suppress
-from pathlib import Path
 from typing import NoReturn
 
 import typer
 
-from difftest.cli import corpus, emulators, findings, fuzzing, models
-from difftest.cli.common import Json
+from difftest.cli import corpus, emulators, findings, fuzzing, models, targets
 from difftest.results.errors import TargetUnavailable, UsageError
 
 app = typer.Typer(
@@ -31,19 +29,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(corpus.app, name="corpus")
-
-
-@app.command()
-def targets(as_json: Json = False) -> None:
-    """List the targets, and say how to install those that are missing."""
-    from difftest.campaign.selection import available
-    from difftest.reports import machine, terminal
-
-    known = [choice.target for choice in available(Path.cwd()).values()]
-    if as_json:
-        print(json.dumps(machine.targets_object(known), indent=2))
-    else:
-        terminal.print_targets(terminal.console(), known)
+app.add_typer(targets.app, name="targets")
 
 
 def _fail(message: str, code: int) -> NoReturn:

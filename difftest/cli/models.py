@@ -10,7 +10,10 @@ from difftest.cli.common import Baseline, Json, Out, finish, record
 from difftest.results.errors import UsageError
 
 Model = Annotated[
-    Path, typer.Argument(metavar="FILE_OR_FOLDER", help="A .tflite, ONNX or IR file, a TIM-VX log, or a finding.")
+    Path,
+    typer.Argument(
+        metavar="FILE_OR_FOLDER", help="A .tflite, .tmfile, ONNX or IR file, a TIM-VX log, a finding or a batch."
+    ),
 ]
 Inputs = Annotated[
     list[str] | None,
@@ -57,7 +60,7 @@ def check(
     """Say whether a model's results are a bug or only rounding, and where that starts."""
     from difftest import api
     from difftest.campaign.compiled import compiled_bytes
-    from difftest.reports import emulators, machine, models
+    from difftest.reports import emulators, machine, models, terminal
 
     if disassemble and not compiled_bytes(model):
         raise UsageError(f"--disassemble takes a model that Vela has compiled. For {model}, use `difftest lower`")
@@ -78,15 +81,21 @@ def check(
     )
     document = machine.check_object(summary)
     record(out, "check", document, model.resolve().name)
-    finish([*listing, *models.check_parts(summary)], document, as_json, summary.exit_code)
+    parts = models.check_parts if summary.seed is None else terminal.summary_parts  # only a batch has a seed
+    finish([*listing, *parts(summary)], document, as_json, summary.exit_code)
 
 
-def lint(model: Model, shape: Shape = None, as_json: Json = False) -> None:
+def lint(
+    model: Model,
+    shape: Shape = None,
+    against: Annotated[Path | None, typer.Option(metavar="SOURCE", help="Also show what a converter lost.")] = None,
+    as_json: Json = False,
+) -> None:
     """List every problem of a model's quantization."""
     from difftest import api
     from difftest.reports import machine, models
 
-    result = api.lint(model, shape=values.shapes(shape))
+    result = api.lint(model, shape=values.shapes(shape), against=against)
     finish(models.lint_parts(result), machine.lint_object(result), as_json, result.exit_code)
 
 
@@ -117,7 +126,7 @@ def verify(
 
     if chart and chart.suffix.lower() != ".svg":
         raise UsageError(f"the chart is SVG, so name it .svg, not {chart.name}")
-    if csv and csv.suffix.lower() in (".tflite", ".onnx", ".xml", ".bin", ".npz", ".npy", ".pb", ".log"):
+    if csv and csv.suffix.lower() in (".tflite", ".onnx", ".tmfile", ".xml", ".bin", ".npz", ".npy", ".pb", ".log"):
         raise UsageError(f"--csv would overwrite a model or its data: name it .csv, not {csv.name}")
     result = api.verify(
         model,

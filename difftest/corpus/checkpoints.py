@@ -25,6 +25,7 @@ class _Target(msgspec.Struct):
     version: str
     counts: dict[str, int]
     declined: dict[str, int]
+    on_cpu: dict[str, int]
 
 
 class _Failure(msgspec.Struct):
@@ -71,7 +72,7 @@ class Checkpoint:
             position,
             tally.cases,
             tally.nodes,
-            {name: _Target(t.version, t.counts, t.declined) for name, t in tally.targets.items()},
+            {name: _Target(t.version, t.counts, t.declined, t.on_cpu) for name, t in tally.targets.items()},
             [
                 _Failure(s, tally.hits[s], tally.cpus.get(s, set()), tally.filed.get(s))
                 for s in {**tally.filed, **tally.hits}
@@ -88,7 +89,10 @@ class Checkpoint:
     def load(self) -> None:
         """A finding's folder is looked for beside the checkpoints, wherever those are now."""
         state, path = _state(self._folder), self._folder / "lessons.json"
-        targets = {n: TargetTally(t.version, Counter(t.counts), Counter(t.declined)) for n, t in state.targets.items()}
+        targets = {
+            n: TargetTally(t.version, Counter(t.counts), Counter(t.declined), on_cpu=Counter(t.on_cpu))
+            for n, t in state.targets.items()
+        }
         self.position, self.tally = state.position, Tally(targets, state.cases, state.nodes)
         self.tally.harness_errors.update(state.harness_errors)
         for each in state.failures:

@@ -12,7 +12,12 @@ from difftest.ops import validate
 from difftest.results.errors import UsageError
 
 MAX_FILE_BYTES = 256 << 20
-MODEL_FILES = {"onnx": ("model.onnx",), "tflite": ("model.tflite",), "ir": ("model.xml", "model.bin")}
+MODEL_FILES = {
+    "onnx": ("model.onnx",),
+    "tflite": ("model.tflite",),
+    "tmfile": ("model.tmfile",),
+    "ir": ("model.xml", "model.bin"),
+}
 """A runner gets a format's files joined by a zero byte."""
 ALL_MODEL_FILES = [name for names in MODEL_FILES.values() for name in names]
 

@@ -34,7 +34,7 @@ class Model:
     """`problems` are those that only the reader could see. `notes` say what was assumed.
 
     `aliases` maps the file's names for float values to the quantized tensors that stand for them. `guessed` are outputs
-    of opaque nodes whose type and shape the file does not give.
+    of opaque nodes whose type and shape the file does not give. Unless it `has_weights`, they are made up.
     """
 
     graph: Graph
@@ -44,6 +44,7 @@ class Model:
     notes: list[str] = field(default_factory=list)
     aliases: Mapping[str, str] = field(default_factory=dict)
     guessed: tuple[str, ...] = ()
+    has_weights: bool = True
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from difftest.features import features
-from difftest.formats import encode
+from difftest.formats import CHANNELS_FIRST, encode, operators
 from difftest.formats.defects import DEFECTS, defect_of
 from difftest.generators.choices import Choices
 from difftest.generators.learning import appeal, novelty
@@ -49,6 +49,11 @@ class Taker:
     choices: int = 1
     hardware: Hardware | None = None
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether its format has no form for most cases."""
+        return len(operators(self.format)) < len(STRATEGIES)
+
     def wants(self, case: Case) -> bool:
         """Worth asking only where a refusal costs much, or can be foreseen."""
         if self.hardware:
@@ -57,7 +62,7 @@ class Taker:
                 case.graph.nodes
             )
         with suppress(Unsupported):
-            return self.choices == 1 or bool(encode(case.graph, self.format))
+            return (self.choices == 1 and not self.is_narrow) or bool(encode(case.graph, self.format))
         return False
 
 
@@ -78,15 +83,15 @@ def narrowed(mix: Mix, taker: Taker) -> Mix:
     types = [dtype.replace("uint16", "int16") if portable == 1 else dtype for dtype in mix.types]
     kept = tuple(asked for asked, dtype in zip(mix.types, types) if dtype not in lacks)
     # In the other order an exporter wraps each spatial node in transposes, and those keep it from fusing.
-    first = {"onnx": 1 - (1 - mix.channels_first) / 2, "tflite": mix.channels_first / 2}.get(
-        taker.format, mix.channels_first
-    )
+    first = (mix.channels_first + CHANNELS_FIRST.get(taker.format, mix.channels_first)) / 2
+    if not set(written := operators(taker.format)).issuperset(mix.ops or STRATEGIES):
+        mix = replace(mix, ops=tuple(op for op in mix.ops or STRATEGIES if op in written) or mix.ops)
     return replace(
         mix,
         channels_first=first,
         types=kept or mix.types,
         portable=portable,
-        invalid=mix.invalid * (taker.format != "graph"),
+        invalid=mix.invalid * any(taker.format in defect.formats for defect in DEFECTS.values()),
     )
 
 
@@ -111,7 +116,9 @@ class Guide:
             return Drawn(self._around, features(self._around.graph))
         rng = Random(f"{self._seed}:{number}")
         kept, spare = list[Drawn](), list[tuple[float, Drawn]]()
-        for drawn in islice(self._candidates(number, taker, known, rng), _DRAWS * taker.choices):
+        for drawn in islice(
+            self._candidates(number, taker, known, rng), _DRAWS * (6 if taker.is_narrow else taker.choices)
+        ):
             share = self.appeal(drawn, known)
             if rng.random() < share:
                 if taker.wants(drawn.case):

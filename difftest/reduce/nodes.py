@@ -97,9 +97,9 @@ def _swapped(case: Case, position: int) -> Iterator[Case | None]:
         yield refitted(Case.fed(graph.window(nodes), case.inputs))
 
 
-def plainest_cases() -> Iterator[Case]:
-    """An add and a relu, each on one int8 element."""
-    tensors = {name: Tensor(name, "int8", (1,), Quantization.per_tensor(0.5, 0)) for name in "xy"}
+def plainest_cases(dtype: str) -> Iterator[Case]:
+    """An add and a relu, each on one element."""
+    tensors = {name: Tensor(name, dtype, (1, 1, 1), Quantization.per_tensor(0.5, 0)) for name in "xy"}
     for op, arity in _STAND_INS[:0:-1]:
         node = Node(op, ("x",) * arity, ("y",), OPERATORS[op].defaults)
-        yield Case(Graph(tensors, (node,), ("x",), ("y",)), {"x": np.ones((1, 1), np.int8)})
+        yield Case(Graph(tensors, (node,), ("x",), ("y",)), {"x": np.ones((1, 1, 1, 1), dtype)})

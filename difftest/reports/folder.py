@@ -23,7 +23,7 @@ from difftest.results.finding import Finding
 from difftest.results.outcome import Bounds, Outcome
 
 _WRONG_ELEMENTS_SHOWN = 8
-_HOW = "Run `python repro.py` in this folder. It exits 1 for this failure, 0 if that is gone, 2 if it could not run."
+_HOW = "Run `{} repro.py` in this folder. It exits 1 for this failure, 0 if that is gone, 2 if it could not run."
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,11 @@ class Evidence:
 
 
 def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
-    files = {**_data(evidence), "report.md": report(finding, evidence, _HOW).encode()}
+    own = evidence.target.definition  # a release's environment is in a cache, which the reader does not have
+    python = evidence.target.worker_python if own.python and not own.version else "python"
+    files = {**_data(evidence), "report.md": report(finding, evidence, _HOW.format(python)).encode()}
     files["repro.py"] = _reproducer(finding, evidence).encode()
+    files |= {"board.log": evidence.outcome.board_log.encode()} if evidence.outcome.board_log else {}
     return files | ({"actual.npz": _npz(evidence.actual)} if evidence.actual else {})
 
 
@@ -121,7 +124,9 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
             listing=listing(evidence.case),
             opset=opset_of(graph) if "onnx" in evidence.models else None,
             spellings=[
-                meanings[flag] for flag in flags if flag in (meanings if "onnx" in evidence.models else TFLITE_FLAGS)
+                meanings[flag]
+                for flag in flags
+                if flag in (meanings if "onnx" in evidence.models else TFLITE_FLAGS * ("tflite" in evidence.models))
             ],
             options="\n".join(f"{key} = {value}" for key, value in evidence.target.options_for(graph).items()),
             log=evidence.outcome.log.strip()[-2000:],

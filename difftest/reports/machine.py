@@ -17,11 +17,12 @@ def summary_object(summary: Summary) -> dict[str, Any]:
     targets = {
         name: {
             "version": target.version,
-            **{status: target.counts[status] for status in (*STATUSES, "unconfirmed", "invalid")},
+            **{status: target.counts[status] for status in (*STATUSES, "unconfirmed", "invalid", "recoveries")},
             "features": target.features,
             "kernels": dict(target.kernels.most_common()),
             "operators": target.operators,
             "declined": dict(target.declined.most_common()),
+            "on_cpu": dict(target.on_cpu.most_common()),
             "error": target.error,
         }
         for name, target in tally.targets.items()

@@ -74,6 +74,11 @@ def warnings(summary: Summary) -> Iterator[str]:
             yield f"{name} judged nothing: {cause}"
         if unconfirmed := target.counts["unconfirmed"]:
             yield f"{name} raised {counted(unconfirmed, 'alarm')} that a rerun did not confirm, counted as undecided"
+        if recoveries := target.counts["recoveries"]:
+            yield f"{name} failed its canary {counted(recoveries, 'time')}, and came back"
+        if target.on_cpu:
+            cases = ", ".join(f"{op} in {counted(number, 'case')}" for op, number in target.on_cpu.most_common(8))
+            yield f"{name} fell back to the CPU for {cases}" + " ..." * (len(target.on_cpu) > 8)
     if unfiled := summary.tally.unfiled:
         failures = counted(unfiled, "failure")
         yield f"{failures} got no folder: --max-findings was reached, or the run was cut short"

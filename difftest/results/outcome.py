@@ -24,7 +24,8 @@ class Outcome:
     """`outputs` when the status is "ran". "down" is a device that could not be reached, and is never a finding.
 
     "refused" is the right answer to an invalid case. `kernels` says what the runtime ran, if it was asked and can tell.
-    `notes` are what a reader of the result must know: nodes that fell back to the CPU, and assumptions.
+    `notes` are what a reader of the result must know: nodes that fell back to the CPU, and assumptions. `on_cpu` are
+    those nodes' operators. `board_log` is what a board's `log_command` printed after a failure.
     """
 
     status: Status
@@ -34,6 +35,8 @@ class Outcome:
     log: str = ""
     kernels: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    on_cpu: tuple[str, ...] = ()
+    board_log: str = ""
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,8 @@ class TargetTally:
 
     "invalid" counts the cases with a planted defect, whatever their status. `features` is the number of distinct ones
     in the cases that the target accepted, and `kernels` counts the watched cases by what it ran. `operators`
-    counts the cases that it gave values for.
+    counts the cases that it gave values for, and `on_cpu` those in which one fell back from the device. "recoveries"
+    are the times that a board failed its canary, and came back.
     """
 
     version: str = ""
@@ -60,6 +61,7 @@ class TargetTally:
     features: int = 0
     kernels: Counter[str] = field(default_factory=Counter)
     operators: dict[str, int] = field(default_factory=dict)
+    on_cpu: Counter[str] = field(default_factory=Counter)
 
     def record(self, coverage: Coverage) -> None:
         self.coverage = coverage
@@ -104,6 +106,7 @@ class Tally:
             ours.version, ours.error = ours.version or theirs.version, ours.error or theirs.error
             ours.counts.update(theirs.counts)
             ours.declined.update(theirs.declined)
+            ours.on_cpu.update(theirs.on_cpu)
 
     def hit(self, signature: Signature, cpu: str) -> None:
         self.hits[signature] += 1
@@ -113,7 +116,7 @@ class Tally:
         """What was counted since the last call. The keys stay here, at zero, so that a repeat is still known as one."""
         news = Tally(
             {
-                n: TargetTally(t.version, _drained(t.counts), _drained(t.declined), t.error)
+                n: TargetTally(t.version, _drained(t.counts), _drained(t.declined), t.error, on_cpu=_drained(t.on_cpu))
                 for n, t in self.targets.items()
             },
             self.cases,

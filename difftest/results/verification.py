@@ -1,6 +1,7 @@
-"""What `lint`, `verify`, `lower` and `selftest` give."""
+"""What `lint`, `verify`, `lower`, `selftest` and `targets probe` give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from difftest.graph.validity import Problem
 
@@ -81,3 +82,14 @@ class Hunt:
     @property
     def passed(self) -> bool:
         return self.judged and (self.ops is None if self.fault is None else self.ops is not None and len(self.ops) <= 2)
+
+
+@dataclass
+class Probed:
+    """`operators` and `rounding` are in words, by operator. `hardware` has the keys of a profile that are known."""
+
+    target: str
+    version: str
+    operators: dict[str, str] = field(default_factory=dict)
+    rounding: dict[str, str] = field(default_factory=dict)
+    hardware: dict[str, Any] = field(default_factory=dict)

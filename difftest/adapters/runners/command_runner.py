@@ -1,57 +1,179 @@
-"""Runs a model through the user's own program, once per set of inputs."""
+"""Runs a model through the user's own program: here, or on a board over ssh."""
 
 from __future__ import annotations
 
+import ctypes
+import io
+import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 from typing import Any
 
 import numpy as np
 
 STATUSES = {10: "unsupported", 11: "compile-error", 12: "down"}
+KEPT: dict[str, Any] = {}
+"""The programs that stay alive between cases."""
+
+SSH = ["ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=5"]
+REMOTE = """
+d=$(mktemp -d) && head -c {size} | tar -xf - -C "$d" || exit 1
+exec 3<&0
+{command} </dev/null >&2 & p=$!
+(cat <&3; rm -rf "$d"; kill -9 -$$ || kill -9 $p) >/dev/null 2>&1 &
+wait $p; echo $?; (cd "$d" && tar -cf - outputs*); rm -rf "$d"
+"""
+"""It answers with the program's status and its outputs. When the connection ends, it ends a program that hangs."""
 
 
 class CommandError(Exception):
-    def __init__(self, status: str, message: str) -> None:
+    def __init__(self, status: str, message: str, stage: str = "run") -> None:
         super().__init__(message)
         self.status = status
-        self.stage = "compile" if status == "compile-error" else "run"
+        self.stage = "compile" if status == "compile-error" else stage
 
 
-def _call(command: list[str], folder: str) -> None:
-    with tempfile.TemporaryFile() as log:
-        try:
-            code = subprocess.call(command, cwd=folder, stdout=log, stderr=log)
-        except OSError as error:
-            raise CommandError("down", f"cannot run {command[0]}: {error.strerror}") from None
-        log.seek(max(0, log.tell() - 4096))
-        printed = log.read().decode(errors="replace").strip()
-    print(printed, file=sys.stderr)
+def _start(command: list[str], folder: str, **streams: Any) -> Any:
+    def end_with_us() -> None:
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(1, signal.SIGKILL)
+
+    try:
+        return subprocess.Popen(command, cwd=folder, preexec_fn=end_with_us, **streams)
+    except OSError as error:
+        raise CommandError("down", f"cannot run {command[0]}: {error.strerror}") from None
+
+
+def _judge(code: int, printed: bytes, stage: str = "run") -> None:
+    text = printed[-4096:].decode(errors="replace").strip()
+    print(text, file=sys.stderr)
     if code < 0:
-        raise CommandError("crash", f"killed by {signal.Signals(-code).name}")
+        raise CommandError("crash", f"killed by {signal.Signals(-code).name}", stage)
     if code:
-        raise CommandError(STATUSES.get(code, "run-error"), f"exit status {code}: " + printed.rpartition("\n")[2])
+        raise CommandError(STATUSES.get(code, stage + "-error"), f"exit status {code}: " + text.rpartition("\n")[2])
+
+
+def _tail(log: Any) -> bytes:
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
+    return bytes(log.read())
+
+
+def _filled(command: list[str], paths: dict[str, str]) -> list[str]:
+    return [re.sub(r"\{(" + "|".join(paths) + r")\}", lambda match: paths[match[1]], word) for word in command]
+
+
+def _here(command: list[str], paths: dict[str, str], folder: str, stage: str = "run") -> None:
+    with tempfile.TemporaryFile() as log:
+        _judge(_start(_filled(command, paths), folder, stdout=log, stderr=log).wait(), _tail(log), stage)
+
+
+def _kept_alive(command: list[str], paths: dict[str, str], folder: str) -> None:
+    """It reads a line with three paths, and answers with the line `difftest: STATUS`."""
+    if "program" not in KEPT or KEPT["program"].poll() is not None:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        KEPT["program"] = _start(command, folder, **pipes)
+    program, printed = KEPT["program"], b""
+    line = "\t".join([paths.get("compiled", paths["model"]), paths["inputs"], paths["outputs"]]) + "\n"
+    try:
+        os.write(program.stdin.fileno(), os.fsencode(line))
+    except BrokenPipeError:
+        printed = b"it did not wait for a case\n"
+    for text in program.stdout:
+        if answer := re.fullmatch(rb"difftest: *(\d+)\s*", text):
+            return _judge(int(answer[1]), printed)
+        printed = (printed + text)[-4096:]
+    _judge(program.wait(), printed)
+    raise CommandError("run-error", "it ended without an answer")
+
+
+def _over_ssh(command: list[str], paths: dict[str, str], folder: str, ssh: list[str]) -> None:
+    """One connection serves all cases. Whatever goes wrong with it means that the board is down."""
+    socket = KEPT.get("socket") or KEPT.setdefault("socket", os.path.join(tempfile.mkdtemp(), "s"))
+    shared = ["-S", socket] * (len(socket) < 80)
+    if shared and ("master" not in KEPT or KEPT["master"].poll() is not None):
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        KEPT["master"] = _start([*SSH, "-M", "-N", "-o", "ControlPersist=no", *shared, *ssh], folder, **quiet)
+    sent, names = io.BytesIO(), {role: os.path.basename(path) for role, path in paths.items()}
+    with tarfile.open(fileobj=sent, mode="w", format=tarfile.USTAR_FORMAT) as archive:
+        for role in (role for role in paths if os.path.exists(paths[role])):
+            archive.add(paths[role], names[role])
+    words = _filled(list(map(shlex.quote, command)), {role: f"'\"$d\"'/{name}" for role, name in names.items()})
+    script = "exec sh -c " + shlex.quote(REMOTE.format(size=sent.tell(), command=" ".join(words)))
+    with tempfile.TemporaryFile() as log:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}
+        with _start([*SSH, *shared, *ssh, script], folder, **pipes) as client:
+            try:
+                with open(client.stdin.fileno(), "wb", closefd=False) as stream:
+                    stream.write(sent.getvalue())
+            except BrokenPipeError:
+                print("ssh took no data", file=sys.stderr)
+            status, _, received = client.stdout.read().partition(b"\n")
+            client.wait()
+        if client.returncode or not status.isdigit():
+            raise CommandError("down", "ssh: " + _tail(log).decode(errors="replace").strip().rpartition("\n")[2])
+        printed = re.sub(rb"(?m)^tar: .*\n?", b"", _tail(log))
+    _judge(128 - int(status) if 128 < int(status) < 160 else int(status), printed)
+    with tarfile.open(fileobj=io.BytesIO(received or bytes(1024))) as archive:
+        for member in archive:  # only files with the names that are expected
+            if member.isfile() and re.fullmatch(r"outputs(\.npz|/output_\d+\.bin)", member.name):
+                with open(os.path.join(os.path.dirname(paths["outputs"]), member.name), "wb") as file:
+                    file.write(archive.extractfile(member).read())  # type: ignore[union-attr]
+
+
+def write_inputs(folder: str, inputs: dict[str, Any], layouts: list[Any] | None) -> dict[str, str]:
+    """Raw files if there are `layouts`: the name, type and shape of each output. Gives the paths of both ends."""
+    paths = {role: os.path.join(folder, role + ".npz" * (layouts is None)) for role in ("inputs", "outputs")}
+    if layouts is None:
+        np.savez(paths["inputs"], **inputs)
+        return paths
+    for path in paths.values():
+        os.mkdir(path)
+    for position, values in enumerate(inputs.values()):
+        values.tofile(os.path.join(paths["inputs"], f"input_{position}.bin"))
+    ends = {"inputs": [(name, x.dtype.name, x.shape) for name, x in inputs.items()], "outputs": layouts}
+    with open(os.path.join(paths["inputs"], "tensors.json"), "w") as file:
+        json.dump({end: [dict(zip(("name", "dtype", "shape"), row)) for row in ends[end]] for end in ends}, file)
+    return paths
+
+
+def read_outputs(path: str, outputs: list[str], layouts: list[Any] | None) -> list[Any]:
+    try:
+        if layouts is None:
+            with np.load(path) as results:
+                return [results[name] for name in outputs]
+        files = [os.path.join(path, f"output_{position}.bin") for position in range(len(layouts))]
+        return [
+            np.fromfile(file, np.uint8).view(dtype).reshape(shape) for file, (_, dtype, shape) in zip(files, layouts)
+        ]
+    except Exception as error:
+        print(error, file=sys.stderr)
+        wanted = "is no .npz with every output" if layouts is None else "lacks an output_N.bin of the right size"
+        raise CommandError("run-error", "exit status 0, but {outputs} " + wanted) from None
 
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
+    kept, folder = tempfile.TemporaryDirectory(), options["folder"]
+    layouts = options.get("layouts", []) if options["tensors"] == "raw" else None
+    models = {"model": os.path.join(kept.name, "model." + options["format"])}
+    with open(models["model"], "wb") as file:
+        file.write(model)
+    if options["compile_command"]:
+        models["compiled"] = os.path.join(kept.name, "compiled")
+        _here(options["compile_command"], models, folder, "compile")
+
     def run(inputs: dict[str, Any]) -> list[Any]:
-        with tempfile.TemporaryDirectory() as scratch:
-            files = {"model": "model." + options["format"], "inputs": "inputs.npz", "outputs": "outputs.npz"}
-            paths = {role: os.path.join(scratch, name) for role, name in files.items()}
-            with open(paths["model"], "wb") as file:
-                file.write(model)
-            np.savez(paths["inputs"], **inputs)
-            words = [re.sub(r"\{(model|inputs|outputs)\}", lambda m: paths[m[1]], word) for word in options["command"]]
-            _call(words, options["folder"])
-            try:
-                with np.load(paths["outputs"]) as results:
-                    return [results[name] for name in outputs]
-            except Exception as error:
-                print(error, file=sys.stderr)
-                raise CommandError("run-error", "exit status 0, but {outputs} is no .npz with every output") from None
+        with tempfile.TemporaryDirectory(dir=kept.name) as scratch:
+            paths = {**models, **write_inputs(scratch, inputs, layouts)}
+            if options["ssh"]:
+                _over_ssh(options["command"], paths, folder, options["ssh"])
+            else:
+                (_kept_alive if options["persistent"] else _here)(options["command"], paths, folder)
+            return read_outputs(paths["outputs"], outputs, layouts)
 
     return run

@@ -9,11 +9,33 @@ from typing import Any
 api = import_module(os.environ.get("LITERT_MODULE", "ai_edge_litert") + ".interpreter")
 
 RESOLVERS = {"reference": "BUILTIN_REF", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "xnnpack": "BUILTIN"}
+DELEGATES: list[Any] = []
+
+
+class Down(Exception):
+    status = "down"
+
+
+def _delegates(options: dict[str, Any]) -> list[Any]:
+    """Loaded once, since a driver may take seconds to start."""
+    if options["delegate"] and not DELEGATES:
+        try:
+            DELEGATES.append(api.load_delegate(options["delegate"], options["delegate_options"]))
+        except (OSError, ValueError, AttributeError) as error:
+            raise Down(f"cannot load the delegate: {error}") from None
+    return DELEGATES if options["delegate"] else []
 
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
-    resolver = api.OpResolverType[RESOLVERS[options["kernels"]]]
-    interpreter = api.Interpreter(model_content=model, experimental_op_resolver_type=resolver, num_threads=1)
+    delegates = _delegates(options)
+    # Beside XNNPACK, what the delegate has taken could not be told.
+    own = "builtin" if delegates and options["kernels"] == "xnnpack" else options["kernels"]
+    interpreter = api.Interpreter(
+        model_content=model,
+        experimental_op_resolver_type=api.OpResolverType[RESOLVERS[own]],
+        experimental_delegates=delegates,
+        num_threads=1,
+    )
     interpreter.allocate_tensors()
     sources, results = (
         [d["index"] for d in ds] for ds in (interpreter.get_input_details(), interpreter.get_output_details())
@@ -25,7 +47,7 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
         interpreter.invoke()
         return [interpreter.get_tensor(index) for index in results]
 
-    def kernels() -> list[str]:
+    def placed() -> list[tuple[Any, bool]]:
         """A delegate stands for the nodes between its inputs and its outputs, which stay listed before it."""
         nodes, taken = interpreter._get_ops_details(), set()
         own = [node for node in nodes if node["op_name"] != "DELEGATE"]
@@ -35,8 +57,13 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
                 if not wanted.isdisjoint(node["outputs"]):
                     taken.add(node["index"])
                     wanted.update(set(node["inputs"]) - set(delegate["inputs"]))
+        return [(node, node["index"] in taken) for node in own]
+
+    def kernels() -> list[str]:
         types = {tensor["index"]: tensor["dtype"].__name__ for tensor in interpreter.get_tensor_details()}
-        return [f"{n['op_name']} {types[n['outputs'][0]]}" + " delegated" * (n["index"] in taken) for n in own]
+        return [f"{n['op_name']} {types[n['outputs'][0]]}" + " delegated" * taken for n, taken in placed()]
 
     vars(run).update(kernels=kernels)
+    if delegates:
+        vars(run).update(placement=lambda: [(node["op_name"].lower(), taken) for node, taken in placed()])
     return run

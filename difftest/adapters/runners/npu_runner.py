@@ -27,5 +27,6 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
             f"{i.node.op} {'on the CPU' if i.node.name in on_cpu else name_of(i.step)}" for i in program.instructions
         ]
 
+    vars(run).update(placement=lambda: [(node.op, node.name not in on_cpu) for node in program.graph.nodes])
     vars(run).update(kernels=kernels, notes=lambda: [f"On the CPU: {problem}." for problem in program.fallbacks])
     return run

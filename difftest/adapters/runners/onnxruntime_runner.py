@@ -1,4 +1,4 @@
-"""Runs an ONNX model on ONNX Runtime's CPU provider."""
+"""Runs an ONNX model on ONNX Runtime: on the CPU, or on another execution provider."""
 
 from __future__ import annotations
 
@@ -10,6 +10,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
+CPU = "CPUExecutionProvider"
+
+
+class Down(Exception):
+    status = "down"
+
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     settings = onnxruntime.SessionOptions()
@@ -20,24 +26,35 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     # By default a MatMul on dequantized weights also rounds its float input to 8 bits, on the fly.
     for key, value in {"session.qdq_matmulnbits_accuracy_level": "1", **options["session"]}.items():
         settings.add_session_config_entry(key, value)
-    settings.enable_profiling = options.get("watch", False)
+    provider = options["provider"]
+    if provider and provider not in onnxruntime.get_available_providers():
+        raise Down(f"this ONNX Runtime has no {provider}, only {', '.join(onnxruntime.get_available_providers())}")
+    settings.enable_profiling = bool(provider or options.get("watch"))
     session = onnxruntime.InferenceSession(
         model,
         settings,
-        providers=["CPUExecutionProvider"],
+        providers=[(provider, options["provider_options"]), CPU] if provider else [CPU],
         enable_fallback=0,
         disabled_optimizers=options.get("disabled"),
     )
 
+    if provider and provider not in session.get_providers():
+        raise Down(f"{provider} did not start")
+
     def run(inputs: dict[str, Any]) -> list[Any]:
         return session.run(outputs, inputs)
 
-    def kernels() -> list[str]:
-        """The operators that are left after fusion, each with the type of its first input."""
-        with open(session.end_profiling()) as file:
-            os.unlink(file.name)
-            nodes = [event["args"] for event in json.load(file) if event["cat"] == "Node"]
-        return [f"{node['op_name']} {next(iter(node['input_type_shape'][0]))}" for node in nodes]
+    profiled: list[Any] = []
 
-    vars(run).update(kernels=kernels)
+    def nodes() -> list[Any]:
+        """Those that are left after fusion."""
+        if path := session.end_profiling():
+            with open(path) as file:
+                os.unlink(path)
+                profiled.extend(event["args"] for event in json.load(file) if event["cat"] == "Node")
+        return [node for node in profiled if "provider" in node]
+
+    vars(run).update(kernels=lambda: [f"{n['op_name']} {next(iter(n['input_type_shape'][0]))}" for n in nodes()])
+    if provider:  # where nothing is left to run, the device has done nothing either
+        vars(run).update(placement=lambda: [(n["op_name"], n["provider"] != CPU) for n in nodes()] or [("all", False)])
     return run

@@ -81,6 +81,7 @@ def _answer(
             results.append([np.array(result) for result in run(feeds)])
             if any(result.dtype.hasobject for result in results[-1]):
                 raise NotImplementedError("difftest cannot take an output that is no tensor of numbers")
+        placement = run.placement() if hasattr(run, "placement") else []
     except Exception as error:
         traceback.print_exc()
         status = getattr(error, "status", stage + "-error")
@@ -90,8 +91,16 @@ def _answer(
     if request["options"].get("watch") and hasattr(run, "kernels"):
         with contextlib.suppress(Exception):  # some releases cannot tell, which is no fault of the case
             kernels = sorted(set(run.kernels()))
-    notes = run.notes() if hasattr(run, "notes") else []
-    return {"status": "ran", "kernels": kernels, "notes": notes}, [result for sample in results for result in sample]
+    on_cpu = sorted({op for op, on_device in placement if not on_device})
+    if placement and not any(on_device for _, on_device in placement):
+        return {
+            "status": "unsupported",
+            "stage": "compile",
+            "message": f"it all falls back to the CPU: {', '.join(on_cpu)}",
+        }, []
+    notes = run.notes() if hasattr(run, "notes") else [f"On the CPU: {', '.join(on_cpu)}."] * bool(on_cpu)
+    reply = {"status": "ran", "kernels": kernels, "notes": notes, "on_cpu": on_cpu}
+    return reply, [result for sample in results for result in sample]
 
 
 def _die_with_parent(number: int) -> None:

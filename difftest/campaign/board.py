@@ -1,0 +1,171 @@
+"""Tells a board that is at fault from a case that it gets wrong."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from difftest.adapters.boards import Command
+from difftest.adapters.supervisor import Supervisor
+from difftest.adapters.turns import Turns
+from difftest.campaign.sources import open_model
+from difftest.campaign.specimens import canaries
+from difftest.campaign.subject import Subject
+from difftest.campaign.trial import Trial
+from difftest.corpus.folders import models_in, read_case
+from difftest.results.errors import Stopped, TargetUnavailable, UsageError
+from difftest.results.outcome import Kind, Outcome
+
+_LOG_BYTES = 1 << 16
+_FIRST_WAIT_SECONDS = 3.0
+"""For a board that has never worked and has no reset."""
+
+
+def _failed(trial: Trial) -> bool:
+    return trial.outcome.status == "down" or trial.kind not in (None, Kind.ACCEPTED_INVALID)
+
+
+class Board:
+    """`attempt` runs and judges a case, with no questions asked.
+
+    `flakes` counts the failures that went away although the canary was well, and `recoveries` the times it was not.
+    """
+
+    def __init__(
+        self, supervisor: Supervisor, attempt: Callable[[Subject], Trial], stopping: Callable[[], bool]
+    ) -> None:
+        assert isinstance(supervisor.target.definition, Command)
+        self._supervisor, self._attempt, self._stopping = supervisor, attempt, stopping
+        self._target, self._settings = supervisor.target, supervisor.target.definition
+        self._turns = Turns(self._target, self._settings.max_jobs, stopping)
+        self._canary: Subject | None = None
+        self._repeated: set[tuple[Kind | None, str]] = set()
+        self._started = False
+        self.flakes = self.recoveries = 0
+
+    def start(self) -> None:
+        if not self._started:
+            with self._turns.alone():
+                self._require_health()
+                self._supervisor.stated_version = " ".join(self._output(self._settings.version_command).split())[:100]
+            self._started = True
+
+    def vouched(self, run: Callable[[], Trial]) -> Trial:
+        """A failure stands if the canary passes after it. Otherwise it must come back on the board that has recovered.
+
+        One that gives no values must come back in any case, the first time that it is seen.
+        """
+        self.start()
+        with self._turns.shared():
+            last_reset, first = self._turns.last_reset, run()
+        if not _failed(first) or not self._settings.canary:
+            return self._with_log(first) if _failed(first) else first
+        with self._turns.alone():
+            first = self._with_log(first)
+            self._require_health()
+            was_well = self._turns.last_reset == last_reset
+            if was_well and (first.kind == Kind.MISMATCH or (first.kind, first.title) in self._repeated):
+                return first
+            if not _failed(second := run()):
+                self.flakes += was_well and first.kind is not None
+                return second
+            second = self._with_log(second)
+            self._require_health()
+            if self._turns.last_reset != last_reset and not second.fails_like(first):
+                return Trial(second.subject, Outcome("down", message="it fails in one way after another"))
+            self._repeated.add((second.kind, second.title))
+            return second
+
+    def _with_log(self, trial: Trial) -> Trial:
+        return replace(trial, outcome=replace(trial.outcome, board_log=self._output(self._settings.log_command)))
+
+    def _require_health(self) -> None:
+        """Reset once, then try the canary until the time for recovery is up."""
+        if not self._settings.canary or (sickness := self._sickness()) is None:
+            return
+        self._turns.note_reset()
+        self._supervisor.close()
+        printed = self._output(self._settings.reset_command).strip().rpartition("\n")[2]
+        patient = self._started or self._settings.reset_command
+        deadline = time.monotonic() + min(self._settings.recovery, float("inf") if patient else _FIRST_WAIT_SECONDS)
+        with suppress(Stopped):  # a run that ends while the board is down must not end well
+            pause = 0.1
+            while (now := self._sickness()) is not None and time.monotonic() < deadline:
+                sickness, pause = now, min(2 * pause, 5)
+                self._wait(lambda: False, min(pause, deadline - time.monotonic()))
+            if now is None:
+                self.recoveries += 1
+                return
+        reset = f", also after a reset{f' ({printed[:200]})' * bool(printed)}" * bool(self._settings.reset_command)
+        raise TargetUnavailable(f"fails a known-good case{reset}, so the set-up is at fault: {sickness}")
+
+    def _sickness(self) -> str | None:
+        """The first of several canaries that passes is kept, so a bug in one operator does not condemn the board."""
+        troubles = []
+        for subject in [self._canary] if self._canary else self._candidates():
+            trial = self._attempt(subject)
+            if trial.outcome.status == "ran" and not trial.kind:
+                self._canary = subject
+                return None
+            if trial.outcome.status != "unsupported" or self._canary or self._settings.canary is not True:
+                troubles.append(trial)
+            if trial.outcome.status == "down" or sum(each.kind == Kind.TIMEOUT for each in troubles) > 1:
+                break
+        if not troubles:  # it has declined them all, and so at least answers
+            return None
+        return " ".join((troubles[0].outcome.message or "the result is wrong").split())
+
+    def _candidates(self) -> list[Subject]:
+        if isinstance(self._settings.canary, bool):
+            return [subject for subject in map(Subject, canaries()) if subject.has_form_for(self._target)]
+        path = self._target.workspace / self._settings.canary
+        try:
+            if (path / "case.json").exists():
+                case, files = read_case(path)
+                subject = Subject(case, models_in(files))
+            elif (opened := open_model(path, None, {}, 0)).errors:
+                raise UsageError(f"{path} is invalid: {opened.errors[0]}")
+            else:
+                subject = Subject(opened.case(0).sample(0), source=opened.model.source)
+            if not subject.has_form_for(self._target):
+                raise UsageError(f"{path} has no {self._target.format} form")
+        except UsageError as error:
+            raise TargetUnavailable(f"has no canary: {error}") from None
+        return [subject]
+
+    def _wait(self, is_done: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not is_done() and time.monotonic() < deadline:
+            if self._stopping():
+                raise Stopped
+            time.sleep(0.01)
+
+    def _output(self, command: Sequence[str] | None) -> str:
+        """The end of what it prints. A reset may well fail, as `reboot` does over ssh: the canary is what counts."""
+        if not command:
+            return ""
+        with tempfile.TemporaryFile() as log:
+            try:
+                process = subprocess.Popen(
+                    command,
+                    cwd=self._target.workspace,
+                    env={**os.environ, **self._target.environment},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise TargetUnavailable(f"cannot run {command[0]}: {error.strerror}") from None
+            try:
+                self._wait(lambda: process.poll() is not None, max(self._settings.timeout, self._settings.recovery))
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+                    process.wait()
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
+            return log.read().decode(errors="replace")

@@ -1,0 +1,54 @@
+"""The commands about targets."""
+
+import json
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from difftest.cli.common import Json
+from difftest.results.errors import UsageError
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def targets(context: typer.Context, as_json: Json = False) -> None:
+    """List the targets, and say how to install those that are missing."""
+    if context.invoked_subcommand:
+        return
+    from difftest.campaign.selection import available
+    from difftest.reports import machine, terminal
+
+    known = [choice.target for choice in available(Path.cwd()).values()]
+    if as_json:
+        print(json.dumps(machine.targets_object(known), indent=2))
+    else:
+        terminal.print_targets(terminal.console(), known)
+
+
+@app.command()
+def probe(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the draft, as a new file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Find out a target's operators, limits and rounding, and draft its hardware profile."""
+    from difftest.campaign.bench import Bench
+    from difftest.campaign.probe import probe
+    from difftest.campaign.selection import select
+    from difftest.corpus.folders import naming
+    from difftest.reports.probed import draft
+
+    if out and out.exists():
+        raise UsageError(f"{out} exists already: name a new file")
+    with closing(Bench(select(Path.cwd(), [name])[0])) as bench:
+        probed = probe(bench, lambda line: print(line, file=sys.stderr))
+    text = draft(probed)
+    print(json.dumps({**vars(probed), "draft": text}, indent=2) + "\n" if as_json else text, end="")
+    if out:
+        with naming(out):
+            out.parent.mkdir(parents=True, exist_ok=True)
+            out.write_text(text, "utf-8")

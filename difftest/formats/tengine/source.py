@@ -1,0 +1,43 @@
+"""Cuts pieces out of a .tmfile."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from difftest.formats.tengine.tables import CONSTANT, INPUT, VARIABLE, File, Step, Writer
+from difftest.graph import Graph, Tensor
+from difftest.results.errors import Unsupported
+
+
+class TengineSource:
+    """`declared` are the file's tensors, with the shapes that were found for them."""
+
+    format = "tmfile"
+
+    def __init__(self, file: File, declared: Sequence[Tensor]) -> None:
+        self.data, self._file, self._declared = file.data, file, declared
+        self._index = {tensor.name: index for index, tensor in enumerate(declared)}
+
+    def shows(self, name: str) -> bool:
+        return name in self._index
+
+    def cut(self, graph: Graph) -> bytes:
+        if not all(map(self.shows, (*graph.inputs, *graph.outputs))):
+            raise Unsupported("the piece ends inside one of the file's operators")
+        inputs, steps = [self._index[name] for name in graph.inputs], list[Step]()
+        needed = {self._index[name] for name in graph.producers if self.shows(name)}
+        for step in reversed(self._file.steps):
+            if step.inputs and not needed.isdisjoint(step.outputs):
+                steps.append(step)
+                needed.update(set(step.inputs) - set(inputs))
+        writer = Writer(self._file.data)
+        for index in sorted({*inputs, *(index for step in steps for index in step.inputs + step.outputs)}):
+            entry, tensor = self._file.entries[index], self._declared[index]
+            if entry.kind == CONSTANT:
+                writer.adopt(tensor.name, entry.offset, CONSTANT)
+            else:
+                writer.tensor(replace(tensor, data=None), INPUT if index in inputs else VARIABLE)
+        for step in reversed(steps):
+            writer.node(
+                step.operator, *([self._declared[i].name for i in ends] for ends in (step.inputs, step.outputs))
+            )
+        return writer.finish(graph.inputs, graph.outputs, self._file.buffers)
