@@ -82,7 +82,7 @@ def test_cases_that_run_ahead_together_keep_their_own_results_and_logs(workspace
     )
     ops = ["relu", "logistic", "abs", "tanh", "tanh", "logistic", "relu"]
     target, subjects = bench("board"), [Subject(single(op, [-3, 5], 0.1, 0.1)) for op in ops]
-    target.run_ahead((subject, False, False) for subject in subjects)
+    target.run_ahead([(subject, False, False) for subject in subjects])
     assert (workspace.path / "runs").read_text() == "..."
     for op, subject in zip(ops, subjects):
         found = target.examine(subject, by_layers=False)

@@ -31,7 +31,6 @@ from difftest.features import marks
 from difftest.formats.tensors import read_typed
 from difftest.generators.guide import Guide
 from difftest.graph import Case, stored
-from difftest.oracle.verdict import is_tight
 from difftest.reports.folder import templates
 from difftest.results.errors import UsageError
 from difftest.results.experience import Experience
@@ -73,8 +72,7 @@ def emit(plan: Plan, choice: Selected, folder: Path) -> Batch:
         subjects = (Subject(case.sample(number % case.samples)) for case in islice(drawn, 200))
         if not (subject := next((each for each in subjects if each.has_form_for(target)), None)):
             raise UsageError(f"the cases that these options give have no {target.format} form")
-        graph, bounds = subject.case.graph, subject.judge(arithmetic).envelope()
-        if not all(is_tight(graph.tensors[name], legal) for name, legal in bounds.items()):
+        if subject.judge(arithmetic).is_loose:
             subject = exposed if (exposed := subject.exposed_for(target)).has_form_for(target) else subject
         write(f"{number:06}", subject)
         names.append(f"{number:06}")

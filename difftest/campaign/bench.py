@@ -1,7 +1,7 @@
 """Runs one case on one target, and judges it."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,13 +12,15 @@ from difftest.campaign.selection import Selected
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Examination, Trial
 from difftest.ops.evaluate import stays_in_domain
-from difftest.results.errors import TargetUnavailable, Unsupported
+from difftest.results.errors import Stopped, TargetUnavailable, Unsupported
 from difftest.results.outcome import Kind, Outcome
 
 _DOWN_LIMIT = 5
 """A device that is down so many times in a row is given up."""
 
 _QUICK_SECONDS = 0.004
+ROUND = 32
+"""A quick target has so many cases drawn, then exported, run and judged. So each step stays in the cache."""
 
 
 class Bench:
@@ -67,8 +69,17 @@ class Bench:
     ) -> Trial:
         return self.judged(self._run(subject, timeout, options), layered=False)
 
-    def run_ahead(self, work: Iterable[tuple[Subject, bool, bool]]) -> None:
+    def run_ahead(self, work: Sequence[tuple[Subject, bool, bool]]) -> None:
         """Take the arguments of the calls of `examine` that will follow, and do their work step by step for all."""
+        try:
+            if len(work) > 1:
+                self._run_ahead(work)
+        except Stopped:
+            raise
+        except Exception:  # the case that raised it does so again in its turn, and it is recorded then
+            self.close()
+
+    def _run_ahead(self, work: Sequence[tuple[Subject, bool, bool]]) -> None:
         runs, whole = {}, set()
         for subject, by_layers, watch in work:
             whole.add(subject)

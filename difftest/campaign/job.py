@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
-from difftest.campaign.bench import Bench
+from difftest.campaign.bench import ROUND, Bench
 from difftest.campaign.parent import Parent
 from difftest.campaign.peers import Peers
 from difftest.campaign.pipeline import process, record_harness_error
@@ -30,9 +30,6 @@ LAYER_CHECK_EVERY = 8
 
 _WATCH_EVERY = 17
 """For one case in so many, a fast target also says which kernels it ran."""
-
-_ROUND = 32
-"""A quick target has so many cases drawn, then exported, run and judged. So each step stays in the cache."""
 
 _LEAD_SECONDS = 0.05
 """A target that has had this much more time than the one with the least sits out."""
@@ -83,10 +80,10 @@ class Job:
 
     def _run_counted(self, stretch: Stretch) -> None:
         """Targets take turns at having the case drawn for them. What is left is always exact, down to the target."""
-        for start in range(stretch.start, stretch.stop, _ROUND):
+        for start in range(stretch.start, stretch.stop, ROUND):
             if not (working := self._working()):
                 return
-            indices = range(start, min(start + _ROUND, stretch.stop))
+            indices = range(start, min(start + ROUND, stretch.stop))
             numbers = list(map(self._plan.number, indices))
             cases = [self._draw(working[number % len(working)], number) for number in numbers]
             for bench in working:
@@ -106,7 +103,7 @@ class Job:
         numbers = self._numbers()
         while not self._parent.stopping() and (due := [bench for bench in self._working() if self._has_time(bench)]):
             began, (first, *others) = time.monotonic(), sorted(due, key=self._spent.__getitem__)
-            cases = [each for _ in range(_ROUND if first.is_quick else 1) if (each := self._draw(first, next(numbers)))]
+            cases = [each for _ in range(ROUND if first.is_quick else 1) if (each := self._draw(first, next(numbers)))]
             # A slow target has time only for the cases that were chosen for it.
             for bench in (first, *(bench for bench in others if self._takers[bench].choices == 1)):
                 if bench is not first and self._leads(bench, first):
@@ -162,13 +159,8 @@ class Job:
         return number % LAYER_CHECK_EVERY == 0, number % _WATCH_EVERY == 0 or self._takers[bench].choices > 1
 
     def _run_ahead(self, bench: Bench, cases: Sequence[_Prepared]) -> None:
-        if bench.is_quick and len(cases) > 1:
-            try:
-                bench.run_ahead((each.subject, *self._checks(bench, each.number)) for each in cases)
-            except Stopped:
-                raise
-            except Exception:  # the case meets it again in its turn, and it is recorded then
-                bench.close()
+        if bench.is_quick:
+            bench.run_ahead([(each.subject, *self._checks(bench, each.number)) for each in cases])
 
     def _offer(self, bench: Bench, prepared: _Prepared, is_first: bool) -> None:
         if self._parent.stopping():

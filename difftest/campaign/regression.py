@@ -15,7 +15,7 @@ from msgspec import structs
 
 from difftest import formats
 from difftest.campaign import evidence
-from difftest.campaign.bench import Bench
+from difftest.campaign.bench import ROUND, Bench
 from difftest.campaign.causes import signature_of
 from difftest.campaign.plan import cores
 from difftest.campaign.replay import Benches, observe
@@ -39,9 +39,9 @@ def state_of(expected: Expectation | None, observed: Observation) -> str:
     return "regressed" if is_wrong or (expected and expected.result not in ("unsupported", "undecided")) else "skipped"
 
 
-def replay(bench: Bench, entry: Entry) -> Replayed:
+def replay(bench: Bench, entry: Entry, subject: Subject | None = None) -> Replayed:
     """A surprise must happen again in a fresh worker, since an earlier case may have damaged this one."""
-    name, subject = bench.target.name, Subject(entry.case, entry.models)
+    name, subject = bench.target.name, subject or Subject(entry.case, entry.models)
     expected = entry.expected.of(name, bench.supervisor.version)
     observed, trial = observe(bench, subject)
     if state_of(expected, observed) in ("regressed", "fixed"):
@@ -96,9 +96,15 @@ def run(workspace: Path, names: Sequence[str], targets: Sequence[str]) -> Corpus
 def _on_target(workspace: Path, target: str, work: list[Entry]) -> CorpusRun:
     part = CorpusRun()
     with closing(Benches(workspace)) as benches:
-        for entry in work:
+        subjects: list[Subject] = []
+        for position, entry in enumerate(work):
             try:
-                part.rows.append(replay(benches.get(target), entry))
+                bench = benches.get(target)
+                if not subjects:
+                    ahead = work[position : position + (ROUND if bench.is_quick else 1)]
+                    subjects = [Subject(each.case, each.models) for each in ahead]
+                    bench.run_ahead([(subject, False, False) for subject in subjects])
+                part.rows.append(replay(bench, entry, subjects.pop(0)))
             except TargetUnavailable as error:
                 part.unavailable[target] = str(error)
                 break

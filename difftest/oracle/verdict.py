@@ -32,6 +32,11 @@ class Judge:
         """Do ahead of time what needs no outputs."""
         _ = self._plain
 
+    @property
+    def is_loose(self) -> bool:
+        """Whether the outputs alone may be too little to judge by."""
+        return not all(is_tight(self._case.graph.tensors[name], legal) for name, legal in self._plain.items())
+
     def whole(self, outputs: Values) -> Verdict:
         """By bounds that depend on nothing but the case."""
         return self._judge(outputs, self._plain, None)

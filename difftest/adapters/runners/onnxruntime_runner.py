@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import os
+from importlib import metadata
 from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
+# A build with another provider is a package of another name.
+VERSION = None if any(metadata.distributions(name="onnxruntime")) else onnxruntime.__version__
 CPU = "CPUExecutionProvider"
 
 
