@@ -8,8 +8,12 @@ from graphs import Sketch, single
 from hypothesis import given
 from models import save
 
+from difftest.adapters.registry import known_targets
 from difftest.analysis.patterns import STOPS_SHORT, TRUNCATES, Errors
 from difftest.analysis.worked import worked_example
+from difftest.campaign.causes import broadened, signature_of
+from difftest.campaign.subject import Subject
+from difftest.campaign.trial import Trial
 from difftest.corpus import findings
 from difftest.generators import cases
 from difftest.graph import Spelling
@@ -17,6 +21,7 @@ from difftest.ops import evaluate, validate
 from difftest.oracle.arithmetic import ARITHMETICS
 from difftest.oracle.verdict import Judge
 from difftest.reduce.operators import equivalents
+from difftest.results.outcome import Outcome
 
 FUZZ = ("fuzz", "--targets", "chip", "--profile", "ordinary", "--types", "int8", "--size", "1-2")
 
@@ -148,3 +153,32 @@ def test_reduction_does_not_slide_into_a_fault_of_all_small_tensors(workspace):
         ("reshape", "without the fault copy-below-minimum"),
         ("arg_max", "without the fault arg-max-takes-last"),
     }
+
+
+def id_of(case, actual):
+    """As if a target had given these values for the reduced case."""
+    subject, target = Subject(case), known_targets(None)["ort"]
+    outputs = {case.graph.outputs[0]: np.array([actual], case.graph.tensors[case.graph.outputs[0]].dtype)}
+    trial = Trial(subject, Outcome("ran", outputs), subject.judge(ARITHMETICS["float32"]).whole(outputs))
+    return broadened(signature_of(target, trial), trial).id
+
+
+def test_a_skipped_clamp_is_one_cause_whatever_the_operators_around_it():
+    def around(op, actual):
+        sketch = Sketch()
+        inner = sketch.op(op, [sketch.input([30000], 1e-3, dtype="int16")], 5e-4, dtype="int16")
+        sketch.op("quantize", [inner], 1e-3, dtype="int16")
+        return id_of(sketch.case(), [actual])
+
+    assert around("relu", 30000) == around("abs", 30000) != around("abs", 9000) != around("relu", 9000)
+
+
+def test_a_negative_scale_is_one_cause():
+    assert id_of(single("relu", [5], 0.1, -0.1), [77]) == id_of(single("abs", [5], 0.1, -0.1), [77])
+    assert id_of(single("relu", [5], 0.1, 0.1), [77]) != id_of(single("abs", [5], 0.1, 0.1), [77])
+
+
+def test_not_saturating_is_one_cause_in_an_operator_however_it_comes_about():
+    mild, huge = single("abs", [100], 0.1, 0.05), single("abs", [100], 10, 0.01)
+    assert id_of(mild, [-56]) == id_of(huge, [-96]) != id_of(single("relu", [100], 0.1, 0.05), [-56])
+    assert id_of(mild, [120]) != id_of(mild, [-56])

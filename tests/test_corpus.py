@@ -42,7 +42,7 @@ def test_a_bug_is_known_then_fixed_then_back(workspace, corpus):
 
 @pytest.mark.parametrize("behaviour", ["sys.exit(11)", "sys.exit(10)"])
 def test_a_known_case_hides_no_other_result(workspace, corpus, behaviour):
-    workspace.board(behaviour, name="chip")
+    workspace.board(behaviour, "canary = false", name="chip")
     assert states(workspace) == (1, {"pad": "regressed", "arg_max": "regressed"})
 
 
@@ -96,3 +96,25 @@ def test_init_overwrites_nothing_and_its_example_runs(workspace):
     (workspace.path / "generators/example.toml").write_text("size = 2")
     assert workspace.run("init").returncode == 0
     assert (workspace.path / "generators/example.toml").read_text() == "size = 2"
+
+
+def test_the_catalogue_has_a_row_for_each_cause_that_is_not_fixed(workspace, corpus, found):
+    assert workspace.json("corpus", "catalogue")[1]["causes"] == {"wrong result": 2}
+    workspace.run("corpus", "add", *found.values(), "--cause", "one | <b>bug</b>")
+    assert workspace.json("corpus", "catalogue")[1]["causes"] == {"wrong result": 1}
+    (row,) = [line for line in (workspace.path / "reports/catalogue.md").read_text().splitlines() if "bug" in line]
+    assert "one `\\|` `<b>bug</b>`" in row and all(f"](../corpus/{entry.name})" in row for entry in corpus.values())
+    code, result = workspace.json("check", corpus["pad"], "--out=again")
+    assert (code, list(result["targets"])) == (1, ["chip", "npu"]) and workspace.repro(
+        result["findings"][0]
+    ).returncode == 1
+    workspace.chip()
+    workspace.run("corpus", "accept")
+    assert workspace.json("corpus", "catalogue")[1]["causes"] == {}
+
+
+def test_a_target_that_is_not_installed_is_left_out_only_on_request(workspace, corpus):
+    workspace.define("chip", 'adapter = "tengine"\nlibrary = "nowhere.so"')
+    assert workspace.run("corpus", "run").returncode == 3
+    code, result = workspace.json("corpus", "run", "--installed")
+    assert (code, result["left_out"], list(result["targets"])) == (0, ["chip"], ["npu"])

@@ -76,7 +76,7 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
 class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
     packages = ("ai-edge-litert",)
     declines = _TFLITE_DECLINES
-    shared_checks = ("no_integer_overflow_from_quantization",)
+    shared_checks = ("no_integer_overflow_from_quantization", "output_multiplier_exponent <= ")
 
     format: Literal["tflite"] = "tflite"
     kernels: Literal["reference", "builtin", "xnnpack"] = "xnnpack"
@@ -262,6 +262,11 @@ class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):
     declines = (r"^Unsupported",)
     emulated = True
     blames = (r"^VelaError", r"^StreamFault")
+    shared_checks = (
+        "a DMA goes out of bounds",
+        "no operator of the compiled model writes",
+        "shape must match the OFM's shape",
+    )
     runner = "ethos_u"
 
     format: Literal["tflite"] = "tflite"

@@ -97,6 +97,29 @@ class Errors:
         )
         return any(len(np.unique(would)) >= least and (would == does).mean() >= 0.9 for would, does in chances)
 
+    @property
+    def fails_to_saturate(self) -> bool:
+        """Whether each wrong element should have stopped at an end of its type, and is nowhere near it."""
+        if self.y.quantization is None or ("activation" in self.node.attrs and self.node.attrs["activation"] != "none"):
+            return False
+        free, (lowest, highest) = self.y.steps(self.real)[self.wrong], INTEGER_RANGE[self.y.dtype]
+        far = np.abs(self.actual[self.wrong] - self.y.clamp(free)) > (highest - lowest) / 4
+        return bool((((free < lowest - 0.5) | (free > highest + 0.5)) & far).all())
+
+    @property
+    def unclamped_tensor(self) -> Tensor | None:
+        """One between two nodes, if the wrong values are those that follow when it is neither rounded nor clamped."""
+        graph, got = self.case.graph, self.actual[self.wrong].astype(np.float64)
+        for tensor in (graph.tensors[name] for name in graph.producers if name not in graph.outputs):
+            if tensor.quantization:
+                free = graph.with_tensors(Tensor(tensor.name, "float64", tensor.shape))
+                values = evaluate(Case(free, self.case.inputs))
+                beyond = np.abs(tensor.steps(values[tensor.name]) - self.values[tensor.name]) > 1
+                would, should = (v[self.y.name][self.wrong].astype(np.float64) for v in (values, self.values))
+                if beyond.any() and (np.abs(got - would) <= np.abs(got - should) / 8).all():
+                    return tensor
+        return None
+
     def patterns(self) -> Iterator[str]:
         y, got = self.y, self.actual[self.wrong].astype(np.float64)
         if y.quantization:

@@ -16,7 +16,6 @@ from difftest.campaign.sources import open_model
 from difftest.campaign.specimens import canaries
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Trial
-from difftest.corpus.folders import models_in, read_case
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.outcome import Kind, Outcome
 
@@ -124,13 +123,9 @@ class Board:
             return [subject for subject in map(Subject, canaries()) if subject.has_form_for(self._target)]
         path = self._target.workspace / self._settings.canary
         try:
-            if (path / "case.json").exists():
-                case, files = read_case(path)
-                subject = Subject(case, models_in(files))
-            elif (opened := open_model(path, None, {}, 0)).errors:
+            if (opened := open_model(path, None, {}, 0)).errors:
                 raise UsageError(f"{path} is invalid: {opened.errors[0]}")
-            else:
-                subject = Subject(opened.case(0).sample(0), source=opened.model.source)
+            subject = Subject(opened.case(0).sample(0), opened.files, opened.model.source)
             if not subject.has_form_for(self._target):
                 raise UsageError(f"{path} has no {self._target.format} form")
         except UsageError as error:

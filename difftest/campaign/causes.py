@@ -18,6 +18,8 @@ from difftest.results.outcome import Kind
 
 RESULT_OVERFLOWS = "a result of 2^30 steps or more does not saturate"
 LIMIT_OVERFLOWS = "an activation's limit lies 2^31 steps or more from zero"
+NOT_CLAMPED = "a {}-bit tensor between two nodes is not clamped"
+DOES_NOT_SATURATE = "a result beyond the range does not saturate"
 _INCIDENTAL = {"contrib", "old-opset", "new-opset", "long-axis"}
 
 
@@ -50,6 +52,20 @@ def cause_of(bench: Bench, trial: Trial) -> Signature:
         return replace(
             signature, ops=(), needs=tuple(sorted(telling - {"16-bit", "uint8"} or telling)), habit="", guilty=guilty
         )
+    return broadened(signature, trial)
+
+
+def broadened(signature: Signature, trial: Trial) -> Signature:
+    """Some causes do not depend on the operators around them, and some not on what makes a result large."""
+    errors, graph = trial.errors, trial.case.graph
+    if not signature.ops or signature.habit:
+        return signature
+    if "negative-scale" in signature.needs:  # it is disputed as a whole
+        return replace(signature, ops=(), needs=("negative-scale",))
+    if errors and (tensor := errors.unclamped_tensor) and not tensor.dtype.endswith("8"):
+        return replace(signature, title=NOT_CLAMPED.format(tensor.dtype.lstrip("uint")), ops=(), needs=())
+    if errors and len(graph.nodes) == 1 and errors.fails_to_saturate:
+        return replace(signature, title=DOES_NOT_SATURATE, needs=tuple(set(signature.needs) & {"16-bit"}))
     return signature
 
 

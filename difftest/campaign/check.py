@@ -58,7 +58,7 @@ def check(request: Request) -> Summary:
         raise UsageError(f"--source goes with a model that Vela has compiled, which {request.path} is not")
     path = (request.source or source_of(request.path)) if compiled else request.path
     opened = open_model(path, request.inputs, request.shapes, request.seed)
-    names = request.targets or ([opened.finding.target] if opened.finding and request.outputs is None else [])
+    names = request.targets or (list(opened.targets) if request.outputs is None else [])
     baseline = request.baseline
     if baseline and (request.outputs is not None or compiled):
         raise UsageError(
@@ -95,7 +95,7 @@ def check(request: Request) -> Summary:
         if selected:
             model, case = (
                 (opened.model, opened.case(0))
-                if opened.finding
+                if opened.model.format == "case"
                 else calibrated(opened.model, opened.case(request.seed), request.seed)
             )
             subject, reference, notes = Subject(case, opened.files, model.source), Reference(case), model.notes

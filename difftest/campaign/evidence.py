@@ -8,7 +8,6 @@ import numpy as np
 from difftest.analysis.samples import made_up
 from difftest.campaign import host
 from difftest.campaign.bench import Bench
-from difftest.campaign.causes import LIMIT_OVERFLOWS, RESULT_OVERFLOWS
 from difftest.campaign.trial import Trial
 from difftest.features import needs
 from difftest.formats.defects import DEFECTS, defect_of
@@ -23,7 +22,7 @@ _SATURATION_NOTE = (
     "This CPU runs without VNNI. x86 kernels then add pairs of 8-bit products in 16 bits, which saturates. That is a "
     "known cause of wrong convolutions and matrix products, and it makes results depend on the host's CPU."
 )
-_OVERFLOW_NOTE = "Here {}, which overflows int32. This finding stands for that in every operator of this target."
+_CAUSE_NOTE = "Here {}. This finding stands for all of this target's that come down to that."
 _NEGATIVE_NOTE = "This needs a negative scale. ONNX does not forbid one, but whether runtimes must take it is disputed."
 
 
@@ -95,7 +94,7 @@ def describe(
         notes=[*trial.outcome.notes]
         + [_SATURATION_NOTE] * _may_saturate(bench, trial)
         + [_NEGATIVE_NOTE] * _has_negative_scale(graph)
-        + [_OVERFLOW_NOTE.format(signature.title)] * (signature.title in (RESULT_OVERFLOWS, LIMIT_OVERFLOWS)),
+        + [_CAUSE_NOTE.format(signature.title)] * bool(trial.verdict and signature.title),
         needs=list(needs(graph) if reduced else signature.needs),
         defect=DEFECTS[defect].meaning if defect else None,
     )

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import textwrap
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -19,12 +20,14 @@ from difftest.campaign.bench import ROUND, Bench
 from difftest.campaign.causes import signature_of
 from difftest.campaign.plan import cores
 from difftest.campaign.replay import Benches, observe
-from difftest.campaign.selection import select
+from difftest.campaign.selection import available, select
 from difftest.campaign.subject import Subject
 from difftest.corpus import entries, findings
-from difftest.corpus.entries import Entry, Expectation
+from difftest.corpus.entries import Entry, Expectation, Found
 from difftest.graph import Graph
+from difftest.reports.describe import symptom
 from difftest.results.errors import TargetUnavailable, Unsupported, UsageError, unknown
+from difftest.results.finding import RANKS, Finding
 from difftest.results.outcome import Kind
 from difftest.results.replay import PASS, CorpusRun, Observation, Replayed
 
@@ -69,8 +72,10 @@ def chosen(workspace: Path, names: Sequence[str]) -> list[Path]:
     return [known[name] for name in dict.fromkeys(Path(name).name for name in names) or known]
 
 
-def run(workspace: Path, names: Sequence[str], targets: Sequence[str]) -> CorpusRun:
-    """Each entry on the `targets`, or else on those for which it expects something. Targets run side by side."""
+def run(workspace: Path, names: Sequence[str], targets: Sequence[str], installed: bool = False) -> CorpusRun:
+    """Each entry on the `targets`, or else on those for which it expects something, perhaps only if they are
+    `installed`. Targets run side by side.
+    """
     started = time.monotonic()
     if targets:
         select(workspace, targets)  # refuses a wrong name before anything runs
@@ -82,6 +87,9 @@ def run(workspace: Path, names: Sequence[str], targets: Sequence[str]) -> Corpus
             total.damaged.append(f"{entry.folder / entries.EXPECTED}: expects nothing of any target")
         for target in wanted:
             work.setdefault(target, []).append(entry)
+    known = available(workspace) if installed else {}
+    total.left_out = [name for name in work if name in known and known[name].target.missing()]
+    work = {name: own for name, own in work.items() if name not in total.left_out}
     context = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(max(1, min(len(work), 2 * cores())), context, partial(os.dup2, 2, 1)) as pool:
         for part in pool.map(partial(_on_target, workspace), work, work.values()):
@@ -122,7 +130,9 @@ def accept(workspace: Path, result: CorpusRun, per_version: bool) -> list[Replay
     return news
 
 
-def add(workspace: Path, folders: Sequence[Path], targets: Sequence[str], ticket: str) -> Iterator[str]:
+def add(
+    workspace: Path, folders: Sequence[Path], targets: Sequence[str], ticket: str, cause: str = ""
+) -> Iterator[str]:
     """Says what it did. What is expected is what the finding's target, and the `targets`, do with the case today."""
     loaded = [findings.load(folder) for folder in folders]
     if targets:
@@ -138,13 +148,19 @@ def add(workspace: Path, folders: Sequence[Path], targets: Sequence[str], ticket
                 )
             seen = {name: observe(benches.get(name), subject)[0] for name in names}
             own = {f: model for f, model in stored.models.items() if model != _exported(stored.case.graph, f)}
-            if entries.create(folder, finding.id, stored.case, own, seen):
+            if entries.create(folder, finding.id, stored.case, own, seen, _found(finding)):
                 results = ", ".join(f"{observed.result} on {name}" for name, observed in seen.items())
                 yield f"Added {folder}: {results}." + " It may hold a private model's weights." * finding.private
             else:
                 yield f"{folder} is there already, and keeps its case and what it expects."
-            if ticket:
-                entries.update(folder, {}, ticket=ticket)
+            if ticket or cause:
+                entries.update(folder, {}, ticket=ticket, cause=cause)
+
+
+def _found(finding: Finding) -> Found:
+    remedies = finding.diagnosis.vanishes if finding.diagnosis else []
+    shown = textwrap.shorten(symptom(finding), 1000, placeholder=" ...")
+    return Found(finding.target, finding.version, RANKS[finding.rank], shown, ", or ".join(remedies))
 
 
 def _exported(graph: Graph, format: str) -> bytes | None:

@@ -11,7 +11,7 @@ from difftest.analysis.lint import lint
 from difftest.analysis.samples import generated, made_up
 from difftest.campaign.given import Given, Inputs
 from difftest.campaign.loading import load_model
-from difftest.corpus import findings
+from difftest.corpus import entries, findings
 from difftest.formats.model import Model, Shapes
 from difftest.graph import Array, Case, Shape
 from difftest.graph.validity import Problem
@@ -24,13 +24,17 @@ _MODEL_SUFFIXES = (".tflite", ".onnx", ".xml", ".tmfile")
 
 @dataclass(frozen=True)
 class Opened:
-    """`inputs` are the user's, if there are any. `files` are a finding's own model files, by format."""
+    """`inputs` are the user's, if there are any. `files` are a finding's own model files, by format.
+
+    `targets` are those of a finding, or of an entry of the corpus.
+    """
 
     model: Model
     problems: list[Problem]
     inputs: dict[str, Array]
     files: dict[str, bytes]
     finding: Finding | None = None
+    targets: tuple[str, ...] = ()
 
     @property
     def errors(self) -> list[Problem]:
@@ -50,7 +54,12 @@ def open_model(
     like: Sequence[Shape] = (),
     any_shape: bool = False,
 ) -> Opened:
-    """A folder is a finding's, or holds one model and perhaps its inputs.npz. `like` are shapes for dynamic inputs."""
+    """A folder is a finding, an entry, or one model and perhaps inputs.npz. `like` are shapes for dynamic inputs."""
+    if (path / entries.EXPECTED).exists():
+        entry = entries.load(path)
+        model, targets = Model(entry.case.graph, "case"), tuple(entry.expected.targets)
+        inputs_given = Inputs(given).values(model) if given else dict(entry.case.inputs)
+        return Opened(model, lint(model), inputs_given, entry.models, targets=targets)
     if (path / "case.json").exists():
         stored = findings.load(path)
         model = Model(stored.case.graph, "case")
@@ -60,6 +69,7 @@ def open_model(
             Inputs(given).values(model) if given else dict(stored.case.inputs),
             stored.models,
             stored.finding,
+            (stored.finding.target,),
         )
     if path.is_dir():
         models = [file for file in sorted(path.iterdir()) if file.suffix.lower() in _MODEL_SUFFIXES]

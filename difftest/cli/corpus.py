@@ -21,12 +21,15 @@ def add(
     findings: Annotated[list[Path], typer.Argument(metavar="FINDING...")],
     targets: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Also record what these do.")] = None,
     ticket: Annotated[str, typer.Option(metavar="URL")] = "",
+    cause: Annotated[
+        str, typer.Option(metavar="TEXT", help="Entries with one cause are one row of the catalogue.")
+    ] = "",
 ) -> None:
     """Keep findings, with what their targets do today."""
     from difftest.campaign import regression
     from difftest.reports.terminal import Text, console, show
 
-    show(console(), map(Text, regression.add(Path(), findings, values.names("--targets", targets), ticket)))
+    show(console(), map(Text, regression.add(Path(), findings, values.names("--targets", targets), ticket, cause)))
 
 
 @app.command()
@@ -34,13 +37,14 @@ def run(
     entries: Names = None,
     targets: Targets = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 also when a known failure is fixed.")] = False,
+    installed: Annotated[bool, typer.Option("--installed", help="Leave out targets that are not installed.")] = False,
     as_json: Json = False,
 ) -> None:
     """Say which entries are passing, known, fixed and regressed."""
     from difftest.campaign import regression
     from difftest.reports import corpus
 
-    result = regression.run(Path.cwd(), entries or (), values.names("--targets", targets))
+    result = regression.run(Path.cwd(), entries or (), values.names("--targets", targets), installed)
     finish(corpus.run_parts(result), corpus.run_object(result), as_json, result.exit_code(strict))
 
 
@@ -84,6 +88,27 @@ def list_entries(as_json: Json = False) -> None:
         as_json,
         2 * bool(damaged),
     )
+
+
+@app.command()
+def catalogue(
+    out: Annotated[Path, typer.Option(metavar="FILE")] = Path("reports/catalogue.md"), as_json: Json = False
+) -> None:
+    """Write a page with one row for each cause that the corpus expects to fail."""
+    from difftest.corpus.folders import naming, replace_file
+    from difftest.reports.catalogue import catalogue
+    from difftest.reports.terminal import Text, counted
+
+    page = catalogue(Path.cwd(), out)
+    with naming(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(out, page.text.encode())
+    lines = [
+        *(f"damaged: {message}" for message in page.damaged),
+        f"Wrote {out}, with {counted(page.counts.total(), 'cause')}.",
+    ]
+    document = {"path": str(out), "causes": page.counts, "damaged": page.damaged}
+    finish(map(Text, lines), document, as_json, 2 * bool(page.damaged))
 
 
 def init() -> None:

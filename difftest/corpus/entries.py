@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from difftest.corpus.folders import files_of, models_in, naming, read, read_case, replace_file, write_whole
 from difftest.graph import Case, stored
 from difftest.results.errors import UsageError, unknown
-from difftest.results.finding import Finding
+from difftest.results.finding import RANKS, Finding
 from difftest.results.replay import RESULTS, Observation
 
 EXPECTED, VERSION = "expected.toml", 1
@@ -42,13 +42,32 @@ class Expectation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             return False
 
 
+class Found(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What the finding showed when it was added. `rank` is one of RANKS, and `guilty` a setting that mends it."""
+
+    target: str
+    release: str
+    rank: str
+    symptom: str
+    guilty: str = ""
+
+    def __post_init__(self) -> None:
+        if self.rank not in RANKS:
+            raise ValueError(unknown("rank", self.rank, RANKS))
+
+
 class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """expected.toml. `finding` is the id by which `fuzz` knows it. `model_of` ties a model file to case.json."""
+    """expected.toml. `finding` is the id by which `fuzz` knows it. `model_of` ties a model file to case.json.
+
+    Entries with one `cause`, on one runtime, are one row of the catalogue.
+    """
 
     version: int = VERSION
     finding: str = ""
     ticket: str = ""
+    cause: str = ""
     model_of: str = ""
+    found: Found | None = None
     expect: list[Expectation] = []
 
     @property
@@ -114,12 +133,19 @@ def known(workspace: Path, findings: Iterable[Finding]) -> tuple[set[str], list[
 
 
 def create(
-    folder: Path, finding: str, case: Case, models: Mapping[str, bytes], seen: Mapping[str, Observation]
+    folder: Path,
+    finding: str,
+    case: Case,
+    models: Mapping[str, bytes],
+    seen: Mapping[str, Observation],
+    found: Found | None = None,
 ) -> bool:
     """`models` are those that an export of the case would not give. False if the folder is there already."""
     import tomlkit
 
-    header = {"version": VERSION, "finding": finding, "ticket": "", **({"model_of": _digest(case)} if models else {})}
+    header: dict[str, Any] = {"version": VERSION, "finding": finding, "ticket": "", "cause": ""}
+    header |= {"model_of": _digest(case)} if models else {}
+    header |= {"found": msgspec.to_builtins(found)} if found else {}
     text = tomlkit.dumps({**header, "expect": [_row(target, observed) for target, observed in seen.items()]})
     with naming(folder.parent):
         folder.parent.mkdir(exist_ok=True)
@@ -127,15 +153,17 @@ def create(
         return write_whole(folder, files, folder.parent)
 
 
-def update(folder: Path, seen: Mapping[str, Observation], per_version: bool = False, ticket: str = "") -> None:
-    """Comments and other rows stay. A row for a range of versions is not changed: one for this version joins it."""
+def update(folder: Path, seen: Mapping[str, Observation], per_version: bool = False, **texts: str) -> None:
+    """Comments and other rows stay. A row for a range of versions is not changed: one for this version joins it.
+
+    `texts` are the ticket and the cause.
+    """
     import tomlkit
 
     expected = expected_in(folder)
     with naming(folder / EXPECTED):
         document: Any = tomlkit.parse(read(folder / EXPECTED).decode("utf-8-sig"))
-        if ticket:
-            document["ticket"] = ticket
+        document.update({key: text for key, text in texts.items() if text})
         for target, observed in seen.items():
             old, new, exactly = expected.of(target, observed.version), _row(target, observed), f"=={observed.version}"
             pinned = (per_version or bool(old and old.versions)) and observed.version[:1].isdigit()

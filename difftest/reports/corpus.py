@@ -31,6 +31,7 @@ def _by_target(run: CorpusRun) -> dict[str, list[Replayed]]:
 
 def troubles(run: CorpusRun) -> Iterator[Text]:
     yield from (Text(f"damaged: {message}", "bold red") for message in run.damaged)
+    yield from (Text(f"{name} is not installed, and was left out", "yellow") for name in run.left_out)
     yield from (Text(f"{name} did not run: {reason}", "yellow") for name, reason in run.unavailable.items())
     yield from (
         Text(f"difftest itself failed; please report it:\n{trace}", "yellow") for trace in run.harness_errors[:3]
@@ -85,6 +86,7 @@ def run_object(run: CorpusRun) -> dict[str, Any]:
             for r in run.rows
         ],
         "damaged": run.damaged,
+        "left_out": run.left_out,
     }
 
 

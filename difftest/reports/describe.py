@@ -55,6 +55,11 @@ def symptom(finding: Finding) -> str:
     return f"off by up to {finding.max_error} step{'s' * (finding.max_error != 1)}"
 
 
+def gist(text: str) -> str:
+    """A long error's two ends: the cause tends to come last, after the places that it passed."""
+    return text if len(text) <= 170 else f"{text[:30].rpartition(' ')[0]} ... {text[-135:].partition(' ')[2]}"
+
+
 def headline(finding: Finding) -> str:
     ops = " > ".join(finding.ops) if len(finding.ops) <= 4 else f"{len(finding.ops)} nodes"
     needs = f", with {', '.join(finding.needs)}" * bool(finding.needs)

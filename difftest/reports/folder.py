@@ -18,7 +18,7 @@ from difftest.adapters.titles import pattern_of
 from difftest.corpus.folders import MODEL_FILES, files_of
 from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, TFLITE_FLAGS, opset_of
 from difftest.graph import Array, Case, Values, stored
-from difftest.reports.describe import cell, diagnosis_lines, fenced, headline, listing, plain, printable, symptom
+from difftest.reports.describe import cell, diagnosis_lines, fenced, gist, headline, listing, plain, printable, symptom
 from difftest.results.finding import Finding
 from difftest.results.outcome import Bounds, Outcome
 
@@ -91,7 +91,7 @@ def templates() -> Environment:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    filters = (cell, diagnosis_lines, fenced, headline, plain, printable, symptom)
+    filters = (cell, diagnosis_lines, fenced, gist, headline, plain, printable, symptom)
     environment.filters.update({function.__name__: function for function in filters}, literal=repr)
     return environment
 

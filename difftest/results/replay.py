@@ -46,7 +46,10 @@ class Replayed:
 
 @dataclass
 class CorpusRun:
-    """`damaged` says what is wrong with entries, and `unavailable` why targets did not run."""
+    """`damaged` says what is wrong with entries, and `unavailable` why targets did not run.
+
+    `left_out` are targets that are not installed, where the user allowed that.
+    """
 
     cases: int = 0
     nodes: int = 0
@@ -54,6 +57,7 @@ class CorpusRun:
     damaged: list[str] = field(default_factory=list)
     unavailable: dict[str, str] = field(default_factory=dict)
     harness_errors: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
     seconds: float = 0
 
     @property
