@@ -1,4 +1,4 @@
-"""The stored form of graphs and cases: versioned JSON, described in docs/formats.md."""
+"""The stored form of graphs and cases: versioned JSON, described in docs/graphs.md."""
 
 from collections.abc import Sequence
 from typing import Any
