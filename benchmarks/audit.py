@@ -3,40 +3,52 @@
     python benchmarks/audit.py reports/findings
 
 A finding stands when its repro.py fails by itself, and the very same model file passes on another runtime, the
-plainest first. That shows that the file is valid and means what difftest expects. Where all of them fail, the emulator
-is asked. It exits 1 if any finding does not stand.
+plainest first. That shows that the file is valid and means what difftest expects. Where no other reads the file, or all
+fail, a translation is tried, and then the emulator. A model that is invalid on purpose needs no witness. It exits 1 if
+any finding does not stand.
 """
 
 import subprocess
 import sys
-import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 
-from difftest.api import check
+from difftest.adapters.registry import known_targets
+from difftest.campaign.plan import cores
+from difftest.campaign.replay import Benches, observe
+from difftest.campaign.subject import Subject
 from difftest.corpus import findings
+from difftest.corpus.findings import StoredFinding
+from difftest.results.errors import TargetUnavailable
+from difftest.results.replay import PASS
 
 WITNESSES = {
     "onnx": ["ort-noopt", "tvm", "openvino"],
-    "tflite": ["litert-ref", "litert-builtin", "litert-xnnpack", "openvino-tflite"],
+    "tflite": ["litert-ref", "litert-builtin", "litert-xnnpack", "tflite-micro", "openvino-tflite", "tvm-tflite"],
 }
 
 
-def witness_for(folder: Path, scratch: Path) -> str | None:
-    stored = findings.load(folder)
+def witness_for(stored: StoredFinding, benches: Benches) -> str | None:
     own = [name for format in stored.models for name in WITNESSES.get(format, ())]
-    for name in (name for name in [*own, "npu"] if name != stored.finding.target):
-        if check(folder, targets=[name], out=scratch).exit_code == 0:
-            return name
+    for name in dict.fromkeys([*own, "ort-noopt", "tvm", "npu"]):
+        with suppress(TargetUnavailable):
+            if observe(benches.get(name), Subject(stored.case, stored.models))[0].result == PASS:
+                return name + ", as a translation" * (name not in own)
     return None
 
 
+def reproduce(stored: StoredFinding) -> int:
+    python = known_targets(Path.cwd())[stored.finding.target].worker_python
+    return subprocess.run([python, Path(stored.finding.path, "repro.py")], capture_output=True).returncode
+
+
 if __name__ == "__main__":
-    folders, doubtful = sorted(folder for root in sys.argv[1:] for folder in Path(root).iterdir()), 0
-    with tempfile.TemporaryDirectory() as scratch:
-        for folder in folders:
-            code = subprocess.run([sys.executable, folder / "repro.py"], capture_output=True).returncode
-            witness = witness_for(folder, Path(scratch))
+    loaded, doubtful = [findings.load(folder) for root in sys.argv[1:] for folder in sorted(Path(root).iterdir())], 0
+    with closing(Benches(Path.cwd())) as benches, ThreadPoolExecutor(cores()) as pool:
+        for stored, code in zip(loaded, pool.map(reproduce, loaded)):
+            witness = "none needed" if stored.finding.defect else witness_for(stored, benches)
             doubtful += code != 1 or witness is None
-            print(f"{folder.name}: repro.py exits {code}, passes on {witness or 'no other runtime'}")
-    print(f"{len(folders) - doubtful} of {len(folders)} findings stand")
-    sys.exit(doubtful > 0 or not folders)
+            print(f"{Path(stored.finding.path).name}: repro.py exits {code}, witness: {witness}", flush=True)
+    print(f"{len(loaded) - doubtful} of {len(loaded)} findings stand")
+    sys.exit(doubtful > 0 or not loaded)

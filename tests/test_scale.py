@@ -110,6 +110,11 @@ def test_a_cluster_that_loses_a_worker_gives_what_one_machine_does(workspace, cl
     code, result = workspace.json("fuzz", "--targets=board", "--cases=3", "--scheduler", address)
     assert (code, result["findings"]) == (3, []) and "is not found" in result["targets"]["board"]["error"]
 
+    with workspace.start(*FUZZ, "--time=12s", "--scheduler", address, "--out=late") as process:
+        next(line for line in process.stderr if "mismatch" in line)
+        workers[1].kill()
+        assert "no machine was left" in process.communicate(timeout=60)[0] and process.returncode == 3
+
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
 def test_the_workflows_pass_actionlint():

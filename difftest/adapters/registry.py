@@ -12,6 +12,7 @@ import msgspec
 from difftest.adapters import definitions
 from difftest.adapters.base import Definition, require_known
 from difftest.adapters.boards import Command
+from difftest.adapters.emulators import NPU, EthosU
 from difftest.adapters.targets import Target
 from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.results.errors import UsageError, unknown
@@ -21,7 +22,7 @@ ENTRY_POINTS = "difftest.adapters"
 
 _ADAPTERS: dict[str, type[Definition]] = {
     str(kind.__struct_config__.tag): kind
-    for kind in (Command, *vars(definitions).values())
+    for kind in (Command, NPU, EthosU, *vars(definitions).values())
     if isinstance(kind, type) and issubclass(kind, Definition) and kind is not Definition
 }
 

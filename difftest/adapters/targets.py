@@ -12,7 +12,8 @@ import msgspec
 
 from difftest.adapters.base import Definition, located
 from difftest.adapters.boards import Command
-from difftest.adapters.definitions import NPU, EthosU, OpenVINO
+from difftest.adapters.definitions import OpenVINO
+from difftest.adapters.emulators import NPU, EthosU
 from difftest.graph import Graph
 from difftest.results.errors import UsageError
 

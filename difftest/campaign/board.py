@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from difftest.adapters.boards import Command
@@ -20,6 +19,7 @@ from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.outcome import Kind, Outcome
 
 _LOG_BYTES = 1 << 16
+_MOST_DOWN = 0.1
 _FIRST_WAIT_SECONDS = 3.0
 """For a board that has never worked and has no reset."""
 
@@ -43,7 +43,7 @@ class Board:
         self._turns = Turns(self._target, self._settings.max_jobs, stopping)
         self._canary: Subject | None = None
         self._repeated: set[tuple[Kind | None, str]] = set()
-        self._started = False
+        self._started, self._created = False, time.monotonic()
         self.flakes = self.recoveries = 0
 
     def start(self) -> None:
@@ -88,10 +88,10 @@ class Board:
             return
         self._turns.note_reset()
         self._supervisor.close()
-        printed = self._output(self._settings.reset_command).strip().rpartition("\n")[2]
-        patient = self._started or self._settings.reset_command
-        deadline = time.monotonic() + min(self._settings.recovery, float("inf") if patient else _FIRST_WAIT_SECONDS)
-        with suppress(Stopped):  # a run that ends while the board is down must not end well
+        began, printed, patient = time.monotonic(), "", self._started or self._settings.reset_command
+        try:
+            printed = self._output(self._settings.reset_command).strip().rpartition("\n")[2]
+            deadline = time.monotonic() + min(self._settings.recovery, float("inf") if patient else _FIRST_WAIT_SECONDS)
             pause = 0.1
             while (now := self._sickness()) is not None and time.monotonic() < deadline:
                 sickness, pause = now, min(2 * pause, 5)
@@ -99,6 +99,9 @@ class Board:
             if now is None:
                 self.recoveries += 1
                 return
+        except Stopped:  # a run may end amid a reboot, but must not end well if the board was down for much of it
+            if time.monotonic() - began < _MOST_DOWN * (time.monotonic() - self._created):
+                raise
         reset = f", also after a reset{f' ({printed[:200]})' * bool(printed)}" * bool(self._settings.reset_command)
         raise TargetUnavailable(f"fails a known-good case{reset}, so the set-up is at fault: {sickness}")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from difftest.adapters.base import FileFormat
-from difftest.adapters.definitions import EthosU
+from difftest.adapters.emulators import EthosU
 from difftest.analysis.samples import generated
 from difftest.campaign import given
 from difftest.campaign.bench import Bench

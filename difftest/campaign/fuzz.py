@@ -69,7 +69,7 @@ class _Run:
         self._released: dict[Post, list[Signature]] = {}
         self._interrupted, self._failure, self._stopped = False, "", float("inf")
         self._updated = self._saved = self._saved_lessons = self._elapsed
-        self._has_news = False
+        self._has_news = self._deserted = False
 
     @property
     def _elapsed(self) -> float:
@@ -93,13 +93,16 @@ class _Run:
 
     def _has_jobs(self) -> bool:
         if self._is_over():
+            if self._deserted and not self._interrupted:
+                self._failure = self._failure or "no machine was left to do the rest"
             return bool(self._posts)
         for post in self._crew.hire():
             self._posts[post.connection], self._claims[post], self._released[post] = post, [], []
             self._schedule.join(post)
             _send(post, self._plan)
         try:
-            return bool(self._posts) or self._crew.may_grow
+            self._deserted = not self._posts and self._crew.may_grow
+            return bool(self._posts) or self._deserted
         except TargetUnavailable as error:
             self._failure = str(error)
             return False

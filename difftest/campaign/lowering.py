@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from difftest.adapters.definitions import NPU, EthosU
+from difftest.adapters.emulators import NPU, EthosU
 from difftest.adapters.supervisor import Supervisor
 from difftest.adapters.targets import Target
 from difftest.campaign.compiled import compiled_bytes, target_for

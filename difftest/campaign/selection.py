@@ -8,7 +8,7 @@ import msgspec
 
 from difftest.adapters.base import FileFormat
 from difftest.adapters.boards import Captured
-from difftest.adapters.definitions import NPU
+from difftest.adapters.emulators import NPU
 from difftest.adapters.registry import known_targets
 from difftest.adapters.targets import Target
 from difftest.npu.hardware import Hardware, shipped_profiles

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from difftest.adapters.definitions import NPU
+from difftest.adapters.emulators import NPU
 from difftest.adapters.targets import Target
 from difftest.campaign.crew import LocalCrew
 from difftest.campaign.fuzz import fuzz

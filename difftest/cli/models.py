@@ -122,6 +122,7 @@ def verify(
 ) -> None:
     """Compare each quantized layer with its float twin."""
     from difftest import api
+    from difftest.corpus.folders import naming
     from difftest.reports import layers, machine, models
 
     if chart and chart.suffix.lower() != ".svg":
@@ -139,11 +140,9 @@ def verify(
         seed=seed,
     )
     for path, render in ((csv, layers.as_csv), (chart, layers.as_svg)):
-        try:
-            if path:
+        if path:
+            with naming(path):
                 path.write_text(render(result), "utf-8", newline="")
-        except OSError as error:
-            raise UsageError(f"cannot write {path}: {error.strerror}") from None
     if out:
         record(out, "verify", machine.verify_object(result), model.resolve().name)
     code = 0 if log_only and result.exit_code == 1 else result.exit_code

@@ -85,7 +85,7 @@ def _kept_alive(command: list[str], paths: dict[str, str], folder: str) -> None:
     except BrokenPipeError:
         printed = b"it did not wait for a case\n"
     for text in program.stdout:
-        if answer := re.fullmatch(rb"difftest: *(\d+)\s*", text):
+        if answer := re.search(rb"difftest: *(\d+)\s*$", text):
             return _judge(int(answer[1]), printed)
         printed = (printed + text)[-4096:]
     _judge(program.wait(), printed)
