@@ -1,9 +1,12 @@
 """The regression corpus, from the command and from pytest."""
 
 import tomllib
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+
+from difftest.reports.catalogue import catalogue
 
 FUZZ = ("fuzz", "--targets=chip", "--ops=pad,arg_max", "--types=int8", "--profile=ordinary", "--cases=60", "--seed=2")
 
@@ -118,3 +121,8 @@ def test_a_target_that_is_not_installed_is_left_out_only_on_request(workspace, c
     assert workspace.run("corpus", "run").returncode == 3
     code, result = workspace.json("corpus", "run", "--installed")
     assert (code, result["left_out"], list(result["targets"])) == (0, ["chip"], ["npu"])
+
+
+def test_our_own_catalogue_is_current():
+    root = Path(__file__).parents[1]
+    assert catalogue(root, Path("reports/catalogue.md")).text == (root / "reports/catalogue.md").read_text()

@@ -118,3 +118,15 @@ def test_another_package_adds_an_adapter(workspace, monkeypatch):
     assert workspace.repro(result["findings"][0]).returncode == 1
     workspace.define("device", 'adapter = "bad"')
     assert "must be a Definition" in workspace.run("targets").stderr
+
+
+def test_a_crash_while_the_runtime_cleans_up_is_reproduced(workspace):
+    (workspace.path / "onnxruntime.py").write_text(
+        "import os\n__version__ = '1'\nclass SessionOptions:\n    def add_session_config_entry(self, *_): pass\n"
+        "class InferenceSession:\n    def __init__(self, model, *_, **__): self.fails = b'Sigmoid' in model\n"
+        "    def run(self, *_): raise RuntimeError('NOT_IMPLEMENTED')\n"
+        "    def __del__(self): self.fails and os.kill(os.getpid(), 11)\n"
+    )
+    workspace.define("device", f'adapter = "onnxruntime"\nenv = {{ PYTHONPATH = "{workspace.path}" }}')
+    (finding,) = workspace.json(*FUZZ, "--ops=logistic", "--size=1", "--cases=1", "--no-reduce")[1]["findings"]
+    assert finding["kind"] == "crash" and workspace.repro(finding).returncode == 1

@@ -90,3 +90,11 @@ def test_cases_that_run_ahead_together_keep_their_own_results_and_logs(workspace
         assert found.alarm.kind == kind if kind else found.status == "passed"
         assert not kind or ("no tile fits" in found.alarm.outcome.log) == (op == "logistic")
     assert (workspace.path / "runs").read_text() == "..."
+
+
+def test_the_bias_that_the_exporter_adds_is_held_to_the_same_rule_as_any(bench):
+    """LiteRT would refuse its scale, which float32 rounds by more than it allows."""
+    sketch = Sketch()
+    x, weights = sketch.input([[[[0]]]], 2000.1, 0, "uint8"), sketch.constant([[[[0]]]], 3.3e-4, 0, "uint8")
+    sketch.op("conv_2d", [x, weights], 1.2e-7, 0, "uint8")
+    assert bench("litert-ref").examine(Subject(sketch.case()), False).status == "unsupported"

@@ -137,6 +137,7 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
         r"No conversion rule found|No translator found",
         r"doesn't support case when|must be divisible by the block size",  # stated limits on blocks
         r"dtype is supported only for",  # and on 4-bit tensors
+        r"doesn't support non per-tensor quantization for axis",  # and on an output's scales
     )
     choices = 3
     instruction_sets: ClassVar[dict[str, dict[str, str]]] = {"AVX2": {"ONEDNN_MAX_CPU_ISA": "AVX2"}}
@@ -187,6 +188,7 @@ class ArmNN(Definition, tag="armnn", kw_only=True, frozen=True):
         r"Operator code .* is out of range",  # an operator that is newer than its schema
         r"inputs.size\(\) = 4 is not valid.*ParseTransposeConv",  # and so is this one's bias
         r"numDimensions must be greater than 0|Unspecified dimension while using",  # it has no rank 0
+        r"Input tensor must have 2 or 4 dimensions",  # a stated limit of its fully connected layer
     )
     errors_name_their_cause = True
     lacks = ("int16",)

@@ -4,7 +4,7 @@ import re
 
 from difftest.results.outcome import Kind, Outcome
 
-BLANK = "…"
+BLANK, MEMORY_CORRUPTION = "…", "memory corruption"
 _LENGTH, _READ = 300, 4000
 
 _VARYING = [
@@ -19,7 +19,7 @@ _VARYING = [
     r"\b(?!\w*2D\b)\w*\d\w*",  # tensor names and types, but not CONV_2D
 ]
 _ANY_VARYING = re.compile("|".join(_VARYING))
-_MEMORY_CORRUPTION = re.compile(r"SIGSEGV|SIGBUS|malloc\(\)|free\(\)|munmap_chunk|double free|corrupted")
+_DAMAGE = re.compile(r"SIGSEGV|SIGBUS|malloc\(\)|free\(\)|munmap_chunk|double free|corrupted")
 _ASSERTION = re.compile(r"^.*(?:Assertion|Check failed|what\(\):|ERROR:).*$", re.MULTILINE)
 
 
@@ -33,8 +33,8 @@ def title_of(outcome: Outcome) -> str:
     """Corrupted memory dies in many ways, by chance. Any other crash is known by its signal and last complaint."""
     if outcome.status != Kind.CRASH:
         return scrub(outcome.message)
-    if _MEMORY_CORRUPTION.search(outcome.message + outcome.log):
-        return "memory corruption"
+    if _DAMAGE.search(outcome.message + outcome.log):
+        return MEMORY_CORRUPTION
     return scrub(": ".join([outcome.message, *_ASSERTION.findall(outcome.log)[-1:]]))
 
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from difftest.adapters.registry import known_targets
 from difftest.corpus import entries
 from difftest.corpus.entries import Entry, Found
+from difftest.corpus.folders import read
 from difftest.reports.folder import templates
 from difftest.results.errors import UsageError
 from difftest.results.finding import RANKS
@@ -55,5 +56,11 @@ def catalogue(workspace: Path, out: Path) -> Catalogue:
         links = {e.folder.name: quote(os.path.relpath(e.folder, (workspace / out).parent)) for e, *_ in group}
         causes.append(Cause(runtime, text, group[0][2], group[0][1], links))
     runtimes = sorted({cause.runtime for cause in causes})
-    text = templates().get_template("catalogue.md.j2").render(causes=causes, ranks=RANKS, runtimes=runtimes)
+    about = workspace / "corpus" / "README.md"
+    preface = read(about).decode("utf-8-sig", "replace").strip() if about.exists() else ""
+    text = (
+        templates()
+        .get_template("catalogue.md.j2")
+        .render(causes=causes, ranks=RANKS, runtimes=runtimes, preface=preface)
+    )
     return Catalogue(text, Counter(cause.found.rank for cause in causes), damaged)

@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from difftest.adapters.channel import ENVIRONMENT, OUT_OF_MEMORY
 from difftest.adapters.supervisor import allowance_for
 from difftest.adapters.targets import Target
-from difftest.adapters.titles import pattern_of
+from difftest.adapters.titles import MEMORY_CORRUPTION, pattern_of
 from difftest.corpus.folders import MODEL_FILES, files_of
 from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, TFLITE_FLAGS, opset_of
 from difftest.graph import Array, Case, Values, stored
@@ -137,6 +137,7 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
 def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test: bool = False) -> str:
     target, graph = evidence.target, evidence.case.graph
     size = sum(map(len, evidence.models.values())) + sum(values.nbytes for values in evidence.case.inputs.values())
+    repeats = 50 if finding.title == MEMORY_CORRUPTION and not target.is_board else 1
     settings: dict[str, Any] = {
         "KIND": str(finding.kind),
         "INVALID": bool(finding.defect),
@@ -147,7 +148,8 @@ def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test
         "OPTIONS": target.options_for(graph),
         "ENVIRONMENT": {**ENVIRONMENT, **target.environment},
         "DECLINES": list(target.definition.declines),
-        "TIMEOUT": target.definition.timeout * allowance_for(size / 2**20, len(graph.outputs)),
+        "REPEATS": repeats,
+        "TIMEOUT": repeats * target.definition.timeout * allowance_for(size / 2**20, len(graph.outputs)),
         "MEMORY_MB": target.definition.memory_mb if finding.message == OUT_OF_MEMORY else None,
     }
     runner = target.runner.read_text("utf-8").replace("from __future__ import annotations\n\n", "")

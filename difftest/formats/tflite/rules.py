@@ -154,6 +154,13 @@ def is_portable(graph: Graph) -> bool:
     return not any(objections(graph))
 
 
+def _bias_error(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> float:
+    """How far its scale may lie from the accumulator's. A convolution without a bias is written with one of zeros."""
+    if bias is None and node.op in ("conv_2d", "depthwise_conv_2d") and x.quantization and weights.quantization:
+        return float(np.abs(bias_scales(x, weights) - np.multiply(weights.quantization.scale, x.scale)).max())
+    return float(np.max(bias.step)) * 2.0**-23 if bias else 0.0
+
+
 def limits(graph: Graph, node: Node) -> Iterator[str]:
     """What has no TFLite kernel with the same meaning."""
     x, *others = tensors = activations(graph, node)
@@ -168,6 +175,7 @@ def limits(graph: Graph, node: Node) -> Iterator[str]:
         return
     if any(t.quantization and (t.quantization.axis is not None or t.quantization.half) for t in tensors):
         yield "activations have one float32 scale"
+        return
     if node.op not in ("quantize", "dequantize") and any(tensor.dtype != x.dtype for tensor in others):
         yield "an operator's activations have one type"
     if (
@@ -190,5 +198,5 @@ def limits(graph: Graph, node: Node) -> Iterator[str]:
             yield "the weights or the bias have a type that does not go with the input's"
         elif weights.dtype == "int8" and (weights.data is None or weights.data.min() < -127):
             yield "int8 weights are constant, with values from -127"
-        elif bias and weights.quantization and np.max(bias[0].step) * 2.0**-23 > 0.02 * np.min(tensors[-1].step):
+        elif weights.quantization and _bias_error(node, x, weights, *bias) > 0.02 * np.min(tensors[-1].step):
             yield "the bias's scale must match to 0.02 output steps, which float32 cannot hold here"
