@@ -127,7 +127,7 @@ def test_time_without_a_cpu_is_no_time_out(bench):
 
 
 def test_a_hang_that_spins_is_a_time_out(workspace, bench):
-    workspace.board("while True: pass")
+    workspace.board("while True: pass", "canary = false")
     assert bench("board").attempt(Subject(small_network()), timeout=0.5).kind == "timeout"
 
 

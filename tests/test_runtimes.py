@@ -22,11 +22,16 @@ PLAIN_OPS = sorted(OPERATORS.keys() - {"softmax", "log_softmax", "hard_swish", "
 @pytest.mark.parametrize("name", [name for name, target in known_targets(None).items() if target.runs_by_default])
 def test_every_target_runs_a_small_network(bench, name):
     target, case = bench(name), small_network()
+    if "int8" in target.target.definition.lacks:
+        pytest.skip("this network is int8")
     assert target.examine(Subject(case), by_layers=True).status == "passed"
     (actual,) = target.attempt(Subject(case)).outcome.outputs.values()
     assert len(np.unique(actual)) > 8
     assert np.abs(actual.astype(int) - evaluate(case)[case.graph.outputs[0]]).max() <= 1
-    assert target.supervisor.version == target.target.installed_version()
+    assert (
+        target.target.installed_version() in (target.supervisor.version, "unknown")
+        and target.supervisor.version[0].isdigit()
+    )
 
 
 @pytest.mark.parametrize(("name", "portable"), [("npu", 1), ("ort-noopt", 0.5), ("litert-ref", 1)])

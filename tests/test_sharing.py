@@ -31,7 +31,7 @@ def finding(workspace):
     graph = Graph(tensors, (replace(case.graph.nodes[0], inputs=(x, w), outputs=(y,)),), (x,), (y,))
     save(workspace.path / "@someone.onnx", Case(graph, {x: case.inputs["t0"]}))
     (workspace.path / "offset").write_text("9")
-    workspace.board(OFF_BY_NINE)
+    workspace.board(OFF_BY_NINE, "canary = false")
     (result,) = workspace.json("check", "@someone.onnx", "--targets", "board")[1]["findings"]
     return workspace.path / result["path"]
 
