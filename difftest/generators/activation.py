@@ -6,6 +6,7 @@ from typing import Any
 from difftest.generators.builder import Builder, Strategy
 from difftest.graph import Tensor
 from difftest.ops.activation import FUNCTIONS
+from difftest.ops.table import POSITIVE_OPERAND
 
 
 def _clip(builder: Builder) -> dict[str, Any]:
@@ -24,7 +25,7 @@ _SPELLINGS = {"logistic": ("qlinear",), "leaky_relu": ("qlinear",), "gelu": ("de
 
 
 def _function(builder: Builder, op: str, x: Tensor) -> None:
-    if op in ("sqrt", "rsqrt"):
+    if op in POSITIVE_OPERAND:
         x = builder.positive(x)
     if op == "exp" and builder.span(x)[1] > 40:  # float32 would overflow soon after
         x = builder.input(x.shape, x.storage, builder.ordinary_parameters(x))
