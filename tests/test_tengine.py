@@ -103,6 +103,15 @@ def test_a_faithful_conversion_gets_no_error(tmp_path):
         assert not [text for severity, text in losses(tmp_path, case.graph, case.graph) if severity == "error"]
 
 
+def test_a_node_that_is_not_compared_is_not_counted(tmp_path):
+    graph = network().graph
+    first = replace(graph.nodes[0], spelling=frozenset({"integer"}))
+    (tmp_path / "a.onnx").write_bytes(encode(replace(graph, nodes=(first, *graph.nodes[1:])), "onnx"))
+    (tmp_path / "b.tflite").write_bytes(encode(graph, "tflite"))
+    notes = api.lint(tmp_path / "a.onnx", against=tmp_path / "b.tflite").notes
+    assert "1 of the source's 2 computing nodes were compared." in notes
+
+
 def test_against_names_what_was_lost(tmp_path):
     graph = network().graph
     first, second = graph.nodes

@@ -26,13 +26,14 @@ def losses(converted: Model, source: Model) -> tuple[list[Problem], str]:
     """And a note on how much was compared. The weights of a float source are not: they may have been folded."""
     ours, theirs = converted.graph, source.graph
     pairs, lost, added = _paired(ours, theirs)
-    problems = []
+    problems, compared = [], 0
     for node, twin in pairs:
         if "int32" in (ours.tensors[node.name].dtype, theirs.tensors[twin.name].dtype):
             problems.append(
                 Problem("is not compared: it is rescaled by later nodes", None, node.name, node.op, "warning")
             )
             continue
+        compared += 1
         found = [*_activation(ours, node, theirs, twin), *_options(ours, node, theirs, twin)]
         found += _encoding(ours.tensors[node.name], theirs.tensors[twin.name])
         if node.op in conv.WEIGHTED:
@@ -42,7 +43,7 @@ def losses(converted: Model, source: Model) -> tuple[list[Problem], str]:
         for node in nodes:  # anything else may have been folded into a neighbour, or rewritten
             grave = nodes is lost and node.op in conv.WEIGHTED and not added
             problems.append(Problem(text, None, node.name, node.label, "error" if grave else "warning"))
-    note = f"{len(pairs)} of the source's {len(pairs) + len(lost)} computing nodes were compared."
+    note = f"{compared} of the source's {len(pairs) + len(lost)} computing nodes were compared."
     return problems, note + " One file has no weights, so values were not." * (
         converted.has_weights != source.has_weights
     )
