@@ -18,6 +18,9 @@ _PASSING = ("reshape", "transpose", "quantize", "dequantize", "cast")
 """Converters add and drop these freely."""
 
 _SAME_OPTIONS = ("stride", "dilation", "kernel", "alpha", "beta", "size", "coordinates", "approximate")
+_ROUNDING = 0.51
+"""In steps of each file: half of one for rounding, and a little for scales that are stored in float32."""
+
 _Loss = tuple[str, bool]
 """What differs, and whether that changes the model's meaning."""
 
@@ -91,8 +94,9 @@ def _reach(graph: Graph, node: Node) -> tuple[tuple[float, float], tuple[float, 
         y = graph.tensors[node.name]
         low, high = limits_of(node) or (-np.inf, np.inf)
         clamp = max(clamp[0], low), min(clamp[1], high)
-        reach = max(reach[0], low, _span(y)[0]), min(reach[1], high, _span(y)[1])
-        step = float(y.step) if np.isfinite(_span(y)[0]) else step
+        span = _span(y)
+        reach = max(reach[0], low, span[0]), min(reach[1], high, span[1])
+        step = float(y.step) if np.isfinite(span[0]) else step
         readers = graph.consumers[node.name]
         if len(readers) != 1 or readers[0].op not in (*_CLAMPS, *_PASSING):
             return clamp, reach, step
@@ -102,7 +106,7 @@ def _reach(graph: Graph, node: Node) -> tuple[tuple[float, float], tuple[float, 
 def _activation(ours: Graph, node: Node, theirs: Graph, twin: Node) -> Iterator[_Loss]:
     """An activation may be left to the output's range, if that ends where it does."""
     (own, reach, step), (wanted, source_reach, source_step) = _reach(ours, node), _reach(theirs, twin)
-    slack = max(step, source_step, 1e-6)
+    slack = max(step, source_step, 1e-6)  # a limit is rounded to a step, or to float32
     if reach[0] < wanted[0] - slack or reach[1] > wanted[1] + slack:
         yield (
             f"has lost an activation: the source clamps to {_interval(wanted)}, and this reaches {_interval(reach)}",
@@ -139,10 +143,11 @@ def _window(graph: Graph, node: Node) -> tuple[object, object]:
 
 
 def _encoding(y: Tensor, wanted: Tensor) -> Iterator[_Loss]:
+    own, theirs = _span(y), _span(wanted)
     if wanted.quantization and y.is_float:
         yield "gives floats, and the source a quantized tensor", False
-    elif np.isfinite([*_span(y), *_span(wanted)]).all() and not np.allclose(_span(y), _span(wanted), 0, wanted.step):
-        yield f"has the range {_interval(_span(y))}, and the source {_interval(_span(wanted))}", False
+    elif np.isfinite([*own, *theirs]).all() and not np.allclose(own, theirs, 0, wanted.step):
+        yield f"has the range {_interval(own)}, and the source {_interval(theirs)}", False
 
 
 def _rows(node: Node, values: Array) -> Array:
@@ -168,7 +173,9 @@ def _weights(ours: Graph, node: Node, theirs: Graph, twin: Node, by_value: bool)
         _rows(n, np.broadcast_to(t.step, t.shape)) for n, t in ((node, weights), (twin, wanted)) if t.quantization
     )
     wrong = (
-        (np.abs(own - theirs_real) > 0.51 * steps).any(axis=1) if by_value and own.shape == theirs_real.shape else []
+        (np.abs(own - theirs_real) > _ROUNDING * steps).any(axis=1)
+        if by_value and own.shape == theirs_real.shape
+        else []
     )
     differ = f"the real weights differ in {sum(wrong)} of {len(wrong)} channels"
     scales, kept = wanted.quantization.scale, weights.quantization.scale if weights.quantization else ()
@@ -179,6 +186,6 @@ def _weights(ours: Graph, node: Node, theirs: Graph, twin: Node, by_value: bool)
         yield differ, True
     if by_value and bias and wanted_bias and bias[0].shape == wanted_bias[0].shape and not any(wrong):
         a, b = bias[0], wanted_bias[0]
-        slack = 0.51 * sum(t.step for t in (a, b) if t.quantization) + 1e-5 * np.abs(b.real_data)
+        slack = _ROUNDING * sum(t.step for t in (a, b) if t.quantization) + 1e-5 * np.abs(b.real_data)
         if off := int((np.abs(a.real_data - b.real_data) > slack).sum()):
             yield f"the real bias differs in {off} of {a.shape[0]} channels", True

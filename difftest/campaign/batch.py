@@ -93,7 +93,7 @@ def check_batch(folder: Path, workspace: Path, arithmetic: str | None, out: Path
     started, batch = time.monotonic(), batches.load(folder)
     choice = capturing(workspace, arithmetic or batch.target, batch.format, batch.target)
     tally, failures = Tally.empty([choice.target.name]), list[tuple[Trial, str]]()
-    target = tally.targets[choice.target.name]
+    target, absent = tally.targets[choice.target.name], 0
     with closing(Bench(choice)) as bench:
         for name in batch.cases:
             trial = _returned(bench, folder / Path(name).name, batch)
@@ -102,7 +102,7 @@ def check_batch(folder: Path, workspace: Path, arithmetic: str | None, out: Path
             if trial.verdict and not trial.kind:
                 status = "passed" if trial.verdict.tight else "undecided"
             target.counts[status] += 1
-            target.counts["absent"] += trial.outcome.status == "down"
+            absent += trial.outcome.status == "down"
             target.declined.update([trial.title] * (trial.outcome.status in ("unsupported", "down")))
             failures += [(_localized(bench, trial), name)] if trial.kind else []
         canary = _returned(bench, folder / CANARY, batch)
@@ -120,7 +120,6 @@ def check_batch(folder: Path, workspace: Path, arithmetic: str | None, out: Path
                 origin = f"case {name} of a batch with seed {batch.seed}"
                 tally.filed[signature] = triage.write(bench, trial, signature, origin, reduced=False)
             tally.hits[known or signature] += 1
-    absent = target.counts.pop("absent", 0)
     notes = [f"{absent:,} of the {tally.cases:,} cases came back without a result"] * bool(absent)
     return Summary(tally, time.monotonic() - started, (choice.target.name,), batch.seed, notes=notes)
 

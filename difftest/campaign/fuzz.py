@@ -107,11 +107,15 @@ class _Run:
             self._failure = str(error)
             return False
 
+    @property
+    def _has_lost_a_target(self) -> bool:
+        return any(self._tally.targets[name].error for name in self._plan.required)
+
     def _is_over(self) -> bool:
         plan, tally = self._plan, self._tally
         return (
             bool(self._interrupted or self._failure or (tally.filed and plan.first_only))
-            or any(tally.targets[name].error for name in plan.required)
+            or self._has_lost_a_target
             or self._schedule.is_done
             or time.monotonic() > plan.deadline
         )
@@ -216,9 +220,9 @@ class _Run:
         for finding in tally.findings:
             with self._writing():
                 self._store.count_hits(finding, {self._checkpoint.name: finding.hits})
-        errors = any(tally.targets[name].error for name in plan.required)
-        cut_short = self._interrupted or self._failure or errors or (plan.cases and not self._schedule.is_done)
-        if cut_short and tally.cases:
+        cases_left = plan.cases and not self._schedule.is_done
+        resumable = bool(tally.cases and (self._interrupted or self._failure or self._has_lost_a_target or cases_left))
+        if resumable:
             self._save(with_lessons=True)
         else:
             self._checkpoint.discard()
@@ -232,7 +236,7 @@ class _Run:
             [*(f"damaged in the corpus: {message}" for message in damaged), *self._crew.notes],
             timeline=[*self._timeline, self._moment()],
             failure=self._failure,
-            resumable=bool(cut_short and tally.cases),
+            resumable=resumable,
         )
 
 

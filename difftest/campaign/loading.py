@@ -22,7 +22,7 @@ from difftest.graph.tensor import DTYPES, OTHER
 from difftest.results.errors import TargetUnavailable, Unsupported, UsageError
 from difftest.results.outcome import Outcome
 
-_BY_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".xml": "ir", ".tmfile": "tmfile"}
+BY_SUFFIX = {".tflite": "tflite", ".onnx": "onnx", ".xml": "ir", ".tmfile": "tmfile"}
 _NAMES = {
     "tflite": "a .tflite file",
     "onnx": "an ONNX file",
@@ -38,7 +38,7 @@ def load_model(path: Path, shapes: Shapes, seed: int) -> Model:
         if path.exists() and not path.is_file():
             raise UsageError("is not a file")
         data = path.read_bytes()
-        format, named = _format_of(data), _BY_SUFFIX.get(path.suffix.lower())
+        format, named = _format_of(data), BY_SUFFIX.get(path.suffix.lower())
         if format and named and format != named:
             raise UsageError(f"is {_NAMES[format]}, not {_NAMES[named]}: rename it")
         if format is None and named != "onnx":

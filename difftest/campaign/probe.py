@@ -16,10 +16,9 @@ from difftest.npu.compiler import compile_graph
 from difftest.npu.hardware import Hardware, Rounding
 from difftest.ops import OPERATORS, evaluate
 from difftest.results.errors import TargetUnavailable
-from difftest.results.verification import Probed
+from difftest.results.verification import PROBED_UP_TO, Probed
 
 _TRIES = 6
-_MOST = {"max_kernel": 64, "max_stride": 16, "max_dimension": 65536}
 _TIES = (0.25, 0.125, 0.3, 0.11)
 """Multipliers that give exact ties of either sign, and some on which two roundings differ from one."""
 
@@ -94,8 +93,9 @@ def _limits(asker: _Asker, dtype: str, runs: Sequence[str]) -> dict[str, int]:
         return True
 
     found: dict[str, int] = {}
-    for key in reversed(_MOST) if windowed else ():
-        if limit := _largest(partial(works, key), min(_MOST[key], found.get("max_dimension", _MOST[key]))):
+    for key in reversed(PROBED_UP_TO) if windowed else ():
+        most = PROBED_UP_TO[key]
+        if limit := _largest(partial(works, key), min(most, found.get("max_dimension", most))):
             found[key] = limit
     return found
 
@@ -148,4 +148,4 @@ def _is_nearest(case: Case, actual: Array) -> bool:
     y, values = graph.tensors["y"], evaluate(case)
     operands = [x.real(values[x.name]) if x.data is None else x.real_data for x in graph.inputs_of(node)]
     exact = y.clamp(y.steps(OPERATORS[node.op].meaning(node.attrs, *operands)[0]))
-    return bool(np.abs(exact - actual).max() < 0.501)
+    return bool(np.abs(exact - actual).max() < 0.501)  # half a step, and what float32 adds to a near tie

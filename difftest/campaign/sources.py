@@ -10,7 +10,7 @@ from difftest.analysis.calibration import is_float_model, quantized
 from difftest.analysis.lint import lint
 from difftest.analysis.samples import generated, made_up
 from difftest.campaign.given import Given, Inputs
-from difftest.campaign.loading import load_model
+from difftest.campaign.loading import BY_SUFFIX, load_model
 from difftest.corpus import entries, findings
 from difftest.formats.model import Model, Shapes
 from difftest.graph import Array, Case, Shape
@@ -18,8 +18,6 @@ from difftest.graph.validity import Problem
 from difftest.ops import evaluate
 from difftest.results.errors import UsageError
 from difftest.results.finding import Finding
-
-_MODEL_SUFFIXES = (".tflite", ".onnx", ".xml", ".tmfile")
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def open_model(
             (stored.finding.target,),
         )
     if path.is_dir():
-        models = [file for file in sorted(path.iterdir()) if file.suffix.lower() in _MODEL_SUFFIXES]
+        models = [file for file in sorted(path.iterdir()) if file.suffix.lower() in BY_SUFFIX]
         if len(models) != 1:
             raise UsageError(
                 f"{path} has no case.json and {len(models)} model files. Give a model, or a finding's folder"

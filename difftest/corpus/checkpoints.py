@@ -116,14 +116,14 @@ def _state(folder: Path) -> _State:
         return state
 
 
-def _folders(out: Path) -> list[Path]:
+def folders(out: Path) -> list[Path]:
     """The newest first."""
     return sorted((path.parent for path in out.glob("checkpoints/*/state.json")), reverse=True)
 
 
 def begin(out: Path, options: Options) -> Checkpoint:
     """The oldest checkpoints make room for it."""
-    for old in _folders(out)[KEPT - 1 :]:
+    for old in folders(out)[KEPT - 1 :]:
         with suppress(OSError):
             checkpoint = Checkpoint(old, options)
             checkpoint.discard()
@@ -140,7 +140,7 @@ def latest(out: Path, asked: Options) -> Checkpoint | None:
     """Of the unfinished runs that have every option that is `asked`. A time or a number of cases replaces its own."""
     given = {key: value for key, value in msgspec.structs.asdict(asked).items() if value != getattr(Options(), key)}
     budget = {key: given.pop(key) for key in ("seconds", "cases") if key in given}
-    for folder in _folders(out):
+    for folder in folders(out):
         with suppress(BlockingIOError, FileNotFoundError):
             own = _state(folder).options
             if all(getattr(own, key) == value for key, value in given.items()) and all(getattr(own, k) for k in budget):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from difftest.corpus import entries, findings, runs
+from difftest.corpus import checkpoints, entries, findings, runs
 from difftest.corpus.findings import FindingStore, StoredFinding
 from difftest.corpus.folders import naming, read
 from difftest.corpus.runs import Run
@@ -45,7 +45,7 @@ def merge(workspace: Path, sources: Sequence[Path], out: Path) -> Merged:
     damaged, gaps, places = list[str](), list[str](), dict[str, Path]()
     for source in {source.resolve(): source for source in sources}.values():
         (stored, bad), (own, more) = FindingStore(source).everything(), runs.load_all(source)
-        unfinished = {path.parent.name for path in source.glob("checkpoints/*/state.json")} - own.keys()
+        unfinished = {folder.name for folder in checkpoints.folders(source)} - own.keys()
         if not (stored or own or bad or more or unfinished):
             cause = "holds no findings and no runs" if source.is_dir() else "is not a folder"
             raise UsageError(f"{source} {cause}. Give the --out folder of each shard")

@@ -5,7 +5,7 @@ import textwrap
 import tomlkit
 
 from difftest.reports.describe import printable
-from difftest.results.verification import Probed
+from difftest.results.verification import PROBED_UP_TO, Probed
 
 
 def draft(probed: Probed) -> str:
@@ -23,8 +23,9 @@ def draft(probed: Probed) -> str:
         "It truncates. That is a bug, unless the chip is meant to." * ("truncate" in probed.rounding.values()),
         "No setting of the emulator gives its bits, so keep the arithmetic that it has."
         * ("rounding" not in probed.hardware),
-        "Limits were sought up to a kernel of 64, a stride of 16 and a dimension of 65,536. A lack of memory looks "
-        "like a limit on dimensions. The accumulator, tables and copies were not probed.",
+        "Limits were sought up to a kernel of {max_kernel}, a stride of {max_stride} and a dimension of "
+        "{max_dimension:,}. A lack of memory looks like a limit on dimensions. The accumulator, tables and copies were "
+        "not probed.".format(**PROBED_UP_TO),
     ]
     lines = [line for remark in filter(None, remarks) for line in textwrap.wrap(printable(remark), 116)]
     keys = [f"{key} = {_value(value).as_string()}" for key, value in probed.hardware.items()]

@@ -84,6 +84,9 @@ class Hunt:
         return self.judged and (self.ops is None if self.fault is None else self.ops is not None and len(self.ops) <= 2)
 
 
+PROBED_UP_TO = {"max_kernel": 64, "max_stride": 16, "max_dimension": 65536}
+
+
 @dataclass
 class Probed:
     """`operators` and `rounding` are in words, by operator. `hardware` has the keys of a profile that are known."""
