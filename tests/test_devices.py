@@ -9,6 +9,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from graphs import Sketch
 
+from difftest.campaign.subject import Subject
 from difftest.formats import encode
 from difftest.formats.tflite.writer import serialized
 
@@ -77,6 +78,13 @@ def test_armnn_is_right_to_refuse_three_tensors_without_a_scale(workspace, bench
     assert (code, sorted(p["tensor"] for p in result["problems"] if p["message"] == "has no scale")) == (1, names[1:4])
     result = workspace.run("check", "m.tflite", "--targets=armnn")
     assert result.returncode == 2 and "armnn: refused it, which is correct" in result.stdout
+
+
+def test_armnn_is_judged_on_16_bits(bench):
+    sketch = Sketch()
+    sketch.op("relu", [sketch.input([[-300, 9000]], 0.1, 0, "int16")], 0.1, 0, "int16")
+    trial = bench("armnn").attempt(Subject(sketch.case()))
+    assert (trial.outcome.status, trial.kind) == ("ran", None)
 
 
 def test_armnn_pads_with_stored_zero(workspace, bench):

@@ -184,14 +184,14 @@ class ArmNN(Definition, tag="armnn", kw_only=True, frozen=True):
     declines = (
         r"(?i)not (currently |yet )?supported|unsupported|only supports?|does not support",
         r"Failed to assign a backend to each layer",  # after the reason for each of them
-        r"doesn't supp+ort fused activation",
+        r"doesn't supp+ort fused activation",  # its parser spells it with three p's
+        r"Unexpected datatype when creating const tensor: QSymm16",  # its parser reads no 16-bit constant
         r"Operator code .* is out of range",  # an operator that is newer than its schema
         r"inputs.size\(\) = 4 is not valid.*ParseTransposeConv",  # and so is this one's bias
         r"numDimensions must be greater than 0|Unspecified dimension while using",  # it has no rank 0
         r"Input tensor must have 2 or 4 dimensions",  # a stated limit of its fully connected layer
     )
     errors_name_their_cause = True
-    lacks = ("int16",)
 
     format: Literal["tflite"] = "tflite"
     backend: str = "CpuRef"
