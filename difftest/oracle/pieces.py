@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from difftest.graph import OPAQUE, Case, Graph, Node, Values
 from difftest.oracle.arithmetic import Arithmetic
 from difftest.oracle.verdict import Judge
-from difftest.results.outcome import Violation
+from difftest.results.outcome import Excused, Violation
 
 _CONTEXT = 2
 """A node may read a recorded tensor unrounded, so on an alarm so many layers of its writers are judged along."""
@@ -16,6 +16,7 @@ _CONTEXT = 2
 class Piece:
     violations: list[Violation]
     tight: bool
+    excused: tuple[Excused, ...] = ()
 
 
 def pieces(graph: Graph, recorded: Values) -> list[list[Node]]:
@@ -42,7 +43,7 @@ def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: A
         # The reader may also have its own copy of the writer, which breaks a tie the other way.
         if verdict.violations and not judge.whole(outputs).violations:
             return Piece([], tight=False)
-    return Piece(verdict.violations, verdict.tight)
+    return Piece(verdict.violations, verdict.tight, verdict.excused)
 
 
 def edge_rounds(graph: Graph, edges: list[str]) -> Iterator[set[str]]:

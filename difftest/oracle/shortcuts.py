@@ -16,11 +16,19 @@ from difftest.ops.evaluate import limits_of
 class Shortcut:
     """The node `reader` may see `tensor` clamped but `unrounded`, and moved by up to `blur`, a real amount."""
 
+    kind: str
     tensor: str
     reader: str
     blur: float = 0.0
     unrounded: bool = True
 
+
+MERGED_PAIRS = "two Q/DQ pairs merged into one"
+ROUNDED_WEIGHTS = "float weights rounded to integers"
+SKIPPED_ROUNDING = "a rounding skipped between fused nodes"
+STRIPPED_PAIR = "a 16-bit rounding skipped"
+ROUNDED_AVERAGE = "a float average rounded to its input's steps"
+DROPPED_REQUANTIZE = "a requantize to nearly the same range dropped"
 
 _CONVERSIONS = ("quantize", "dequantize")
 _MOVES_DEQUANTIZE = ("dequantize", "max_pool_2d", *movement.OPERATORS)
@@ -81,9 +89,11 @@ def merged_pairs(graph: Graph) -> Iterator[Shortcut]:
             near = [reader, *graph.consumers[reader.name] * (reader.op == "dequantize")]
             near += (graph.producers[form.name] for form in earlier)
             transposed = any(node.op == "transpose" or node.attrs.get("channels_first") is False for node in near)
-            yield Shortcut(tensor.name, reader.name, float(np.max(tensor.step)) * (1 if transposed else 0.5))
+            yield Shortcut(
+                MERGED_PAIRS, tensor.name, reader.name, float(np.max(tensor.step)) * (1 if transposed else 0.5)
+            )
         elif not all(map(tensor.same_encoding, _later_forms(graph, reader, through))):
-            yield Shortcut(tensor.name, reader.name)
+            yield Shortcut(MERGED_PAIRS, tensor.name, reader.name)
 
 
 def quantized_weights(graph: Graph) -> Iterator[Shortcut]:
@@ -100,8 +110,12 @@ def quantized_weights(graph: Graph) -> Iterator[Shortcut]:
             step = float(np.max(weights.step))
             if weights.is_float:
                 step = (max(float(weights.data.max()), 0) - min(float(weights.data.min()), 0)) / 254
-                yield Shortcut(weights.name, node.name, step / 2)
-            yield from (Shortcut(b.name, node.name, step * float(np.max(source.step)) / 2) for b in bias if b.is_float)
+                yield Shortcut(ROUNDED_WEIGHTS, weights.name, node.name, step / 2)
+            yield from (
+                Shortcut(ROUNDED_WEIGHTS, b.name, node.name, step * float(np.max(source.step)) / 2)
+                for b in bias
+                if b.is_float
+            )
 
 
 def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
@@ -113,7 +127,7 @@ def fused_post_ops(graph: Graph) -> Iterator[Shortcut]:
     for writer, tensor, reader in _edges(graph):
         fused = _follows_products(graph, writer, sums=1) and _fuses(graph, reader)
         if fused or any(_later_forms(graph, reader, _CONVERSIONS)):
-            yield Shortcut(tensor.name, reader.name)
+            yield Shortcut(SKIPPED_ROUNDING, tensor.name, reader.name)
 
 
 def _vanishes(graph: Graph, node: Node) -> bool:
@@ -136,7 +150,9 @@ def _fuses(graph: Graph, node: Node) -> bool:
 
 def stripped_wide_pairs(graph: Graph) -> Iterator[Shortcut]:
     """OpenVINO has no 16-bit kernels, and strips a 16-bit quantize that is dequantized again. Its clamp must stay."""
-    yield from (Shortcut(t.name, reader.name) for _, t, reader in _edges(graph) if t.dtype in ("int16", "uint16"))
+    yield from (
+        Shortcut(STRIPPED_PAIR, t.name, reader.name) for _, t, reader in _edges(graph) if t.dtype in ("int16", "uint16")
+    )
 
 
 def integer_averages(graph: Graph) -> Iterator[Shortcut]:
@@ -146,7 +162,8 @@ def integer_averages(graph: Graph) -> Iterator[Shortcut]:
             for source in islice(_earlier_forms(graph, node.inputs[0], _MOVES_DEQUANTIZE), 1):
                 blur = float(np.max(source.step)) / 2
                 yield from (
-                    Shortcut(node.name, reader.name, blur, unrounded=False) for reader in graph.consumers[node.name]
+                    Shortcut(ROUNDED_AVERAGE, node.name, reader.name, blur, unrounded=False)
+                    for reader in graph.consumers[node.name]
                 )
 
 
@@ -164,7 +181,7 @@ def near_identities(graph: Graph) -> Iterator[Shortcut]:
             for ends in _ranges_behind(graph, tensor, reader):
                 drift = float(np.max(np.abs(ends - _ends(grid))))
                 if 0 < drift <= np.max(grid.step):
-                    yield Shortcut(tensor.name, reader.name, drift, unrounded=False)
+                    yield Shortcut(DROPPED_REQUANTIZE, tensor.name, reader.name, drift, unrounded=False)
                     break
 
 

@@ -1,6 +1,6 @@
 """Judges a target's outputs against their bounds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from itertools import combinations
@@ -11,7 +11,8 @@ from difftest.graph import OPAQUE, Array, Case, Tensor, Values
 from difftest.ops import evaluate
 from difftest.oracle.arithmetic import Arithmetic
 from difftest.oracle.bounds import propagate
-from difftest.results.outcome import Bounds, Verdict, Violation
+from difftest.oracle.shortcuts import Shortcut
+from difftest.results.outcome import Bounds, Excused, Verdict, Violation
 
 TIGHT_SHARE = 0.9
 _ENUMERATED_SHORTCUTS = 6
@@ -48,7 +49,7 @@ class Judge:
 
     def envelope(self) -> dict[str, Bounds]:
         """The outputs' bounds over every choice of shortcuts. Whatever `whole` accepts lies within them."""
-        choices = [self._plain, *self._with_shortcuts(None)]
+        choices = [self._plain, *(propagate(self._case, self._arithmetic, None, *each) for each in self._choices())]
         return {
             name: reduce(_union, (bounds[name] for bounds in choices))
             for name in self._case.graph.outputs
@@ -56,17 +57,47 @@ class Judge:
         }
 
     def _judge(self, outputs: Values, plain: dict[str, Bounds], recorded: Values | None) -> Verdict:
-        """Legal under some choice of shortcuts, or else judged by the envelope of all choices."""
         verdict = self._compare(outputs, plain)
-        if not (verdict.violations or verdict.tight or OPAQUE in self._case.graph.ops):
+        if verdict.violations:
+            return self._with_excuses(outputs, verdict, recorded)
+        if not (verdict.tight or OPAQUE in self._case.graph.ops):
             return replace(verdict, tight=self._is_near_exact(outputs, verdict.bounds, recorded))
-        envelope = verdict.bounds
-        for bounds in self._with_shortcuts(recorded) if verdict.violations else ():
+        return verdict
+
+    def _with_excuses(self, outputs: Values, plain: Verdict, recorded: Values | None) -> Verdict:
+        """Judge outputs that the plain bounds refuse: by the first choice of shortcuts that admits them, or else by the
+        envelope of all choices."""
+        envelope, needed = plain.bounds, self._shortcuts
+        for taken, possible in self._choices():
+            bounds = propagate(self._case, self._arithmetic, recorded, taken, possible)
             verdict = self._compare(outputs, bounds)
             if not verdict.violations:
-                return verdict
+                needed = [*taken, *self._needed_of(possible, taken, outputs, recorded)]
+                break
             envelope = {name: _union(old, bounds[name]) for name, old in envelope.items()}
-        return verdict if envelope is verdict.bounds else self._compare(outputs, envelope)
+        else:
+            verdict = self._compare(outputs, envelope)
+        wrong = {violation.tensor for violation in verdict.violations}
+        saved = [violation for violation in plain.violations if violation.tensor not in wrong]
+        excused = (each for violation in saved for each in self._excuses(violation, needed, recorded))
+        return replace(verdict, excused=tuple(excused))
+
+    def _needed_of(
+        self, possible: Sequence[Shortcut], taken: Sequence[Shortcut], outputs: Values, recorded: Values | None
+    ) -> Sequence[Shortcut]:
+        """`possible`, less each kind of shortcut without which the outputs stay legal."""
+        for kind in dict.fromkeys(shortcut.kind for shortcut in possible):
+            fewer = [shortcut for shortcut in possible if shortcut.kind != kind]
+            if not self._compare(outputs, propagate(self._case, self._arithmetic, recorded, taken, fewer)).violations:
+                possible = fewer
+        return possible
+
+    def _excuses(self, violation: Violation, shortcuts: Sequence[Shortcut], recorded: Values | None) -> list[Excused]:
+        """One for each kind among the `shortcuts` that lie on the way to the tensor."""
+        graph = self._case.graph
+        leading = {node.name for node in graph.cone([graph.producers[violation.tensor]], recorded or ())}
+        kinds = dict.fromkeys(shortcut.kind for shortcut in shortcuts if shortcut.reader in leading)
+        return [Excused(kind, violation.tensor, violation.excess) for kind in kinds]
 
     def _is_near_exact(self, outputs: Values, bounds: dict[str, Bounds], recorded: Values | None) -> bool:
         """Loose bounds prove little, but an element that is exactly rounded is right all the same.
@@ -84,12 +115,16 @@ class Judge:
                 return False
         return True
 
-    def _with_shortcuts(self, recorded: Values | None) -> Iterator[dict[str, Bounds]]:
-        shortcuts = self._arithmetic.shortcuts(self._case.graph)
-        tried, rest = shortcuts[:_ENUMERATED_SHORTCUTS], shortcuts[_ENUMERATED_SHORTCUTS:]
+    @cached_property
+    def _shortcuts(self) -> list[Shortcut]:
+        return self._arithmetic.shortcuts(self._case.graph)
+
+    def _choices(self) -> Iterator[tuple[Sequence[Shortcut], Sequence[Shortcut]]]:
+        """The shortcuts that are taken, fewest first, and those that are only possible."""
+        tried, rest = self._shortcuts[:_ENUMERATED_SHORTCUTS], self._shortcuts[_ENUMERATED_SHORTCUTS:]
         for count in range(0 if rest else 1, len(tried) + 1):
             for taken in combinations(tried, count):
-                yield propagate(self._case, self._arithmetic, recorded, taken, rest)
+                yield taken, rest
 
     def _compare(self, outputs: Values, bounds: dict[str, Bounds]) -> Verdict:
         judged = {name: legal for name, legal in bounds.items() if name in outputs}

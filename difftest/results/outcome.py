@@ -63,9 +63,23 @@ class Violation:
 
 
 @dataclass(frozen=True)
+class Excused:
+    """An optimizer's shortcut that a judged tensor needed to be legal.
+
+    `shortcut` names its kind in plain words. `distance` is how far the tensor's worst element lies outside the bounds
+    of the model as written, in stored units. Where several kinds were needed together, each has that whole distance.
+    """
+
+    shortcut: str
+    tensor: str
+    distance: float
+
+
+@dataclass(frozen=True)
 class Verdict:
     """`violations` are in execution order. Without any, only a `tight` verdict is a pass."""
 
     bounds: dict[str, Bounds]
     violations: list[Violation]
     tight: bool
+    excused: tuple[Excused, ...] = ()
