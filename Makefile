@@ -1,17 +1,26 @@
 PYTHON ?= python3
 EXTRAS ?= all,dev
 FUZZ ?= --time 60s
+UPGRADE ?= --upgrade
 BIN := .venv/bin
 
-.PHONY: setup fuzz test lint
+# pip applies these to the packages that it installs, and to those that build difftest.
+PINNED := PIP_CONSTRAINT=.ci/constraints.txt PIP_BUILD_CONSTRAINT=.ci/constraints.txt
+
+.PHONY: setup pins fuzz test lint
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml .ci/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "difftest needs Python 3.11 or newer: set PYTHON")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	$(PINNED) $(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
 	@touch $@
+
+# Raises every pin to the newest release, or only one with UPGRADE='--upgrade-package NAME'.
+pins: setup
+	printf 'hatchling\neditables\n' | $(BIN)/uv pip compile pyproject.toml - --extra all --extra dev $(UPGRADE) \
+		--python-version 3.11 --quiet --no-annotate --custom-compile-command 'make pins' --output-file .ci/constraints.txt
 
 # Status 1 means findings, which are what a run is for. 2 and 3 are failures.
 fuzz: setup
