@@ -28,14 +28,17 @@ def pytest_unconfigure(config: pytest.Config) -> None:
         benches.close()
 
 
+def _named(config: pytest.Config) -> list[str]:
+    return [name.strip() for name in config.getoption("--difftest-targets").split(",") if name.strip()]
+
+
 class CorpusEntry(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         from difftest.corpus.entries import expected_in
         from difftest.results.errors import UsageError
 
-        named = [name.strip() for name in self.config.getoption("--difftest-targets").split(",") if name.strip()]
         try:
-            targets = named or expected_in(self.path.parent).targets
+            targets = _named(self.config) or expected_in(self.path.parent).targets
         except UsageError:  # an error while collecting would keep all other tests from running
             targets = []
         for target in dict.fromkeys(targets or [""]):
@@ -55,7 +58,9 @@ class Replay(pytest.Item):
         from difftest.results.errors import TargetUnavailable, UsageError
 
         workspace = self.path.parents[2]
-        benches = self.config.stash.setdefault(_BENCHES, {}).setdefault(workspace, Benches(workspace))
+        benches = self.config.stash.setdefault(_BENCHES, {}).setdefault(
+            workspace, Benches(workspace, _named(self.config))
+        )
         try:
             entry = entries.load(self.path.parent)
             if not self._target:

@@ -1,6 +1,7 @@
 """Environments that hold one release of a runtime. uv builds them, and the user's cache keeps them."""
 
 import hashlib
+import os
 import re
 import shutil
 import subprocess
@@ -32,24 +33,39 @@ Releases before 2025 also get NumPy 1: some were built for it without saying so.
 
 def environment(package: str, release: str, companions: Sequence[str], workspace: Path) -> Path:
     """The Python that has `package` at `release`, which is a version or the path of a wheel."""
+    requirement, folder = _requirement_and_folder(package, release, workspace)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not _is_complete(folder):
+            print(f"Building an environment for {requirement} in {folder}", file=sys.stderr)
+            _build(folder, requirement, companions)
+            (folder / "complete").touch()
+    return folder / "bin" / "python"
+
+
+def is_installed(package: str, release: str, workspace: Path) -> bool:
+    """Whether the cache has this release already. A wheel is known by its contents, whatever its path."""
+    try:
+        return _is_complete(_requirement_and_folder(package, release, workspace)[1])
+    except (UsageError, OSError, ValueError):
+        return False
+
+
+def _requirement_and_folder(package: str, release: str, workspace: Path) -> tuple[str, Path]:
     requirement, label = f"{package}=={release}", release
     if release.endswith(".whl"):
-        wheel = (workspace / Path(release).expanduser()).resolve()
+        wheel = (workspace / os.path.expanduser(release)).resolve()
         if not wheel.is_file():
             raise UsageError(f"there is no wheel at {release}")
         with wheel.open("rb") as file:
             requirement, label = f"{package} @ {wheel.as_uri()}", hashlib.file_digest(file, "sha256").hexdigest()[:16]
     elif not re.fullmatch(r"\d[\w.!+]*", release):
         raise UsageError(f"{release!r} is neither a version nor the path of a .whl file")
-    folder = cache_folder() / f"{package}-{label}"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    python = folder / "bin" / "python"
-    with FileLock(f"{folder}.lock"):
-        if not ((folder / "complete").exists() and python.exists()):
-            print(f"Building an environment for {requirement} in {folder}", file=sys.stderr)
-            _build(folder, requirement, companions)
-            (folder / "complete").touch()
-    return python
+    return requirement, cache_folder() / f"{package}-{label}"
+
+
+def _is_complete(folder: Path) -> bool:
+    return (folder / "complete").exists() and (folder / "bin" / "python").exists()
 
 
 def published(package: str) -> dict[str, Version]:

@@ -84,9 +84,10 @@ def bisect(
     wanted = [(str(finding.kind), finding.title)] if finding and finding.target.partition("@")[0] == base else []
 
     def ask(index: int) -> bool | None:
+        name = f"{base}@{labels[index]}"  # the release is from the user's index or --wheels, never from the finding
         try:
-            with closing(Benches(workspace)) as benches:
-                observed = observe(benches.get(f"{base}@{labels[index]}"), subject)[0]
+            with closing(Benches(workspace, [name])) as benches:
+                observed = observe(benches.get(name), subject)[0]
         except TargetUnavailable as error:
             observed = Observation("unavailable", "", detail=str(error))
         results[labels[index]] = str(observed)

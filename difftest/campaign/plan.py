@@ -9,7 +9,7 @@ import psutil
 from msgspec.structs import replace
 
 from difftest.campaign.profiles import Profile, load_profile
-from difftest.campaign.selection import Selected, select_against
+from difftest.campaign.selection import Selected, require_trusted, select_against
 from difftest.corpus import findings
 from difftest.graph import OPAQUE, Case
 from difftest.results.errors import UsageError
@@ -102,6 +102,8 @@ def plan_for(options: Options, workspace: Path, out: Path, started: float, most_
     named, around, private = options.targets, None, False
     if options.around:
         finding, around, profile = _aim_at(Path(options.around), profile)
+        if not named:
+            require_trusted(workspace, [finding.target], [baseline])
         named, private = named or (finding.target,) * (finding.target != baseline), finding.private
     selected = select_against(workspace, named, baseline, here=not remote)
     return Plan(

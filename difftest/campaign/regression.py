@@ -20,7 +20,7 @@ from difftest.campaign.bench import ROUND, Bench
 from difftest.campaign.causes import signature_of
 from difftest.campaign.plan import cores
 from difftest.campaign.replay import Benches, observe
-from difftest.campaign.selection import available, select
+from difftest.campaign.selection import available, require_trusted, select
 from difftest.campaign.subject import Subject
 from difftest.corpus import entries, findings
 from difftest.corpus.entries import Entry, Expectation, Found
@@ -38,6 +38,8 @@ def state_of(expected: Expectation | None, observed: Observation) -> str:
         return "fixed" if expected and expected.result in tuple(Kind) else "passing"
     if expected and observed.shows(expected.result, expected.error if observed.failed else None):
         return "known" if observed.failed else "skipped"
+    if expected and observed.is_rid_of(expected.result):
+        return "fixed"
     is_wrong = observed.failed and observed.result != Kind.ACCEPTED_INVALID
     return "regressed" if is_wrong or (expected and expected.result not in ("unsupported", "undecided")) else "skipped"
 
@@ -87,12 +89,11 @@ def run(workspace: Path, names: Sequence[str], targets: Sequence[str], installed
             total.damaged.append(f"{entry.folder / entries.EXPECTED}: expects nothing of any target")
         for target in wanted:
             work.setdefault(target, []).append(entry)
-    known = available(workspace) if installed else {}
-    total.left_out = [name for name in work if name in known and known[name].target.missing()]
+    total.left_out = [name for name in work if installed and _is_not_installed(workspace, name)]
     work = {name: own for name, own in work.items() if name not in total.left_out}
     context = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(max(1, min(len(work), 2 * cores())), context, partial(os.dup2, 2, 1)) as pool:
-        for part in pool.map(partial(_on_target, workspace), work, work.values()):
+        for part in pool.map(partial(_on_target, workspace, targets), work, work.values()):
             total.rows += part.rows
             total.harness_errors += part.harness_errors
             total.unavailable |= part.unavailable
@@ -101,9 +102,18 @@ def run(workspace: Path, names: Sequence[str], targets: Sequence[str], installed
     return total
 
 
-def _on_target(workspace: Path, target: str, work: list[Entry]) -> CorpusRun:
+def _is_not_installed(workspace: Path, name: str) -> bool:
+    known = available(workspace)
+    try:
+        require_trusted(workspace, [name])
+    except UsageError:
+        return True
+    return name in known and known[name].target.missing() is not None
+
+
+def _on_target(workspace: Path, named: Sequence[str], target: str, work: list[Entry]) -> CorpusRun:
     part = CorpusRun()
-    with closing(Benches(workspace)) as benches:
+    with closing(Benches(workspace, named)) as benches:
         subjects: list[Subject] = []
         for position, entry in enumerate(work):
             try:
@@ -137,7 +147,7 @@ def add(
     loaded = [findings.load(folder) for folder in folders]
     if targets:
         select(workspace, targets)  # refuses a wrong name before anything runs
-    with closing(Benches(workspace)) as benches:
+    with closing(Benches(workspace, targets)) as benches:
         for stored in loaded:
             finding, subject = stored.finding, Subject(stored.case, stored.models)
             folder = workspace / "corpus" / Path(finding.path).resolve().name

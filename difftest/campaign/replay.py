@@ -1,9 +1,10 @@
 """Runs a stored case again, and files nothing."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from difftest.campaign.bench import Bench
-from difftest.campaign.selection import select
+from difftest.campaign.selection import require_trusted, select
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Trial
 from difftest.results.errors import TargetUnavailable, UsageError
@@ -24,10 +25,13 @@ def observe(bench: Bench, subject: Subject) -> tuple[Observation, Trial | None]:
 
 
 class Benches:
-    """Opened by name when they are first needed. A target that could not start is not tried again."""
+    """Benches that are opened by name when first needed. A target that could not start is not tried again.
 
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = workspace
+    Only the targets that the user has `named` may be installed. Any other name is taken to come from stored data.
+    """
+
+    def __init__(self, workspace: Path, named: Collection[str] = ()) -> None:
+        self._workspace, self._named = workspace.absolute(), named
         self._open: dict[str, Bench] = {}
         self._failed: dict[str, str] = {}
 
@@ -35,6 +39,7 @@ class Benches:
         """Raises TargetUnavailable."""
         if name not in self._open and name not in self._failed:
             try:
+                require_trusted(self._workspace, [name], self._named)
                 bench = Bench(select(self._workspace, [name])[0])
                 self._open[name] = bench
                 bench.start()

@@ -1,6 +1,7 @@
 """Which targets a command uses, and the arithmetic by which each is judged."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from difftest.adapters.registry import known_targets
 from difftest.adapters.targets import Target
 from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic, of_hardware
+from difftest.reports.describe import printable
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
 
 
@@ -59,6 +61,30 @@ def select(workspace: Path, names: Sequence[str], here: bool = True) -> list[Sel
             raise UsageError(unknown("target", base, known))
         chosen.append(replace(known[base], target=known[base].target.at(release)) if at else known[base])
     return [choice.ready(workspace) for choice in chosen] if here else chosen
+
+
+def require_trusted(workspace: Path, stored_names: Iterable[str], named: Collection[str | None] = ()) -> None:
+    """Refuse a target name from stored data, if selecting it would install something. Raises UsageError.
+
+    Findings, corpus entries and checkpoints may come from anyone. They may choose among the targets that the user has
+    installed, has defined in adapters/, or has `named` in this command. They may not add to those.
+    """
+    known = known_targets(workspace)
+    for name in stored_names:
+        base, at, release = name.partition("@")
+        if name in named or base not in known:  # `select` refuses an unknown name
+            continue
+        target = known[base].at(release) if at else known[base]
+        is_defined_by_user = target.source is not None and not at
+        if is_defined_by_user or target.definition.version is None:
+            continue
+        from difftest.adapters.releases import is_installed  # loading uv's and filelock's modules takes time
+
+        if not is_installed(target.package, target.definition.version, workspace):
+            raise UsageError(
+                f"the target {name!r} is not installed, and a finding, corpus entry or checkpoint cannot install it. "
+                f"If you trust it, first run: difftest targets install {printable(shlex.quote(name))}"
+            )
 
 
 def select_against(workspace: Path, names: Sequence[str], baseline: str | None, here: bool = True) -> list[Selected]:

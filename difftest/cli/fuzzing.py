@@ -59,6 +59,7 @@ def fuzz(
     from difftest.campaign.crew import Crew, LocalCrew
     from difftest.campaign.fuzz import fuzz
     from difftest.campaign.plan import default_jobs, plan_for, settled
+    from difftest.campaign.selection import require_trusted
     from difftest.corpus import checkpoints
     from difftest.corpus.findings import FindingStore
     from difftest.ops import OPERATORS
@@ -93,6 +94,8 @@ def fuzz(
     earlier = checkpoints.latest(out, asked) if resume else None
     if resume and not earlier and asked == Options():
         raise UsageError(f"{out} holds no unfinished run to resume")
+    if earlier:
+        require_trusted(Path.cwd(), _target_names(earlier.options), _target_names(asked))
     options, before = (earlier.options, earlier.position.seconds) if earlier else (settled(asked), 0)
     plan = plan_for(options, Path.cwd(), out, _STARTED - before, max_findings, remote=scheduler is not None)
     FindingStore(out).prepare()
@@ -109,6 +112,13 @@ def fuzz(
     document = {**summary_object(summary), "shard": options.shard}
     record(out, "fuzz", {**document, "timeline": summary.timeline}, name=checkpoint.name)
     finish(summary_parts(summary), document, as_json, summary.exit_code)
+
+
+def _target_names(options: "Options") -> list[str]:
+    """The targets that a run's options name. A baseline NAME@RELEASE without targets also stands for NAME."""
+    if options.baseline is None:
+        return list(options.targets)
+    return [*(options.targets or [options.baseline.partition("@")[0]]), options.baseline]
 
 
 def _emit(asked: "Options", folder: Path, as_json: bool) -> NoReturn:

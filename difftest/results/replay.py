@@ -27,6 +27,12 @@ class Observation:
     def shows(self, result: str, error: str | None) -> bool:
         return self.result == result and error in (None, self.error)
 
+    def is_rid_of(self, failure: str | None) -> bool:
+        """Whether this kind of failure is gone. An invalid case that runs to its end no longer crashes or hangs."""
+        if self.result == Kind.ACCEPTED_INVALID:
+            return failure in (Kind.CRASH, Kind.TIMEOUT)
+        return self.result == PASS
+
     def __str__(self) -> str:
         return f"{self.result}: {self.detail}" if self.detail else self.result
 
