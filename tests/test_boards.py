@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import platform
 import shutil
 import socket
 import subprocess
@@ -16,6 +17,7 @@ import pytest
 from graphs import single
 from test_endurance import survivors
 
+from difftest.campaign import host
 from difftest.campaign.subject import Subject
 
 FUZZ = (
@@ -167,6 +169,7 @@ def test_a_board_over_ssh(workspace, bench, sshd):
     outcomes = [board.attempt(Subject(single(op, [-3, 5], 0.1, 0.1))) for op in ("relu", "logistic", "tanh", "abs")]
     assert [trial.outcome.status for trial in outcomes] == ["ran", "crash", "unsupported", "run-error"]
     assert outcomes[0].kind is None and "SIGABRT" in outcomes[1].title and "no tanh" in outcomes[2].title
+    assert (board.machine.cpu, board.machine.platform.split(",")[0]) == (host.cpu(), f"Linux {platform.machine()}")
     assert board.attempt(Subject(single("exp", [1], 0.1, 0.1)), timeout=1.5).kind == "timeout"
     pid = int((workspace.path / "pid").read_text())
     assert not survivors([psutil.Process(pid)] if psutil.pid_exists(pid) else [])

@@ -5,6 +5,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +15,7 @@ import msgspec
 from difftest.adapters.base import cache_folder
 from difftest.adapters.targets import Target
 from difftest.adapters.titles import BLANK
+from difftest.results.outcome import Kind, Outcome
 
 _FOLDER = "/..."
 """Stands for a local folder. It still looks like a path, so an error has the same title with it as without."""
@@ -27,7 +29,7 @@ _SETTINGS = (
 _TABLES_OF_SETTINGS = ("session", "config")
 _SETTINGS_IN_ENV = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
 _CREDENTIAL = re.compile(r"(?i)token|secret|passw|credential|auth|licen[sc]e|key\b")
-_COMMON_WORDS = ("true", "false", "none", "auto", "default", "root")
+_COMMON_WORDS = ("true", "false", "yes", "no", "on", "off", "none", "auto", "default", "cpu", "gpu", "npu", "root")
 _SHORTEST, _LONG = 4, 8
 """A shorter value cannot be told from ordinary text. A long one is removed even from the middle of a word."""
 
@@ -42,6 +44,12 @@ def redacted(text: str, target: Target | None = None) -> str:
     return _without_paths(without_secrets(text, target) if target else text, target)
 
 
+def redacted_outcome(outcome: Outcome, target: Target) -> Outcome:
+    """Return the outcome with its texts redacted. Only a failure becomes a finding, so any other keeps its paths."""
+    redact = redacted if isinstance(outcome.status, Kind) else without_secrets
+    return replace(outcome, message=redact(outcome.message, target), log=redact(outcome.log, target))
+
+
 def without_secrets(text: str, target: Target) -> str:
     """Return the text with a blank for each private value of the target's definition, and for each part of one."""
     if not text or target.source is None:  # a built-in target's definition is public
@@ -51,16 +59,25 @@ def without_secrets(text: str, target: Target) -> str:
     return re.sub("|".join(patterns), BLANK, text) if patterns else text
 
 
+def is_private(key: str, value: Any, entry: str = "") -> bool:
+    """Whether a value under this key of a definition may be a secret. In a table, `entry` is the value's own name."""
+    if key in _SETTINGS or (key == "env" and entry in _SETTINGS_IN_ENV) or value is None:
+        return False
+    if key in _TABLES_OF_SETTINGS:
+        return bool(_CREDENTIAL.search(entry)) or "/" in str(value)
+    if isinstance(value, int | float) and not entry:
+        return False
+    return any(len(text) > 1 and text.lower() not in _COMMON_WORDS for text in _texts(value))
+
+
 def _private_values(target: Target) -> Iterator[str]:
     for key, value in msgspec.to_builtins(target.definition).items():
-        if key in _TABLES_OF_SETTINGS and isinstance(value, dict):
-            yield from (str(v) for name, v in value.items() if _CREDENTIAL.search(name) or "/" in str(v))
-        elif key == "env":
-            yield from (v for name, v in value.items() if name not in _SETTINGS_IN_ENV)
-        elif key.endswith("command") and isinstance(value, list | tuple):
+        if key.endswith("command") and isinstance(value, list | tuple):
             yield from _private_words(*value)
-        elif key not in _SETTINGS and not isinstance(value, int | float):
-            yield from _texts(value)
+            continue
+        for entry, each in value.items() if isinstance(value, dict) else [("", value)]:
+            if is_private(key, each, entry):
+                yield from _texts(each)
 
 
 def _private_words(program: str, *arguments: str) -> Iterator[str]:
@@ -116,7 +133,8 @@ def _without_paths(text: str, target: Target | None) -> str:
 
     def shortened(match: re.Match[str]) -> str:
         inside = re.search(r"/(?:site|dist)-packages(/.*)", match[0])
-        return _FOLDER + (inside[1] if inside else match["last"] or "")
+        end = inside[1] if inside else match["last"]
+        return _FOLDER + end if end else BLANK
 
     text = re.sub(rf"{_START}(?:{roots})(?![\w-])(?P<last>/{_NAME})*", shortened, text)
     return _TRACEBACK.sub(_FOLDER, _PACKAGES.sub(_FOLDER, text))

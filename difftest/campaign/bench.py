@@ -6,7 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from difftest.adapters.boards import Captured
+from difftest.adapters.redaction import redacted_outcome
 from difftest.adapters.supervisor import Run, Supervisor
+from difftest.campaign import host
 from difftest.campaign.board import Board
 from difftest.campaign.selection import Selected
 from difftest.campaign.subject import Subject
@@ -40,6 +43,12 @@ class Bench:
     def is_quick(self) -> bool:
         """Whether switching between processes would take much of its time."""
         return 0 < self.seconds_per_run < _QUICK_SECONDS and not self.board
+
+    @property
+    def machine(self) -> host.Machine:
+        if self.board:
+            return self.board.machine
+        return host.Machine() if isinstance(self.target.definition, Captured) else host.this_machine()
 
     def start(self) -> None:
         """Raises TargetUnavailable. The target's version is known after it."""
@@ -106,6 +115,8 @@ class Bench:
 
     def _trial(self, subject: Subject, outcome: Outcome) -> Trial:
         self._down = self._down + 1 if outcome.status == "down" else 0
+        if outcome.status != "ran":
+            outcome = redacted_outcome(outcome, self.target)
         if self._down >= _DOWN_LIMIT and not self.board:
             raise TargetUnavailable(f"stays down: {outcome.message}")
         # No format defines a result outside an operator's domain, so an error is as right there as any value.

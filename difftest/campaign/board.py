@@ -3,14 +3,18 @@
 import os
 import signal
 import subprocess
-import tempfile
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import IO
 
 from difftest.adapters.boards import Command
+from difftest.adapters.redaction import redacted
+from difftest.adapters.runners.command_runner import SSH
 from difftest.adapters.supervisor import Supervisor
 from difftest.adapters.turns import Turns
+from difftest.campaign import host
 from difftest.campaign.sources import open_model
 from difftest.campaign.specimens import canaries
 from difftest.campaign.subject import Subject
@@ -19,6 +23,9 @@ from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.outcome import Kind, Outcome
 
 _LOG_BYTES = 1 << 16
+_DRAIN_SECONDS = 0.5
+"""A command may leave a server running that holds its output open. That is read on, but not waited for."""
+
 _MOST_DOWN = 0.1
 _FIRST_WAIT_SECONDS = 3.0
 """For a board that has never worked and has no reset."""
@@ -45,12 +52,15 @@ class Board:
         self._repeated: set[tuple[Kind | None, str]] = set()
         self._started, self._created = False, time.monotonic()
         self.flakes = self.recoveries = 0
+        self.machine = host.Machine()
 
     def start(self) -> None:
         if not self._started:
             with self._turns.alone():
                 self._require_health()
                 self._supervisor.stated_version = " ".join(self._output(self._settings.version_command).split())[:100]
+                if ssh := self._target.options["ssh"]:
+                    self.machine = host.from_answer(self._printed([*SSH, *ssh, f"exec sh -c '{host.QUESTION}'"]))
             self._started = True
 
     def vouched(self, run: Callable[[], Trial]) -> Trial:
@@ -143,27 +153,43 @@ class Board:
             time.sleep(0.01)
 
     def _output(self, command: Sequence[str] | None) -> str:
-        """The end of what it prints. A reset may well fail, as `reboot` does over ssh: the canary is what counts."""
-        if not command:
-            return ""
-        with tempfile.TemporaryFile() as log:
-            try:
-                process = subprocess.Popen(
-                    command,
-                    cwd=self._target.workspace,
-                    env={**os.environ, **self._target.environment},
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                raise TargetUnavailable(f"cannot run {command[0]}: {error.strerror}") from None
-            try:
-                self._wait(lambda: process.poll() is not None, max(self._settings.timeout, self._settings.recovery))
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-                    process.wait()
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
-            return log.read().decode(errors="replace")
+        """The end of what the command prints, redacted.
+
+        Its status is ignored. A reset may well fail, as `reboot` does over ssh: the canary is what counts.
+        """
+        return redacted(self._printed(command), self._target) if command else ""
+
+    def _printed(self, command: Sequence[str]) -> str:
+        try:
+            process = subprocess.Popen(
+                command,
+                bufsize=0,
+                cwd=self._target.workspace,
+                env={**os.environ, **self._target.environment},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise TargetUnavailable(f"cannot run {command[0]}: {error.strerror}") from None
+        tail = bytearray()
+        reader = threading.Thread(target=_keep_tail, args=(process.stdout, tail), daemon=True)
+        reader.start()
+        try:
+            self._wait(lambda: process.poll() is not None, max(self._settings.timeout, self._settings.recovery))
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        reader.join(_DRAIN_SECONDS)
+        return bytes(tail).decode(errors="replace")
+
+
+def _keep_tail(stream: IO[bytes], tail: bytearray) -> None:
+    """Read the stream to its end, and keep its last whole lines: half of a secret would not be recognized."""
+    with stream:
+        while chunk := stream.read(_LOG_BYTES):
+            tail += chunk
+            if (excess := len(tail) - _LOG_BYTES) > 0:
+                del tail[: tail.find(b"\n", excess, -1) + 1 or excess]

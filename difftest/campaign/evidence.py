@@ -5,6 +5,7 @@ from importlib import import_module
 
 import numpy as np
 
+from difftest.adapters.redaction import redacted
 from difftest.analysis.samples import made_up
 from difftest.campaign import host
 from difftest.campaign.bench import Bench
@@ -88,10 +89,10 @@ def describe(
         title=trial.title,
         stage=trial.outcome.stage,
         version=bench.supervisor.version,
-        platform=host.platform_name(),
-        cpus=[host.cpu()],
+        platform=bench.machine.platform,
+        cpus=[bench.machine.cpu],
         origin=origin,
-        notes=[*trial.outcome.notes]
+        notes=[redacted(note, bench.target) for note in trial.outcome.notes]
         + [_SATURATION_NOTE] * _may_saturate(bench, trial)
         + [_NEGATIVE_NOTE] * _has_negative_scale(graph)
         + [_CAUSE_NOTE.format(signature.title)] * bool(trial.verdict and signature.title),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from difftest.campaign import evidence, host
+from difftest.campaign import evidence
 from difftest.campaign.bench import Bench
 from difftest.campaign.causes import cause_of, signature_of
 from difftest.campaign.desk import Desk
@@ -96,7 +96,7 @@ class Triage:
                     bench, search.best, replace(rough, needs=()), origin, reduced=False
                 )
             signature = repeated or rough
-        self.tally.hit(signature, host.cpu())
+        self.tally.hit(signature, bench.machine.cpu)
         return Hit(signature, witness)
 
     def _identify(self, bench: Bench, search: Search, alarm: Trial, layers: Trial | None) -> Signature | None:

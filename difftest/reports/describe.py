@@ -9,6 +9,7 @@ from difftest.ops import OPERATORS
 from difftest.results.finding import Finding
 
 _SHOWN = 24
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def _numbers(values: Array) -> str:
@@ -99,8 +100,9 @@ def cell(text: str) -> str:
 def fenced(text: str, language: str = "text") -> str:
     """A Markdown code block that nothing in `text` can end."""
     fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence}{language}\n{text.strip()}\n{fence}"
+    return f"{fence}{language}\n{printable(text.strip())}\n{fence}"
 
 
 def printable(text: str) -> str:
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+    """Spell out the characters that a terminal would obey, or that reorder the text around them."""
+    return _UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], text.replace("\r\n", "\n"))

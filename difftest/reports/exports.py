@@ -9,6 +9,7 @@ from difftest.corpus.findings import with_record
 from difftest.corpus.folders import files_of
 from difftest.graph import Array
 from difftest.reports.folder import Evidence, render, report, standalone, templates
+from difftest.reports.private import shareable
 from difftest.results.errors import UsageError
 from difftest.results.finding import Finding
 
@@ -99,9 +100,13 @@ def _raw_and_c(finding: Finding, evidence: Evidence) -> Files:
     }
 
 
+def _folder(finding: Finding, evidence: Evidence) -> Files:
+    return with_record(shareable(finding, evidence.target), evidence.case, render(finding, evidence))
+
+
 FORMS: dict[str, Callable[[Finding, Evidence], Files]] = {
     "pytest": _pytest_file,
     "onnx": _onnx_test_data,
     "c": _raw_and_c,
-    "finding": lambda finding, evidence: with_record(finding, evidence.case, render(finding, evidence)),
+    "finding": _folder,
 }

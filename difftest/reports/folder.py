@@ -19,6 +19,7 @@ from difftest.corpus.folders import MODEL_FILES, files_of
 from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, TFLITE_FLAGS, opset_of
 from difftest.graph import Array, Case, Values, stored
 from difftest.reports.describe import cell, diagnosis_lines, fenced, gist, headline, listing, plain, printable, symptom
+from difftest.reports.private import settings_of, shareable
 from difftest.results.finding import Finding
 from difftest.results.outcome import Bounds, Outcome
 
@@ -28,7 +29,10 @@ _HOW = "Run `{} repro.py` in this folder. It exits 1 for this failure, 0 if that
 
 @dataclass(frozen=True)
 class Evidence:
-    """The failure shows on the last sample of `case`, to which `expected`, `bounds` and `actual` belong."""
+    """The failure shows on the last sample of `case`, to which `expected`, `bounds` and `actual` belong.
+
+    The texts of the `outcome` are redacted.
+    """
 
     target: Target
     case: Case
@@ -40,12 +44,20 @@ class Evidence:
 
 
 def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
-    own = evidence.target.definition  # a release's environment is in a cache, which the reader does not have
-    python = evidence.target.worker_python if own.python and not own.version else "python"
-    files = {**_data(evidence), "report.md": report(finding, evidence, _HOW.format(python)).encode()}
+    files = {**_data(evidence), "report.md": report(finding, evidence, _how(evidence.target)).encode()}
     files["repro.py"] = _reproducer(finding, evidence).encode()
-    files |= {"board.log": evidence.outcome.board_log.encode()} if evidence.outcome.board_log else {}
+    if evidence.outcome.board_log:
+        files["board.log"] = printable(evidence.outcome.board_log).encode()
     return files | ({"actual.npz": _npz(evidence.actual)} if evidence.actual else {})
+
+
+def _how(target: Target) -> str:
+    """Of all Pythons only the system's is named: any other is a local path."""
+    if not target.definition.python or target.definition.version or target.definition.emulated:
+        return _HOW.format("python")
+    if target.python.startswith("/usr/bin/") or "/" not in target.python:
+        return _HOW.format(target.python)
+    return _HOW.format("python") + " Use the Python that the target's definition names."
 
 
 def standalone(finding: Finding, evidence: Evidence, as_test: bool = False) -> str:
@@ -90,6 +102,7 @@ def templates() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     filters = (cell, diagnosis_lines, fenced, gist, headline, plain, printable, symptom)
     environment.filters.update({function.__name__: function for function in filters}, literal=repr)
@@ -114,11 +127,13 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
     """`how` says how to reproduce it."""
     graph, meanings = evidence.case.graph, {**GRAPH_FLAGS, **NODE_FLAGS}
     flags = sorted(graph.spelling.flags.union(*(node.spelling for node in graph.nodes)))
+    settings = settings_of(evidence.target, graph)
     return (
         templates()
         .get_template("report.md.j2")
         .render(
-            finding=finding,
+            finding=shareable(finding, evidence.target),
+            looks_up=bool(settings.options_to_find or settings.variables_to_find),
             how=how,
             wrong=_wrong_elements(evidence),
             listing=listing(evidence.case),
@@ -128,7 +143,7 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
                 for flag in flags
                 if flag in (meanings if "onnx" in evidence.models else TFLITE_FLAGS * ("tflite" in evidence.models))
             ],
-            options="\n".join(f"{key} = {value}" for key, value in evidence.target.options_for(graph).items()),
+            options="\n".join(f"{key} = {value}" for key, value in (settings.options | settings.environment).items()),
             log=evidence.outcome.log.strip()[-2000:],
         )
     )
@@ -136,6 +151,7 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
 
 def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test: bool = False) -> str:
     target, graph = evidence.target, evidence.case.graph
+    finding, own = shareable(finding, target), settings_of(target, graph)
     size = sum(map(len, evidence.models.values())) + sum(values.nbytes for values in evidence.case.inputs.values())
     repeats = 50 if finding.title == MEMORY_CORRUPTION and not target.is_board else 1
     settings: dict[str, Any] = {
@@ -145,13 +161,16 @@ def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test
         "MODEL": ["case.json"] if target.format == "graph" else [n for f in evidence.models for n in MODEL_FILES[f]],
         "INPUT_FILES": _input_files(evidence.case),
         "OUTPUTS": list(graph.outputs),
-        "OPTIONS": target.options_for(graph),
-        "ENVIRONMENT": {**ENVIRONMENT, **target.environment},
+        "OPTIONS": own.options,
+        "ENVIRONMENT": {**ENVIRONMENT, **own.environment},
         "DECLINES": list(target.definition.declines),
         "REPEATS": repeats,
         "TIMEOUT": repeats * target.definition.timeout * allowance_for(size / 2**20, len(graph.outputs)),
         "MEMORY_MB": target.definition.memory_mb if finding.message == OUT_OF_MEMORY else None,
     }
+    if own.options_to_find or own.variables_to_find:
+        settings["DEFINITION"] = f"adapters/{target.source.name}" if target.source else None
+        settings |= {"PRIVATE_OPTIONS": own.options_to_find, "PRIVATE_VARIABLES": own.variables_to_find}
     runner = target.runner.read_text("utf-8").replace("from __future__ import annotations\n\n", "")
     body = "\n".join(f"    {line}" if line else "" for line in runner.splitlines())
     return (

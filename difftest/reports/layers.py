@@ -4,6 +4,7 @@ import csv
 import io
 from dataclasses import astuple, fields
 
+from difftest.reports.describe import printable
 from difftest.reports.folder import templates
 from difftest.results.verification import LayerError, Verification
 
@@ -14,10 +15,12 @@ def as_csv(result: Verification) -> str:
     writer = csv.writer(text)
     writer.writerow(field.name for field in fields(LayerError))
     for layer in result.layers:
-        writer.writerow(
-            f"'{v}" if isinstance(v, str) and v.startswith(tuple("=+-@\t\r")) else v for v in astuple(layer)
-        )
+        writer.writerow(_as_text(value) if isinstance(value, str) else value for value in astuple(layer))
     return text.getvalue()
+
+
+def _as_text(name: str) -> str:
+    return printable(f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name)
 
 
 def as_svg(result: Verification) -> str:

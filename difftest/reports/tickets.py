@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
-from difftest.reports.describe import fenced, headline, plain
+from difftest.reports.describe import fenced, headline, plain, printable
 from difftest.reports.folder import Evidence, report, standalone
 from difftest.results.finding import Finding
 
@@ -55,7 +55,7 @@ def issue(finding: Finding, evidence: Evidence, mark: Mark) -> tuple[str, str]:
     body = (
         f"{mark}\n{report(finding, evidence, _HOW)}\n<details><summary>repro.py</summary>\n\n{script}\n\n</details>\n"
     )
-    return headline(finding)[:240], f"{body}\nFinding {plain(finding.id)}\n"
+    return printable(headline(finding))[:240], f"{body}\nFinding {plain(finding.id)}\n"
 
 
 def comment(mark: Mark, platform: str) -> str:
