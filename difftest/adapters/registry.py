@@ -33,7 +33,7 @@ def known_targets(workspace: Path | None) -> dict[str, Target]:
     targets = {name: Target(name, define(table), workspace or Path.cwd()) for name, table in tables.items()}
     if workspace is None:
         return targets
-    for path in sorted((workspace / "adapters").glob("[!.]*.toml")):
+    for path in toml_files(workspace / "adapters").values():
         source = path.relative_to(workspace)
         try:
             if path.stem in (*targets, "outputs") or not re.fullmatch(r"\w[\w.+-]*", path.stem):
@@ -42,6 +42,16 @@ def known_targets(workspace: Path | None) -> dict[str, Target]:
         except (OSError, ValueError) as error:
             raise UsageError(f"{source}: {error}") from None
     return targets
+
+
+def toml_files(folder: Path) -> dict[str, Path]:
+    """The folder's TOML files by their names without the suffix, which may be in any case."""
+    files: dict[str, Path] = {}
+    for path in sorted(folder.glob("[!.]*.[tT][oO][mM][lL]")):
+        if path.stem in files:
+            raise UsageError(f"{folder.name}/ has both {files[path.stem].name} and {path.name}: keep one")
+        files[path.stem] = path
+    return files
 
 
 def read_table(path: Path) -> dict[str, Any]:
@@ -53,7 +63,7 @@ def read_table(path: Path) -> dict[str, Any]:
 
 def _hardware(given: Any, workspace: Path) -> Any:
     """A table, which may name a `base`, or else the name of a shipped profile or the path of a file."""
-    if isinstance(given, str) and given.endswith(".toml"):
+    if isinstance(given, str) and given.lower().endswith(".toml"):
         try:
             given = read_table(workspace / given)
         except (OSError, ValueError) as error:

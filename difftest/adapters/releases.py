@@ -9,20 +9,25 @@ import sys
 import tomllib
 from collections.abc import Sequence
 from datetime import timedelta
+from importlib import metadata
 from pathlib import Path
 
 from filelock import FileLock
+from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 from uv import find_uv_bin
 
 from difftest.adapters.base import cache_folder
+from difftest.adapters.pip_settings import index_settings
 from difftest.results.errors import TargetUnavailable, UsageError
 
 _OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PYTHONS = [f"3.{minor}" for minor in range(14, 7, -1)]
 _FROM_SOURCE = ("ethos-u-vela",)
 """Old releases of these have no wheels, and need only a C compiler."""
+
+_OVERRIDDEN = "Look for an override in UV_OVERRIDE or in your own uv.toml"
 
 _SETTLING = timedelta(days=14)
 """Dependencies are as they stood so long after the release, since later ones often break it.
@@ -36,9 +41,11 @@ def environment(package: str, release: str, companions: Sequence[str], workspace
     requirement, folder = _requirement_and_folder(package, release, workspace)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
-        if not _is_complete(folder):
+        if not _is_complete(folder, package, release):
             print(f"Building an environment for {requirement} in {folder}", file=sys.stderr)
             _build(folder, requirement, companions)
+            if not _holds(folder, package, release):
+                raise TargetUnavailable(f"uv installed another version in place of {requirement}. {_OVERRIDDEN}")
             (folder / "complete").touch()
     return folder / "bin" / "python"
 
@@ -46,7 +53,7 @@ def environment(package: str, release: str, companions: Sequence[str], workspace
 def is_installed(package: str, release: str, workspace: Path) -> bool:
     """Whether the cache has this release already. A wheel is known by its contents, whatever its path."""
     try:
-        return _is_complete(_requirement_and_folder(package, release, workspace)[1])
+        return _is_complete(_requirement_and_folder(package, release, workspace)[1], package, release)
     except (UsageError, OSError, ValueError):
         return False
 
@@ -64,15 +71,30 @@ def _requirement_and_folder(package: str, release: str, workspace: Path) -> tupl
     return requirement, cache_folder() / f"{package}-{label}"
 
 
-def _is_complete(folder: Path) -> bool:
-    return (folder / "complete").exists() and (folder / "bin" / "python").exists()
+def _is_complete(folder: Path, package: str, release: str) -> bool:
+    return (folder / "complete").exists() and (folder / "bin" / "python").exists() and _holds(folder, package, release)
+
+
+def _holds(folder: Path, package: str, release: str) -> bool:
+    """Whether the environment has the very version that its name promises. A wheel must have come from a file."""
+    places = [str(place) for place in folder.glob("lib/*/site-packages")]
+    for installed in metadata.distributions(name=package, path=places):
+        if release.endswith(".whl"):
+            return installed.read_text("direct_url.json") is not None
+        return SpecifierSet(f"=={release}").contains(installed.version, prereleases=True)
+    return False
 
 
 def published(package: str) -> dict[str, Version]:
     """The releases that this Python can install from the user's index, oldest first. uv tells one at a time."""
     found: list[str] = []
     while not (locked := _locked(f"{package}<{found[0]}" if found else package, _OWN)).returncode:
-        found.insert(0, tomllib.loads(locked.stdout)["packages"][0]["version"])
+        release = tomllib.loads(locked.stdout)["packages"][0]["version"]
+        if found and Version(release) >= Version(found[0]):
+            raise TargetUnavailable(
+                f"the releases of {package} cannot be listed: uv insists on {release}. {_OVERRIDDEN}"
+            )
+        found.insert(0, release)
     if not found or "No solution found" not in locked.stderr:
         raise TargetUnavailable(f"the releases of {package} cannot be listed: {' '.join(locked.stderr.split())}")
     return {release: Version(release) for release in found}
@@ -96,9 +118,10 @@ def _locked(requirement: str, python: str) -> subprocess.CompletedProcess[str]:
 
 
 def _uv(*words: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        [find_uv_bin(), "--quiet", "--color=never", *words], input=stdin, capture_output=True, text=True
-    )
+    """Run uv in the root folder. There it finds the user's own settings, but no project's `[tool.uv]` or uv.toml."""
+    options, environment = index_settings()
+    command = [find_uv_bin(), "--quiet", "--color=never", *words, *(options if words[0] == "pip" else ())]
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, cwd="/", env=environment)
 
 
 def _build(folder: Path, requirement: str, companions: Sequence[str]) -> None:

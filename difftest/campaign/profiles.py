@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from difftest.adapters.base import require_known
-from difftest.adapters.registry import read_table
+from difftest.adapters.registry import read_table, toml_files
 from difftest.generators.mix import Mix
 from difftest.ops import OPERATORS
 from difftest.results.errors import UsageError, unknown
@@ -23,7 +23,7 @@ class Profile(Mix, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def load_profile(workspace: Path, name: str) -> Profile:
     """A profile starts from the built-in default, and a workspace's file goes before a built-in one of its name."""
     built_in = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-    files = {path.stem: path for path in sorted((workspace / "generators").glob("[!.]*.toml"))}
+    files = toml_files(workspace / "generators")
     if name not in files and name not in built_in:
         raise UsageError(unknown("profile", name, {**built_in, **files}))
     try:
