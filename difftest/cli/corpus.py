@@ -112,9 +112,10 @@ def catalogue(
 
 
 def init() -> None:
-    """Set up the current folder for profiles, targets, a corpus and reports."""
+    """Set up the current folder for profiles, targets, a corpus, reports and GitHub Actions."""
     from difftest.corpus.workspace import initialize
 
     for name, is_new in initialize(Path()):
         print(f"Wrote {name}" if is_new else f"Kept {name}")
+    print("The workflows start once you push them. They need the repository variable DIFFTEST_SOURCE.")
     print("Next: `difftest fuzz`, then `difftest corpus add reports/findings/NAME`, and in CI `difftest corpus run`.")

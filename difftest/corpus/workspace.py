@@ -25,10 +25,12 @@ command = ["run-on-board", "{model}", "{inputs}", "{outputs}"]
 
 def initialize(workspace: Path) -> Iterator[tuple[str, bool]]:
     """Each file, and whether it is new. None is overwritten."""
-    for name, text in _FILES.items():
+    workflows = sorted(Path(__file__).with_name("workflows").glob("*.yml"))
+    files = _FILES | {f".github/workflows/difftest-{path.name}": path.read_text("utf-8") for path in workflows}
+    for name, text in files.items():
         path = workspace / name
         with naming(path):
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             if is_new := not path.exists():
                 path.write_text(text, "utf-8")
         yield name, is_new
