@@ -69,7 +69,8 @@ class Replay(pytest.Item):
         except (UsageError, TargetUnavailable) as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         self.user_properties.append(("difftest", row.state))
-        if row.state == "regressed" or (row.state == "fixed" and self.config.getoption("--difftest-strict")):
+        is_strict = self.config.getoption("--difftest-strict")
+        if row.state == "regressed" or row.lacks_verdict or (row.state == "fixed" and is_strict):
             pytest.fail(explanation(row), pytrace=False)
         elif row.state == "fixed":
             self.warn(pytest.PytestWarning(explanation(row)))

@@ -1,11 +1,12 @@
-import zipfile
-
 from graphs import single
 from hypothesis import given
 from hypothesis import strategies as st
 from models import save
+from wheels import RELU, write_wheel
 
 from difftest.campaign.bisect import Bisector
+from difftest.corpus import entries
+from difftest.results.replay import Observation
 
 
 @given(st.integers(1, 40), st.data())
@@ -23,27 +24,15 @@ def test_both_ends_are_found_past_releases_that_cannot_tell(count, data):
         assert bisector.edge(start, 1) == (failing[-1], min((i for i in good if i > first), default=None))
 
 
-FAKE = """
-import numpy
-class SessionOptions:
-    def add_session_config_entry(self, key, value): pass
-class InferenceSession:
-    def __init__(self, *arguments, **options): pass
-    def run(self, outputs, inputs): return [numpy.maximum(x, {floor}) for x in inputs.values()]
-"""
-
-
 def test_a_folder_of_wheels_is_bisected(workspace, monkeypatch):
     monkeypatch.setenv("DIFFTEST_CACHE", str(workspace.path / "cache"))
-    (workspace.path / "builds").mkdir()
     for version, floor in (("1.8", 0), ("1.9", -9), ("1.10", -9), ("1.11", 0)):
-        with zipfile.ZipFile(workspace.path / f"builds/onnxruntime-{version}-py3-none-any.whl", "w") as wheel:
-            info = f"onnxruntime-{version}.dist-info"
-            wheel.writestr("onnxruntime.py", FAKE.format(floor=floor))
-            wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: onnxruntime\nVersion: {version}\n")
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-            wheel.writestr(f"{info}/RECORD", "")
+        write_wheel(workspace.path / "builds", version, RELU.format(floor=floor))
     save(workspace.path / "m.onnx", single("relu", list(range(20)), 0.5, 0.5))
     code, result = workspace.json("bisect", "m.onnx", "--target", "ort", "--wheels", "builds")
     ends = [result[key].split("-")[1] for key in ("last_good", "first_bad", "last_bad", "first_fixed")]
     assert (code, ends) == (0, ["1.8", "1.9", "1.10", "1.11"])
+    seen = {"npu": Observation("pass", "1"), "ort": Observation("mismatch", "1.9")}
+    entries.create(workspace.path / "corpus/relu", "", single("relu", list(range(-20, 20)), 0.5, 0.5), {}, seen)
+    code, of_entry = workspace.json("bisect", "corpus/relu", "--wheels", "builds")
+    assert (code, of_entry["first_bad"], of_entry["last_bad"]) == (0, result["first_bad"], result["last_bad"])

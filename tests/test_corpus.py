@@ -5,8 +5,14 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from onnx import TensorProto, helper
 
+from difftest.campaign.regression import state_of
+from difftest.campaign.sources import open_model
+from difftest.corpus import entries
+from difftest.corpus.entries import Expectation
 from difftest.reports.catalogue import catalogue
+from difftest.results.replay import Observation
 
 FUZZ = ("fuzz", "--targets=chip", "--ops=pad,arg_max", "--types=int8", "--profile=ordinary", "--cases=60", "--seed=2")
 
@@ -126,3 +132,88 @@ def test_a_target_that_is_not_installed_is_left_out_only_on_request(workspace, c
 def test_our_own_catalogue_is_current():
     root = Path(__file__).parents[1]
     assert catalogue(root, Path("reports/catalogue.md")).text == (root / "reports/catalogue.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("expected", "observed", "state"),
+    [
+        ("crash", Observation("accepted-invalid", "2"), "fixed"),
+        ("timeout", Observation("accepted-invalid", "2"), "fixed"),
+        ("pass", Observation("accepted-invalid", "2"), "regressed"),
+        ("accepted-invalid", Observation("crash", "2"), "regressed"),
+        ("crash", Observation("undecided", "2", unknown_ops=("LSTM",)), "fixed"),
+        ("mismatch", Observation("undecided", "2", unknown_ops=("LSTM",)), "skipped"),
+        ("crash", Observation("unsupported", "2"), "regressed"),
+    ],
+)
+def test_a_case_that_stops_crashing_has_not_regressed(expected, observed, state):
+    assert state_of(Expectation("ort", expected), observed) == state
+
+
+def test_what_gets_no_verdict_is_red_until_it_is_recorded(workspace, corpus):
+    workspace.board("sys.exit(10)", "canary = false")
+    result = workspace.run("corpus", "run", "--targets=npu,board")
+    assert result.returncode == 3 and "board was named, but judged nothing" in result.stdout
+    assert workspace.run("corpus", "--difftest-targets=board", module="pytest").returncode == 1
+    workspace.run("corpus", "accept", "--targets=board")
+    assert [workspace.run("corpus", "run", *more).returncode for more in ([], ["--targets=npu,board"])] == [0, 3]
+
+
+def test_a_case_with_an_unknown_operator_is_never_a_pass(workspace, corpus):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.INT8, [4]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("BitwiseNot", ["x"], ["y"])], "not", [x], [y])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10).SerializeToString()
+    (workspace.path / "m.onnx").write_bytes(model)
+    case = open_model(workspace.path / "m.onnx", None, {}, 0).case(0)
+    entries.create(workspace.path / "corpus/unknown", "", case, {"onnx": model}, {"ort": Observation("pass", "1")})
+    result = workspace.run("corpus", "run")
+    assert result.returncode == 3 and "cannot judge BitwiseNot" in result.stdout
+    workspace.run("corpus", "accept")
+    result = workspace.run("corpus", "run")
+    assert result.returncode == 0 and "corpus/unknown" in result.stdout
+
+
+def test_add_starts_a_command_in_the_workspace(workspace, found):
+    workspace.board()
+    assert "pass on board" in workspace.run("corpus", "add", found["arg_max"], "--targets=board").stdout
+
+
+def test_the_report_follows_the_corpus(workspace, corpus, found):
+    workspace.run("corpus", "add", found["pad"], "--cause", "Padding ignores the zero point")
+    workspace.run("report")
+    for name in ("summary.md", "report.html"):
+        page = (workspace.path / "reports" / name).read_text()
+        assert "T-1" in page and "Padding ignores the zero point" in page
+    assert "2 findings, 0 new" in (workspace.path / "reports/summary.md").read_text()
+
+
+def test_an_entry_can_be_exported(workspace, corpus):
+    code, result = workspace.json("export", corpus["pad"], "--as=finding", "--out=again")
+    assert (code, result["fails"], result["private"]) == (0, True, True)
+    assert workspace.repro({"path": "again"}).returncode == 1
+    assert not workspace.json("export", corpus["pad"], "--as=c", "--target=npu")[1]["fails"]
+
+
+def test_a_clean_night_is_green_in_a_new_workspace(workspace):
+    assert workspace.run("corpus", "run").returncode == 2
+    workspace.run("init")
+    assert sorted(path.name for path in workspace.path.glob(".github/workflows/*")) == [
+        "difftest-corpus.yml",
+        "difftest-nightly.yml",
+    ]
+    for words in (
+        "fuzz --targets=npu --profile=example --cases=5 --shard=1/1 --out=shard",
+        "merge shard --out=nightly",
+        "report nightly",
+        "file --out=nightly --command=false --submit",
+        "corpus run",
+    ):
+        assert workspace.run(*words.split()).returncode == 0, words
+
+
+def test_the_suffix_of_a_definition_may_be_in_capitals(workspace):
+    for name, text in (("adapters/chip.TOML", 'adapter = "npu"'), ("generators/tiny.Toml", "size = 1")):
+        (workspace.path / name).parent.mkdir()
+        (workspace.path / name).write_text(text)
+    code, result = workspace.json("fuzz", "--targets=chip", "--profile=tiny", "--ops=relu", "--cases=3", "--seed=1")
+    assert (code, result["mean_ops"]) == (0, 1)

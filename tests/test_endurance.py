@@ -168,3 +168,23 @@ def test_a_log_gets_a_heartbeat_at_least_each_minute():
             progress.update(tally, second)
     beats = [int(line.split()[0]) for line in log.getvalue().splitlines() if "now 7 a second" in line]
     assert beats[0] == 10 and max(b - a for a, b in pairwise(beats)) == 60 and len(beats) < 100
+
+
+def test_a_damaged_checkpoint_is_named_and_passed_over(workspace):
+    (folder := workspace.path / "reports/checkpoints/1-fuzz").mkdir(parents=True)
+    (folder / "state.json").write_text('{"version": 1, "opt')
+    result = workspace.run("fuzz", "--targets=npu", "--profile=ordinary", "--cases=3", "--seed=1", "--resume")
+    assert result.returncode == 0 and "you can delete reports/checkpoints/1-fuzz" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_ending_corpus_run_ends_all_that_it_started(workspace, found, number):
+    workspace.run("corpus", "add", found["arg_max"])
+    workspace.board("import time; Path('hanging').touch(); time.sleep(600)", "timeout = 600")
+    with workspace.start("corpus", "run", "--targets=board,npu") as process:
+        while not (workspace.path / "hanging").exists():
+            assert process.poll() is None
+            time.sleep(0.1)
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(number)
+    assert not survivors(family)

@@ -5,16 +5,19 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from github import TOKEN, MockGitHub
 
+from difftest.reports.github import Repository
 from difftest.reports.tickets import Mark
 
 
 @pytest.fixture
-def github(monkeypatch):
+def github(monkeypatch, tmp_path):
     server = MockGitHub()
+    monkeypatch.setenv("DIFFTEST_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
     monkeypatch.setenv("GITHUB_API_URL", server.url)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -105,3 +108,43 @@ def test_a_command_gets_each_finding_once(workspace, found):
         assert workspace.run("file", "--command", f"{sys.executable} take.py", "--submit").returncode == 0
     taken = [json.loads(line)["id"] for line in (workspace.path / "taken").read_text().splitlines()]
     assert sorted(taken) == sorted(folder.name for folder in found.values())
+
+
+def test_a_locked_issue_keeps_nothing_else_from_being_filed(workspace, found, github):
+    file(workspace, found["arg_max"], "--submit")
+    github.issues[0]["locked"] = True
+    workspace.chip("pad-with-zero")
+    assert file(workspace, "--submit", "--limit=1") == (0, ["filed", "skipped"]) and len(github.issues) == 2
+
+
+def test_a_renamed_repository_is_followed(workspace, found, github):
+    github.moved_to = github.url
+    assert file(workspace, "--submit") == (0, ["filed", "filed"]) and len(github.issues) == 2
+    assert sum(path.startswith("/repos/") for path in github.requests) == 1
+
+
+def test_a_redirect_to_another_origin_is_not(workspace, found, github):
+    with MockGitHub() as other:
+        github.moved_to = other.url
+        assert file(workspace, "--submit")[0] == 3 and other.requests == []
+        other.shutdown()
+
+
+@pytest.mark.parametrize(("headers", "waits"), [({}, [60, 120, 240]), ({"Retry-After": "2"}, [2, 4, 8])])
+def test_each_wait_for_a_secondary_limit_is_twice_the_last(github, monkeypatch, headers, waits):
+    slept = []
+    monkeypatch.setattr("difftest.reports.github.time.sleep", slept.append)
+    github.before_write += [lambda fields: (429, headers)] * 3
+    with closing(Repository(github.url, "team/chip", TOKEN)) as repository:
+        repository.create("title", "body")
+    assert [seconds for seconds in slept if seconds] == waits and len(github.issues) == 1
+
+
+def test_a_later_run_lists_only_what_has_changed(workspace, found, github):
+    for _ in range(40):
+        github.add(title="Somebody else's", pull_request={})
+    file(workspace, found["pad"], "--submit")
+    github.requests.clear()
+    assert file(workspace, found["pad"], "--submit") == (0, ["known"]) and len(github.requests) == 1
+    github.issues.clear()  # the repository is made anew under its old name
+    assert file(workspace, found["pad"], "--submit") == (0, ["filed"])

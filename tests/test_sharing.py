@@ -54,7 +54,8 @@ def test_markup_mentions_and_links_become_code():
 
 def test_every_form_of_export_holds_the_case(workspace, finding):
     for form in ("pytest", "onnx", "c"):
-        assert workspace.run("export", finding, "--as", form, "--out", form).returncode == 0
+        result = workspace.run("export", finding, "--as", form, "--out", form)
+        assert result.returncode == 0 and "private model" in result.stdout
     assert workspace.run("export", finding, "--out", "c").returncode == 2
     expected = np.load(finding / "expected.npz")[NAMES["t2"]]
     assert (

@@ -12,8 +12,9 @@ from difftest.campaign.replay import Benches, observe
 from difftest.campaign.selection import available
 from difftest.campaign.sources import open_model
 from difftest.campaign.subject import Subject
+from difftest.corpus import entries
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
-from difftest.results.replay import PASS, Bisection, Observation
+from difftest.results.replay import Bisection, Observation
 
 
 @dataclass
@@ -66,12 +67,12 @@ def bisect(
     span: tuple[str | None, str | None],
     on_result: Callable[[str, str], None],
 ) -> Bisection:
-    """A finding is looked for as it was filed. For a model, the first failure that is met is the one."""
+    """A finding or a corpus entry is looked for as it was stored. For a model, the first failure met is the one."""
     opened = open_model(path, None, {}, seed=0)
-    finding = opened.finding
+    finding = entries.as_finding(entries.load(path), target) if entries.is_entry(path) else opened.finding
     if opened.errors:
         raise UsageError(f"{path} is invalid: {opened.errors[0]}")
-    if not (target := target or (finding.target if finding else None)):
+    if not (target := target or (finding.target if finding else next(iter(opened.targets), None))):
         raise UsageError(f"{path} is no finding, so say with --target whose releases to try")
     base, _, named = target.partition("@")
     known = available(workspace)
@@ -81,7 +82,9 @@ def bisect(
     builds = _within(releases.in_folder(package, wheels) if wheels else releases.published(package), *span)
     labels, results = list(builds), dict[str, str]()
     subject = Subject(opened.case(0), opened.files, opened.model.source)
-    wanted = [(str(finding.kind), finding.title)] if finding and finding.target.partition("@")[0] == base else []
+    wanted: list[tuple[str, str | None]] = []
+    if finding and finding.target.partition("@")[0] == base:
+        wanted.append((str(finding.kind), finding.title or None))
 
     def ask(index: int) -> bool | None:
         name = f"{base}@{labels[index]}"  # the release is from the user's index or --wheels, never from the finding
@@ -94,7 +97,9 @@ def bisect(
         on_result(labels[index], str(observed))
         if observed.failed and not wanted and (observed.result == "mismatch" or index in likely):
             wanted.append((observed.result, observed.error))
-        return False if observed.result == PASS else True if wanted and observed.shows(*wanted[0]) else None
+        if observed.unknown_ops or observed.is_rid_of(wanted[0][0] if wanted else None):
+            return False
+        return True if wanted and observed.shows(*wanted[0]) else None
 
     hints = (named, finding.version if finding else "")
     likely = [i for i, label in enumerate(labels) if str(builds[label]) in hints] + [len(labels) - 1]

@@ -1,6 +1,7 @@
 """Turns a finding into a test for the runtime's own repository."""
 
 from contextlib import closing
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,47 +14,72 @@ from difftest.campaign.causes import signature_of
 from difftest.campaign.replay import Benches
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Trial
-from difftest.corpus import findings
+from difftest.corpus import entries, findings
 from difftest.corpus.findings import StoredFinding
 from difftest.corpus.folders import naming, write_whole
 from difftest.edit.anonymous import refilled, renamed
 from difftest.graph import OPAQUE
 from difftest.ops.evaluate import stays_in_domain
 from difftest.reports.exports import FORMS
+from difftest.reports.sharing import Redactor
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
 
 _TRIES = 200
 
 
-def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool) -> tuple[list[str], bool]:
-    """The files written, and whether the case still fails. A scrubbed one does, or nothing is written."""
+@dataclass(frozen=True)
+class Exported:
+    """The `files` written, whether the case still `fails`, and whether they may hold a user's `private` model."""
+
+    files: list[str]
+    fails: bool
+    private: bool
+
+
+def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool, target: str | None = None) -> Exported:
+    """Write a finding or an entry of the corpus in another form. A scrubbed case still fails, or nothing is written."""
     if form not in FORMS:
         raise UsageError(unknown("form", form, FORMS))
-    stored = findings.load(folder)
-    finding = stored.finding
+    is_entry = entries.is_entry(folder)
+    stored = _entry_as_finding(folder, target) if is_entry else findings.load_unlinked(folder)
+    finding = structs.replace(Redactor(workspace).finding(stored), target=target or stored.finding.target)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UsageError(f"{out} is there already. Name a new folder with --out")
     if finding.target == "outputs":
-        raise UsageError(f"{folder} was judged from captured outputs, so nothing can run it: use its own files")
-    with closing(Benches(workspace)) as benches:
+        raise UsageError(f"{folder} was judged from captured outputs: say with --target what is to run it")
+    with closing(Benches(workspace, [target] if target else [])) as benches:
         bench = benches.get(finding.target)
         trial = bench.attempt(Subject(stored.case, stored.models))
-        fails = (trial.kind, trial.title) == (finding.kind, finding.title)
+        if trial.outcome.status == "unsupported" and not trial.subject.has_form_for(bench.target):
+            raise UsageError(f"{finding.target} cannot take {folder}: {trial.outcome.message}")
+        fails = trial.kind == finding.kind and finding.title in (trial.title, "")
         if scrub:
             if not fails:
                 raise UsageError(f"{folder} does not fail here as it did, so a scrubbed copy cannot be confirmed")
             trial = _scrubbed(bench, stored, trial)
-        proof = evidence.gather(bench, trial)
+        proof = evidence.gather(bench, trial if trial.kind else replace(trial, verdict=None))  # no wrong sample
         if scrub:
             signature, origin = signature_of(bench.target, trial), "a model whose names and values were replaced"
             fresh = evidence.describe(bench, trial, proof, signature, origin, finding.reduced)
             finding = structs.replace(fresh, id=finding.id, private=False, hits=1, notes=[])
+        elif fails and (is_entry or finding.target != stored.finding.target):  # nothing stored describes this run
+            signature = signature_of(bench.target, trial)
+            fresh = evidence.describe(bench, trial, proof, signature, finding.origin, finding.reduced)
+            finding = structs.replace(fresh, id=finding.id if is_entry else fresh.id, private=finding.private, hits=1)
     files = FORMS[form](finding, proof)
     with naming(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         if not write_whole(out, files, out.parent):
             raise UsageError(f"{out} is there already. Name a new folder with --out")
-    return list(files), fails
+    return Exported(list(files), fails, finding.private)
+
+
+def _entry_as_finding(folder: Path, target: str | None) -> StoredFinding:
+    entry = entries.load(folder)
+    finding = entries.as_finding(entry, target) or entries.as_finding(entry)
+    if finding is None:
+        raise UsageError(f"{folder} expects no failure. If it fails now, `difftest check {folder}` files a finding")
+    return StoredFinding(finding, entry.case, entry.models, {})
 
 
 def _scrubbed(bench: Bench, stored: StoredFinding, original: Trial) -> Trial:

@@ -12,13 +12,13 @@ from difftest.campaign.subject import Subject
 from difftest.corpus import entries, findings
 from difftest.corpus.findings import FindingStore
 from difftest.reports import tickets
-from difftest.reports.github import MAX_BODY
+from difftest.reports.github import MAX_BODY, Rejected
+from difftest.reports.sharing import Redactor
 from difftest.reports.tickets import Mark
 from difftest.reports.trackers import GitHub, Program
 from difftest.results.errors import TargetUnavailable, UsageError
 from difftest.results.finding import Finding
 from difftest.results.outcome import Kind
-from difftest.results.replay import PASS
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,17 @@ class Action:
     detail: str
 
 
-def candidates(workspace: Path, out: Path, named: Sequence[Path]) -> tuple[list[Candidate], list[Action]]:
+def candidates(
+    workspace: Path, out: Path, named: Sequence[Path], redactor: Redactor
+) -> tuple[list[Candidate], list[Action]]:
     """The named findings, or else those in `out` that cannot be private, and the corpus. And what is left out."""
-    stored, damaged = ([findings.load(folder) for folder in named], []) if named else FindingStore(out).everything()
+    stored, damaged = ([*map(findings.load_unlinked, named)], []) if named else FindingStore(out).everything()
     corpus, more = entries.load_all([] if named else entries.folders(workspace / "corpus"))
-    if not (stored or corpus or damaged or more):
-        raise UsageError(f"there are no findings in {out / 'findings'}")
+    if not (named or corpus or more or out.is_dir()):
+        raise UsageError(f"{out} is not a folder. Give the --out folder of `fuzz` or `merge`")
     found, left = [], [Action("", "failed", message) for message in damaged + more]
     for each in stored:
-        f = each.finding
+        f = redactor.finding(each)
         if f.private and not named:
             left.append(
                 Action(f.id, "skipped", "it may hold a private model's weights, so it is filed only when named")
@@ -80,11 +82,16 @@ class Filing:
         for candidate in chosen:
             by_id.setdefault(candidate.id, []).append(candidate)
         for id, group in by_id.items():
-            filed = self.tracker.find(tickets.key_of(id))
-            if filed and filed[1] is None:
-                yield Action(id, "known", filed[0])
-            elif filed or group[0].finding:
-                yield self._settle(id, group, filed)
+            written = self._written
+            try:
+                filed = self.tracker.find(tickets.key_of(id))
+                if filed and filed[1] is None:
+                    yield Action(id, "known", filed[0])
+                elif filed or group[0].finding:
+                    yield self._settle(id, group, filed)
+            except Rejected as rejection:  # it concerns this issue alone, and must not use up the limit of the others
+                self._written = written
+                yield Action(id, "skipped" if rejection.is_locked else "failed", str(rejection))
 
     def _settle(self, id: str, group: list[Candidate], filed: tuple[str, Mark | None] | None) -> Action:
         """It fails if any of its cases does, and is fixed if all pass."""
@@ -94,7 +101,7 @@ class Filing:
         except TargetUnavailable as error:
             return Action(id, "failed", f"it cannot be run here: {error}")
         failing = [(c, trial) for c, now, trial in seen if trial and now.shows(c.result or now.result, c.error)]
-        fixed, platform = all(now.result == PASS for _, now, _ in seen), host.platform_name()
+        fixed, platform = all(now.is_rid_of(c.result) for c, now, _ in seen), host.platform_name()
         mark = Mark.of(id, "fixed" if fixed else "failing", bench.supervisor.version, platform)
         if filed:
             url, last = filed

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import textwrap
+import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,7 @@ from difftest.corpus import entries, findings
 from difftest.corpus.entries import Entry, Expectation, Found
 from difftest.graph import Graph
 from difftest.reports.describe import symptom
+from difftest.reports.sharing import Redactor
 from difftest.results.errors import TargetUnavailable, Unsupported, UsageError, unknown
 from difftest.results.finding import RANKS, Finding
 from difftest.results.outcome import Kind
@@ -40,6 +42,8 @@ def state_of(expected: Expectation | None, observed: Observation) -> str:
         return "known" if observed.failed else "skipped"
     if expected and observed.is_rid_of(expected.result):
         return "fixed"
+    if observed.unknown_ops:
+        return "skipped"
     is_wrong = observed.failed and observed.result != Kind.ACCEPTED_INVALID
     return "regressed" if is_wrong or (expected and expected.result not in ("unsupported", "undecided")) else "skipped"
 
@@ -66,8 +70,8 @@ def replay(bench: Bench, entry: Entry, subject: Subject | None = None) -> Replay
 def chosen(workspace: Path, names: Sequence[str]) -> list[Path]:
     """By name or path. Without any, all."""
     known = {folder.name: folder for folder in entries.folders(workspace / "corpus")}
-    if not known:
-        raise UsageError("corpus/ has no entries. Add one with `difftest corpus add FINDING`")
+    if not (workspace / "corpus").is_dir():
+        raise UsageError("there is no corpus/ here. Start one with `difftest init` or `difftest corpus add FINDING`")
     for name in names:
         if Path(name).name not in known:
             raise UsageError(unknown("entry", Path(name).name, known))
@@ -82,7 +86,9 @@ def run(workspace: Path, names: Sequence[str], targets: Sequence[str], installed
     if targets:
         select(workspace, targets)  # refuses a wrong name before anything runs
     loaded, damaged = entries.load_all(chosen(workspace, names))
-    total = CorpusRun(len(loaded), sum(len(entry.case.graph.nodes) for entry in loaded), damaged=damaged)
+    total = CorpusRun(
+        len(loaded), sum(len(entry.case.graph.nodes) for entry in loaded), damaged=damaged, named=tuple(targets)
+    )
     work: dict[str, list[Entry]] = {}
     for entry in loaded:
         if not (wanted := targets or entry.expected.targets):
@@ -92,7 +98,7 @@ def run(workspace: Path, names: Sequence[str], targets: Sequence[str], installed
     total.left_out = [name for name in work if installed and _is_not_installed(workspace, name)]
     work = {name: own for name, own in work.items() if name not in total.left_out}
     context = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(max(1, min(len(work), 2 * cores())), context, partial(os.dup2, 2, 1)) as pool:
+    with ProcessPoolExecutor(max(1, min(len(work), 2 * cores())), context, _start_process) as pool:
         for part in pool.map(partial(_on_target, workspace, targets), work, work.values()):
             total.rows += part.rows
             total.harness_errors += part.harness_errors
@@ -100,6 +106,19 @@ def run(workspace: Path, names: Sequence[str], targets: Sequence[str], installed
     total.rows.sort(key=lambda row: row.entry)
     total.seconds = time.monotonic() - started
     return total
+
+
+def _start_process() -> None:
+    """Prepare a process of the pool. It leaves standard output to the summary, and ends when its parent does."""
+    os.dup2(2, 1)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)  # its workers notice, and end too
 
 
 def _is_not_installed(workspace: Path, name: str) -> bool:
@@ -144,12 +163,12 @@ def add(
     workspace: Path, folders: Sequence[Path], targets: Sequence[str], ticket: str, cause: str = ""
 ) -> Iterator[str]:
     """Says what it did. What is expected is what the finding's target, and the `targets`, do with the case today."""
-    loaded = [findings.load(folder) for folder in folders]
+    loaded, redactor = [findings.load_unlinked(folder) for folder in folders], Redactor(workspace)
     if targets:
         select(workspace, targets)  # refuses a wrong name before anything runs
     with closing(Benches(workspace, targets)) as benches:
         for stored in loaded:
-            finding, subject = stored.finding, Subject(stored.case, stored.models)
+            finding, subject = redactor.finding(stored), Subject(stored.case, stored.models)
             folder = workspace / "corpus" / Path(finding.path).resolve().name
             names = dict.fromkeys([finding.target] * (finding.target != "outputs") + [*targets])
             if not names:

@@ -6,15 +6,19 @@ from pathlib import Path
 from difftest.campaign.bench import Bench
 from difftest.campaign.selection import require_trusted, select
 from difftest.campaign.subject import Subject
-from difftest.campaign.trial import Trial
+from difftest.campaign.trial import Examination, Trial
+from difftest.graph import OPAQUE
 from difftest.results.errors import TargetUnavailable, UsageError
 from difftest.results.replay import PASS, Observation
 
 
 def observe(bench: Bench, subject: Subject) -> tuple[Observation, Trial | None]:
-    """And the trial, if it failed."""
+    """Run a stored case. Return its result, and the failing run if there is one."""
     examination = bench.examine(subject, by_layers=False)
     alarm, version = examination.alarm, bench.supervisor.version
+    unknown_ops = tuple(sorted({node.label for node in subject.case.graph.nodes if node.op == OPAQUE}))
+    if alarm is None and unknown_ops and not subject.defect and _ran(examination):
+        return Observation("undecided", version, unknown_ops=unknown_ops), None
     if alarm is None:
         result = PASS if examination.status == "passed" else examination.status
         return Observation(result, version, detail=examination.refusal or examination.reason), None
@@ -22,6 +26,11 @@ def observe(bench: Bench, subject: Subject) -> tuple[Observation, Trial | None]:
         f"{alarm.excess:.4g} outside the legal values" if alarm.verdict else " ".join(alarm.outcome.message.split())
     )
     return Observation(str(alarm.kind), version, alarm.title, detail), alarm
+
+
+def _ran(examination: Examination) -> bool:
+    """Whether the target gave values. A device that was down is undecided too, but with a reason."""
+    return examination.status in ("passed", "undecided") and not (examination.reason or examination.unconfirmed)
 
 
 class Benches:

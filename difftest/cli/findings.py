@@ -14,6 +14,8 @@ import typer
 from difftest.cli.common import Json, finish
 from difftest.results.errors import UsageError
 
+_SHORTFALLS_SHOWN = 10
+
 
 def bisect(
     finding: Annotated[Path, typer.Argument(metavar="FINDING_OR_MODEL")],
@@ -36,24 +38,32 @@ def bisect(
 
 
 def export(
-    finding: Annotated[Path, typer.Argument(metavar="FINDING")],
+    finding: Annotated[Path, typer.Argument(metavar="FINDING_OR_ENTRY")],
     form: Annotated[str, typer.Option("--as", metavar="pytest|onnx|c|finding")] = "pytest",
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder. Default: in reports/exports.")] = None,
     scrub: Annotated[bool, typer.Option("--scrub", help="Replace names, weights and inputs, and confirm it.")] = False,
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the finding's own, or an entry's first that fails.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Turn a finding into a test for the runtime's own repository."""
+    """Turn a finding, or an entry of the corpus, into a test for the runtime's own repository."""
     from difftest.campaign.export import export
     from difftest.reports.terminal import Text
 
     out = out or Path("reports", "exports", f"{finding.resolve().name}-{'scrubbed-' * scrub}{form}")
-    files, fails = export(Path.cwd(), finding, form.lower(), out, scrub)
-    lines = [f"Wrote {out}: {', '.join(files)}"]
-    lines += [
-        "It still fails with its names, weights and inputs replaced. Shapes, scales and zero points stay."
-    ] * scrub
-    lines += ["The case does not fail here as it did."] * (not fails)
-    finish(map(Text, lines), {"path": str(out), "files": files, "fails": fails, "scrubbed": scrub}, as_json, 0)
+    done = export(Path.cwd(), finding, form.lower(), out, scrub, target)
+    lines = [Text(f"Wrote {out}: {', '.join(done.files)}")]
+    if scrub:
+        lines.append(
+            Text("It still fails with its names, weights and inputs replaced. Shapes, scales and zero points stay.")
+        )
+    if done.private:
+        warning = "It may hold a private model's names, weights and inputs. To replace them, export with --scrub."
+        lines.append(Text(warning, "yellow"))
+    if not done.fails:
+        lines.append(Text("The case does not fail here as it did."))
+    finish(lines, {"path": str(out), **vars(done), "scrubbed": scrub}, as_json, 0)
 
 
 def report(
@@ -63,18 +73,25 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML page with all findings and runs, and a Markdown summary."""
-    from difftest.corpus.folders import naming
+    from difftest.corpus.folders import naming, refuse_links
     from difftest.reports.overview import overview
     from difftest.reports.terminal import Text, counted
 
-    found, html, markdown = overview(folder), html or folder / "report.html", markdown or folder / "summary.md"
+    found = overview(Path.cwd(), folder)
+    refuse_links(*(folder / name for name, given in (("report.html", html), ("summary.md", markdown)) if not given))
+    html, markdown = html or folder / "report.html", markdown or folder / "summary.md"
     for path, template in ((html, "overview.html"), (markdown, "summary.md.j2")):
         with naming(path):
             path.write_text(found.render(template), "utf-8")
     lines = [Text(f"Could not be read: {message}", "yellow") for message in found.damaged]
+    lines += [Text(text, "yellow") for text in found.shortfalls[:_SHORTFALLS_SHOWN]]
+    if more := found.shortfalls[_SHORTFALLS_SHOWN:]:
+        lines.append(Text(f"and {len(more)} more, which the pages have", "yellow"))
     lines.append(Text(f"Wrote {html} and {markdown}, with {counted(len(found.rows), 'finding')}."))
+    if private := sum(row.finding.private for row in found.rows):
+        lines.append(Text(f"They show names and values of {counted(private, 'private finding')}."))
     document = {"html": str(html), "markdown": str(markdown), "findings": len(found.rows), "damaged": found.damaged}
-    finish(lines, document, as_json, 2 * bool(found.damaged))
+    finish(lines, {**document, "shortfalls": found.shortfalls}, as_json, 2 * bool(found.damaged))
 
 
 def file(
@@ -93,6 +110,7 @@ def file(
     from difftest.campaign.filing import Filing, candidates
     from difftest.campaign.replay import Benches
     from difftest.reports.github import Repository
+    from difftest.reports.sharing import Redactor
     from difftest.reports.terminal import Text, console, show
     from difftest.reports.trackers import GitHub, Program
 
@@ -105,10 +123,11 @@ def file(
         words = shlex.split(command or "")
     except ValueError as error:
         raise UsageError(f"--command: {error}") from None
-    chosen, left = candidates(Path.cwd(), out, findings or ())
+    redactor = Redactor(Path.cwd())
+    chosen, left = candidates(Path.cwd(), out, findings or (), redactor)
     with ExitStack() as stack:
         repository = stack.enter_context(closing(Repository(api, repo, token))) if repo else None
-        tracker = GitHub(repository if token else None) if repo else Program(words, out / "filed")
+        tracker = GitHub(repository if token else None) if repo else Program(words, out / "filed", redactor)
         filing, actions = Filing(tracker, stack.enter_context(closing(Benches(Path.cwd()))), limit, not submit), []
         for action in chain(left, filing.run(chosen)):
             actions.append(action)
@@ -116,7 +135,9 @@ def file(
             show(console(stderr=as_json), [Text(f"{verb or action.verb} {action.id}: {action.detail}")])
     done = Counter(action.verb for action in actions)
     closing_line = f"{done['filed']} filed, {done['commented']} commented on, {done['known']} filed before."
-    if not submit:
+    if not (chosen or left):
+        closing_line = f"There are no findings in {out}, so there is nothing to file."
+    elif not submit:
         blind = " Without GITHUB_TOKEN, the issues that exist were not looked up." * bool(repo and not token)
         closing_line = f"This was a dry run.{blind} With --submit: {closing_line}"
     document = {"submitted": submit, "actions": [vars(action) for action in actions]}

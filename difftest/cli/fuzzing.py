@@ -1,5 +1,6 @@
 """The commands fuzz and merge."""
 
+import sys
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -91,7 +92,7 @@ def fuzz(
                 "--emit takes --cases and one target, and none of --time, --baseline, --scheduler, --resume"
             )
         _emit(asked, emit, as_json)
-    earlier = checkpoints.latest(out, asked) if resume else None
+    earlier = checkpoints.latest(out, asked, _warn) if resume else None
     if resume and not earlier and asked == Options():
         raise UsageError(f"{out} holds no unfinished run to resume")
     if earlier:
@@ -112,6 +113,10 @@ def fuzz(
     document = {**summary_object(summary), "shard": options.shard}
     record(out, "fuzz", {**document, "timeline": summary.timeline}, name=checkpoint.name)
     finish(summary_parts(summary), document, as_json, summary.exit_code)
+
+
+def _warn(message: str) -> None:
+    print(f"difftest: {message}", file=sys.stderr)
 
 
 def _target_names(options: "Options") -> list[str]:
@@ -140,13 +145,22 @@ def _emit(asked: "Options", folder: Path, as_json: bool) -> NoReturn:
 
 def merge(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The --out of each shard or run.")],
+    include_private: Annotated[
+        bool, typer.Option("--include-private", help="Also merge findings, names and layers of users' models.")
+    ] = False,
     out: Out = Path("reports"),
     as_json: Json = False,
 ) -> None:
     """Bring the findings and runs of several output folders together, each finding once."""
+    from msgspec import to_builtins
+
     from difftest.corpus.merging import merge
     from difftest.reports.machine import merged_object
-    from difftest.reports.terminal import merged_parts
+    from difftest.reports.sharing import Redactor
+    from difftest.reports.terminal import Text, merged_parts
 
-    merged = merge(Path.cwd(), folders, out)
-    finish(merged_parts(merged, out), merged_object(merged), as_json, merged.exit_code)
+    merged = merge(Path.cwd(), folders, out, Redactor(Path.cwd()), include_private)
+    *parts, closing_line = merged_parts(merged, out)
+    notes = [Text(note, "yellow") for note in merged.notes]
+    document = {**merged_object(merged), "notes": merged.notes, "left_out": to_builtins(merged.left_out)}
+    finish([*parts, *notes, closing_line], document, as_json, merged.exit_code)

@@ -4,18 +4,20 @@ import fcntl
 import os
 import shutil
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from difftest.corpus.folders import naming, read, replace_file
-from difftest.corpus.runs import new_name
+from difftest.corpus.folders import naming, read, refuse_links, replace_file
+from difftest.corpus.runs import Run, TargetRecord, load_all, new_name, time_of
 from difftest.results.errors import UsageError
 from difftest.results.experience import COUNTERS, Experience, Lessons
 from difftest.results.finding import Finding, Signature
 from difftest.results.progress import Options, Position
-from difftest.results.tally import Tally, TargetTally
+from difftest.results.tally import STATUSES, Tally, TargetTally
 
 VERSION = 1
 KEPT = 32
@@ -88,7 +90,7 @@ class Checkpoint:
 
     def load(self) -> None:
         """A finding's folder is looked for beside the checkpoints, wherever those are now."""
-        state, path = _state(self._folder), self._folder / "lessons.json"
+        state = _state(self._folder)
         targets = {
             n: TargetTally(t.version, Counter(t.counts), Counter(t.declined), on_cpu=Counter(t.on_cpu))
             for n, t in state.targets.items()
@@ -100,6 +102,9 @@ class Checkpoint:
             folder = each.finding and self._folder.parents[1] / "findings" / Path(each.finding.path).name
             if each.finding and folder and folder.is_dir():
                 self.tally.filed[each.signature] = msgspec.structs.replace(each.finding, path=str(folder))
+
+    def load_lessons(self) -> None:
+        path = self._folder / "lessons.json"
         with naming(path):
             counts = msgspec.json.decode(read(path), type=dict[str, dict[str, dict[str, int]]]) if path.exists() else {}
         for name, own in counts.items():
@@ -109,6 +114,7 @@ class Checkpoint:
 
 
 def _state(folder: Path) -> _State:
+    refuse_links(folder.parent, folder)
     with naming(folder / "state.json"):
         state = msgspec.json.decode(read(folder / "state.json"), type=_State)
         if state.version != VERSION:
@@ -136,17 +142,52 @@ def begin(out: Path, options: Options) -> Checkpoint:
     return checkpoint
 
 
-def latest(out: Path, asked: Options) -> Checkpoint | None:
-    """Of the unfinished runs that have every option that is `asked`. A time or a number of cases replaces its own."""
+def latest(out: Path, asked: Options, warn: Callable[[str], None]) -> Checkpoint | None:
+    """The newest unfinished run that has every option that is `asked`. A time or a number of cases replaces its own.
+
+    A checkpoint that cannot be read is passed over with a warning, and left as it is.
+    """
     given = {key: value for key, value in msgspec.structs.asdict(asked).items() if value != getattr(Options(), key)}
     budget = {key: given.pop(key) for key in ("seconds", "cases") if key in given}
     for folder in folders(out):
-        with suppress(BlockingIOError, FileNotFoundError):
+        try:
             own = _state(folder).options
-            if all(getattr(own, key) == value for key, value in given.items()) and all(getattr(own, k) for k in budget):
+        except UsageError as error:
+            warn(f"{error}. That run cannot be resumed. Its findings are kept, so you can delete {folder}")
+            continue
+        if all(getattr(own, key) == value for key, value in given.items()) and all(getattr(own, k) for k in budget):
+            with suppress(BlockingIOError, FileNotFoundError):
                 checkpoint = Checkpoint(folder, msgspec.structs.replace(own, **budget))
                 checkpoint.load()
                 if checkpoint.position.next > budget.get("cases", float("inf")):
                     raise UsageError(f"the run to resume is past {budget['cases']} cases already")
+                try:
+                    checkpoint.load_lessons()
+                except UsageError as error:
+                    warn(f"{error}. The run goes on without what it had learnt of its targets")
                 return checkpoint
     return None
+
+
+def with_killed_runs(out: Path) -> tuple[dict[str, Run], list[str]]:
+    """The records of a folder's runs, also of those that left only a checkpoint, and what cannot be read."""
+    records, damaged = load_all(out)
+    return _unfinished(out) | records, damaged
+
+
+def _unfinished(out: Path) -> dict[str, Run]:
+    """A record for each checkpoint, by the run's name, with the counts that it saved last."""
+    records = {}
+    for folder in folders(out):
+        with suppress(FileNotFoundError):  # the run has just finished
+            run = records[folder.name] = Run("fuzz", time_of(folder.lstat().st_mtime), killed=True)
+            with suppress(UsageError):  # a damaged checkpoint still shows that a run did not finish
+                state = _state(folder)
+                run.cases, run.seconds = state.cases, state.position.seconds
+                run.seed, run.shard = state.options.seed, state.options.shard
+                run.harness_errors = sum(state.harness_errors.values())
+                run.unfiled = sum(each.hits for each in state.failures if each.finding is None)
+                for name, target in state.targets.items():
+                    counts: dict[str, Any] = {key: target.counts.get(key, 0) for key in (*STATUSES, "unconfirmed")}
+                    run.targets[name] = TargetRecord(target.version, **counts)
+    return records

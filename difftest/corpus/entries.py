@@ -2,7 +2,7 @@
 
 import hashlib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,22 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from difftest.corpus.folders import files_of, models_in, naming, read, read_case, replace_file, write_whole
+from difftest.corpus.folders import (
+    files_of,
+    models_in,
+    naming,
+    read,
+    read_case,
+    refuse_links,
+    replace_file,
+    write_whole,
+)
+from difftest.corpus.runs import Mention
+from difftest.formats.defects import DEFECTS, defect_of
 from difftest.graph import Case, stored
 from difftest.results.errors import UsageError, unknown
 from difftest.results.finding import RANKS, Finding
+from difftest.results.outcome import Kind
 from difftest.results.replay import RESULTS, Observation
 
 EXPECTED, VERSION = "expected.toml", 1
@@ -74,6 +86,16 @@ class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def targets(self) -> list[str]:
         return list(dict.fromkeys(row.target for row in self.expect))
 
+    @property
+    def failures(self) -> list[Expectation]:
+        """The rows that expect a failure."""
+        return [row for row in self.expect if row.result in tuple(Kind)]
+
+    def expects(self, finding: Finding | Mention) -> bool:
+        """Whether that kind of failure is expected of the finding's target and version."""
+        row = self.of(finding.target, finding.version)
+        return row is not None and row.result == finding.kind
+
     def of(self, target: str, version: str) -> Expectation | None:
         """Of several rows, one for this very name wins, then one with versions, then the last."""
         rows = [row for row in reversed(self.expect) if row.covers(target, version)]
@@ -94,6 +116,7 @@ def folders(root: Path) -> list[Path]:
 
 def expected_in(folder: Path) -> Expected:
     """Raises UsageError with the cause."""
+    refuse_links(folder)
     with naming(folder / EXPECTED):
         table = tomllib.loads(read(folder / EXPECTED).decode("utf-8-sig"))
         if table.get("version", VERSION) != VERSION:
@@ -107,6 +130,41 @@ def load(folder: Path) -> Entry:
     return Entry(folder, expected, case, models if models and expected.model_of == _digest(case) else {})
 
 
+def is_entry(folder: Path) -> bool:
+    return (folder / EXPECTED).exists()
+
+
+def as_finding(entry: Entry, target: str | None = None) -> Finding | None:
+    """The first failure that the entry expects, of `target` if one is given. None if it expects no failure.
+
+    An entry does not record where its case came from, so the finding counts as private.
+    """
+    base = target and target.partition("@")[0]
+    rows = [row for row in entry.expected.failures if base in (None, row.target.partition("@")[0])]
+    if not rows:
+        return None
+    row, found = rows[0], entry.expected.found
+    _, defect = defect_of(entry.case.graph) or (None, None)
+    return Finding(
+        id=entry.expected.finding or entry.folder.resolve().name,
+        target=row.target,
+        kind=Kind(row.result),
+        ops=entry.case.graph.ops,
+        max_error=None,
+        reduced=True,
+        path=str(entry.folder),
+        node=None,
+        message=found.symptom if found else row.error or "",
+        title=row.error or "",
+        stage="compile" if row.result == Kind.COMPILE_ERROR else "run",
+        version=found.release if found else "",
+        platform="",
+        origin="an entry of the corpus",
+        notes=[],
+        defect=DEFECTS[defect].meaning if defect else None,
+    )
+
+
 def load_all(chosen: Iterable[Path]) -> tuple[list[Entry], list[str]]:
     """And what is wrong with those that cannot be read."""
     entries, damaged = [], []
@@ -118,18 +176,24 @@ def load_all(chosen: Iterable[Path]) -> tuple[list[Entry], list[str]]:
     return entries, damaged
 
 
-def known(workspace: Path, findings: Iterable[Finding]) -> tuple[set[str], list[str]]:
-    """The ids that the corpus expects to fail as they did, and what is wrong with entries that cannot be read."""
-    ids, damaged, by_id = set(), [], {finding.id: finding for finding in findings}
-    for folder in folders(workspace / "corpus") if by_id else ():
+def by_finding(workspace: Path) -> tuple[dict[str, list[Expected]], list[str]]:
+    """What the entries expect, by the id of their finding, and what is wrong with those that cannot be read."""
+    found, damaged = dict[str, list[Expected]](), []
+    for folder in folders(workspace / "corpus"):
         try:
             expected = expected_in(folder)
+            found.setdefault(expected.finding, []).append(expected)
         except UsageError as error:
             damaged.append(str(error))
-            continue
-        if (f := by_id.get(expected.finding)) and (row := expected.of(f.target, f.version)) and row.result == f.kind:
-            ids.add(f.id)
-    return ids, damaged
+    return found, damaged
+
+
+def known(workspace: Path, findings: Sequence[Finding | Mention]) -> tuple[set[str], list[str]]:
+    """The ids that the corpus expects to fail as they did, and what is wrong with entries that cannot be read."""
+    if not findings:
+        return set(), []
+    expected, damaged = by_finding(workspace)
+    return {f.id for f in findings if any(each.expects(f) for each in expected.get(f.id, ()))}, damaged
 
 
 def create(

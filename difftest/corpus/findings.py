@@ -17,19 +17,32 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from difftest.corpus.folders import ALL_MODEL_FILES, models_in, naming, read, read_case, replace_file, write_whole
+from difftest.corpus.folders import (
+    ALL_MODEL_FILES,
+    models_in,
+    naming,
+    read,
+    read_case,
+    refuse_links,
+    replace_file,
+    write_whole,
+)
 from difftest.graph import Case, stored
 from difftest.results.errors import UsageError
 from difftest.results.finding import Finding
 
 
 class _Record(msgspec.Struct, frozen=True):
-    """finding.json. `digest` ties the model file to case.json. `runs` says where the finding's hits come from."""
+    """finding.json. `digest` ties the model file to case.json. `runs` says where the finding's hits come from.
+
+    A folder that is `redacted` was written without its target's secrets and without local paths.
+    """
 
     version: int
     digest: str
     finding: Finding
     runs: dict[str, int] = {}
+    redacted: bool = False
 
     def hits_by_run(self) -> dict[str, int]:
         """Hits that no run is named for go by the case's digest."""
@@ -45,6 +58,7 @@ class StoredFinding:
     case: Case
     models: dict[str, bytes]
     hits_by_run: dict[str, int]
+    redacted: bool = False
 
 
 class FindingStore:
@@ -83,10 +97,10 @@ class FindingStore:
         found, damaged = [], []
         for folder in self.root.glob("[!.]*/"):
             try:
-                found.append(load(folder))
+                found.append(load_unlinked(folder))
             except UsageError as error:
                 damaged.append(str(error))
-        return sorted(found, key=lambda each: (each.finding.order, each.finding.path)), sorted(damaged)
+        return sorted(found, key=lambda each: (each.finding.order, each.finding.path)), sorted(set(damaged))
 
     def write(self, finding: Finding, case: Case, files: Mapping[str, bytes]) -> Finding:
         return self.put(finding, with_record(finding, case, files))
@@ -117,7 +131,12 @@ class FindingStore:
 def with_record(finding: Finding, case: Case, files: Mapping[str, bytes]) -> dict[str, bytes]:
     """All the files of a finding's folder."""
     contents = {**files, "case.json": stored.dumps(case)}
-    return {**contents, "finding.json": _encoded(_Record(stored.VERSION, _digest(contents), finding))}
+    return {**contents, "finding.json": _encoded(_Record(stored.VERSION, _digest(contents), finding, redacted=True))}
+
+
+def redacted_record(data: bytes, finding: Finding) -> bytes:
+    """A finding.json that `load` has accepted, with the redacted finding in place of its own."""
+    return _encoded(replace(_decoded(data), finding=replace(finding, path=""), redacted=True))
 
 
 def _holds(folder: Path, contents: Mapping[str, bytes]) -> bool:
@@ -131,12 +150,24 @@ def load(folder: Path) -> StoredFinding:
         raise UsageError(f"{folder} {cause}. Give a finding's folder, such as reports/findings/NAME")
     (case, contents), record = read_case(folder), _record(folder / "finding.json")
     models = models_in(contents) if record.digest == _digest(contents) else {}
-    return StoredFinding(replace(record.finding, path=str(folder)), case, models, record.hits_by_run())
+    return StoredFinding(replace(record.finding, path=str(folder)), case, models, record.hits_by_run(), record.redacted)
+
+
+def load_unlinked(folder: Path) -> StoredFinding:
+    """Load a finding that is to be kept or passed on. Neither its folder nor a findings/ above it may be a link."""
+    refuse_links(folder)
+    if folder.parent.name == "findings":
+        refuse_links(folder.parent)
+    return load(folder)
 
 
 def _record(path: Path) -> _Record:
     with naming(path):
-        return msgspec.json.decode(read(path).decode("utf-8-sig"), type=_Record)
+        return _decoded(read(path))
+
+
+def _decoded(data: bytes) -> _Record:
+    return msgspec.json.decode(data.decode("utf-8-sig"), type=_Record)
 
 
 def _digest(contents: Mapping[str, bytes]) -> str:

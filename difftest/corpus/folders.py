@@ -1,7 +1,9 @@
 """What findings and corpus entries share: a folder with case.json, and perhaps the model's own file."""
 
 import errno
+import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -33,16 +35,40 @@ def naming(path: Path) -> Iterator[None]:
         raise UsageError(f"{path}: {error}") from None
 
 
+def refuse_links(*paths: Path) -> None:
+    """Raise UsageError for a symbolic link. In a folder from elsewhere, it could point to any file on this machine."""
+    for path in paths:
+        if path.is_symlink():
+            raise UsageError(f"{path} is a symbolic link, which difftest does not follow. Put a copy in its place")
+
+
 def read(path: Path) -> bytes:
+    """The bytes of a stored file. Raises UsageError for a link, a pipe, a device, or a file that is too large."""
+    refuse_links(path)
     with naming(path):
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise ValueError("is not a regular file")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"is larger than {MAX_FILE_BYTES >> 20} MiB")
         return path.read_bytes()
 
 
+def read_all(folder: Path) -> tuple[dict[str, bytes], list[str]]:
+    """Every file in the folder and below by its relative path, and what is wrong with those that were not read."""
+    files, refused = {}, []
+    for parent, folders, names in os.walk(folder):
+        for path in (Path(parent, name) for name in sorted([*folders, *names])):
+            if path.is_symlink() or not path.is_dir():
+                try:
+                    files[str(path.relative_to(folder))] = read(path)
+                except UsageError as error:
+                    refused.append(str(error))
+    return files, refused
+
+
 def read_case(folder: Path) -> tuple[Case, dict[str, bytes]]:
     """The case, and the bytes of case.json and of the model files. Raises UsageError with the cause."""
-    names = ("case.json", *(name for name in ALL_MODEL_FILES if (folder / name).is_file()))
+    names = ("case.json", *(name for name in ALL_MODEL_FILES if os.path.lexists(folder / name)))
     contents = {name: read(folder / name) for name in names}
     with naming(folder / "case.json"):
         case = stored.loads(contents["case.json"].decode("utf-8-sig"))

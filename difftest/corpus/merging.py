@@ -3,108 +3,197 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from difftest.corpus import checkpoints, entries, findings, runs
+from difftest.corpus import checkpoints, entries, findings, runs, shortfalls
 from difftest.corpus.findings import FindingStore, StoredFinding
-from difftest.corpus.folders import naming, read
-from difftest.corpus.runs import Run
+from difftest.corpus.folders import naming
+from difftest.corpus.runs import Mention, Run
+from difftest.corpus.shortfalls import Shortfall
 from difftest.results.errors import UsageError
 from difftest.results.finding import Finding
-from difftest.results.tally import STANDINGS, STATUSES, TargetTally
+from difftest.results.tally import STANDINGS, TargetTally
+
+
+class Copy(NamedTuple):
+    """A finding's files, fit to pass on. `refused` says which could not be read, and `notes` what else is left out."""
+
+    files: dict[str, bytes]
+    refused: list[str]
+    notes: list[str]
+
+
+class Redactor(Protocol):
+    """Removes secrets and local paths from all that goes into a merged folder."""
+
+    def text(self, text: str) -> str: ...
+    def run(self, run: Run) -> Run: ...
+    def finding(self, stored: StoredFinding) -> Finding: ...
+    def copy(self, stored: StoredFinding) -> Copy: ...
 
 
 @dataclass(frozen=True)
 class Merged:
-    """`gaps` say why this is less than a whole campaign. `read` counts the findings before they were deduplicated."""
+    """`read` counts the merged findings before they were deduplicated.
+
+    `shortfalls` say why this is less than a whole campaign. `left_out` are findings that the merged folder lacks.
+    """
 
     runs: list[Run]
     targets: dict[str, TargetTally]
     findings: list[Finding]
     read: int
-    gaps: list[str]
+    shortfalls: list[Shortfall]
     damaged: list[str]
+    left_out: list[Mention]
 
     @property
     def cases(self) -> int:
         return sum(run.cases for run in self.runs)
 
     @property
+    def gaps(self) -> list[str]:
+        return [each.text for each in self.shortfalls if each.status == 3]
+
+    @property
+    def notes(self) -> list[str]:
+        return [each.text for each in self.shortfalls if each.status != 3]
+
+    @property
     def exit_code(self) -> int:
-        if self.damaged or self.gaps:
-            return 2 if self.damaged else 3
-        return int(any(finding.standing == "new" for finding in self.findings) or any(r.unfiled for r in self.runs))
+        if self.damaged:
+            return 2
+        has_new = any(finding.standing == "new" for finding in self.findings)
+        return max([int(has_new), *(each.status for each in self.shortfalls)])
 
 
-def merge(workspace: Path, sources: Sequence[Path], out: Path) -> Merged:
-    """The sources are left as they are, and merging them again changes nothing."""
-    groups, records = defaultdict[tuple[str, str], list[StoredFinding]](list), dict[str, Run]()
-    damaged, gaps, places = list[str](), list[str](), dict[str, Path]()
-    for source in {source.resolve(): source for source in sources}.values():
-        (stored, bad), (own, more) = FindingStore(source).everything(), runs.load_all(source)
-        unfinished = {folder.name for folder in checkpoints.folders(source)} - own.keys()
-        if not (stored or own or bad or more or unfinished):
-            cause = "holds no findings and no runs" if source.is_dir() else "is not a folder"
-            raise UsageError(f"{source} {cause}. Give the --out folder of each shard")
-        gaps += [f"a run in {source} was killed, or still goes on: only its findings are merged"] * bool(unfinished)
-        for each in stored:
-            groups[each.finding.id, each.finding.version].append(each)
-        records, places, damaged = records | own, places | dict.fromkeys(own, source), damaged + bad + more
-    store = FindingStore(out)
+@dataclass
+class _Sources:
+    """What the folders hold. `own` are the names of the records that are in the merged folder already."""
+
+    findings: list[StoredFinding] = field(default_factory=list)
+    records: dict[str, Run] = field(default_factory=dict)
+    own: set[str] = field(default_factory=set)
+    damaged: list[str] = field(default_factory=list)
+
+
+def merge(workspace: Path, folders: Sequence[Path], out: Path, redactor: Redactor, private: bool = False) -> Merged:
+    """The sources are left as they are, and merging them again changes nothing.
+
+    Unless `private` is set, a user's models stay behind: their findings, their names and their layers.
+    """
+    sources, store = _read(folders, out), FindingStore(out)
+    records = {name: redactor.run(run if private else run.without_model()) for name, run in sources.records.items()}
+    groups, withheld = defaultdict[tuple[str, str], list[StoredFinding]](list), list[Mention]()
+    for each in sources.findings:
+        f = redactor.finding(each)
+        if f.private and not private and not Path(f.path).resolve().is_relative_to(store.root.resolve()):
+            withheld.append(Mention(f.id, "new", f.target, f.kind, f.version))
+        else:
+            groups[f.id, f.version].append(each)
     store.prepare()
+    merged, notes, damaged = list[Finding](), list[str](), sources.damaged
     with naming(out):
-        merged = [_merge_one(store, group) for group in groups.values()]
-        runs.copy_together(places, out)
-    known, unreadable = entries.known(workspace, merged)
-    standings = defaultdict[str, list[str]](list)
-    for mention in (mention for run in records.values() for mention in run.findings):
-        standings[mention.id].append(mention.standing)
-    for position, finding in enumerate(merged):
-        standing = min(standings[finding.id], key=STANDINGS.index, default="new")
-        merged[position] = replace(finding, standing="known" if standing == "new" and finding.id in known else standing)
+        for group in groups.values():
+            finding, copy = _merge_one(store, group, redactor)
+            merged.append(finding)
+            notes, damaged = notes + copy.notes, damaged + copy.refused
+        _write_records(out, records, sources.own, [redactor.text(message) for message in damaged])
+
+    mentions = [mention for run in records.values() for mention in run.findings]
+    mentioned, ids = {mention.id for mention in mentions}, {finding.id for finding in merged}
+    absent = [each for each in mentions if each.id not in ids] + [each for each in withheld if each.id not in mentioned]
+    known, unreadable = entries.known(workspace, [*merged, *absent])
+    standings = runs.standings(mentions)
+
+    def standing(id: str) -> str:
+        then = standings.get(id, "new")
+        return "known" if then == "new" and id in known else then
+
+    merged = [replace(finding, standing=standing(finding.id)) for finding in merged]
     merged.sort(key=lambda finding: (STANDINGS.index(finding.standing), finding.order))
-    done = [run for run in records.values() if run.command != "verify"]
+    left_out = list({each.id: replace(each, standing=standing(each.id)) for each in absent}.values())
+    done = [run for run in records.values() if run.command not in ("verify", "merge")]
+    found = [*shortfalls.missing_shards(done), *(each for run in records.values() for each in shortfalls.of_run(run))]
+    if not any(target.judged for run in done for target in run.targets.values()):
+        found.append(Shortfall("nothing was judged", 3))
+    found += shortfalls.of_absent_findings([each for each in left_out if each.id not in {w.id for w in withheld}])
+    found += _of_withheld(withheld, {each.id for each in withheld if standing(each.id) == "new"})
+    found += [Shortfall(note, 0) for note in notes]
     return Merged(
-        done, runs.totals(done), merged, sum(map(len, groups.values())), gaps + _gaps(done), damaged + unreadable
+        done, runs.totals(done), merged, sum(map(len, groups.values())), found, damaged + unreadable, left_out
     )
 
 
-def _merge_one(store: FindingStore, group: list[StoredFinding]) -> Finding:
-    """The best case stands for all: a reduced one, the latest of its id in its folder, with the fewest nodes."""
+def _of_withheld(withheld: Sequence[Mention], new: set[str]) -> list[Shortfall]:
+    if not withheld:
+        return []
+    count = len({each.id for each in withheld})
+    text = f"private findings left out: {count}, of which {len(new)} new. They may hold a model's weights"
+    return [Shortfall(f"{text}. --include-private merges them too", int(bool(new)))]
 
-    def rank(each: StoredFinding) -> tuple[bool, int, int]:
-        number = re.search(r"\.(\d+)$", each.finding.path)
-        return not each.finding.reduced, -int(number[1] if number else 1), len(each.case.graph.nodes)
 
-    best, hits = min(group, key=rank), Counter[str]()
-    folder = Path(best.finding.path)
+def _read(folders: Sequence[Path], out: Path) -> _Sources:
+    sources = _Sources()
+    for folder in {folder.resolve(): folder for folder in folders}.values():
+        (stored, bad), (records, more) = FindingStore(folder).everything(), checkpoints.with_killed_runs(folder)
+        if not (stored or records or bad or more):
+            cause = "holds no findings and no runs" if folder.is_dir() else "is not a folder"
+            raise UsageError(f"{folder} {cause}. Give the --out folder of each shard")
+        sources.findings += stored
+        sources.damaged += bad + more
+        for name, run in records.items():  # a run that was resumed may be in several folders, at several stages
+            sources.records[name] = max(run, sources.records.get(name, run), key=_progress)
+            if folder.resolve() == out.resolve() and sources.records[name] is run:
+                sources.own.add(name)
+            elif sources.records[name] is run:
+                sources.own.discard(name)
+    return sources
+
+
+def _progress(run: Run) -> tuple[int, bool]:
+    return run.cases, not (run.killed or run.interrupted)
+
+
+def _write_records(out: Path, records: dict[str, Run], own: set[str], damaged: list[str]) -> None:
+    """Only the fields that a report needs are copied. What could not be read gets a record too, for `report`."""
+    group = max(records, default="0")
+    for name, run in records.items():
+        if name in own and not run.killed:
+            runs.set_group(out, name, group)
+        else:
+            runs.write(out, name, replace(run, group=group))
+    name = f"{group.removesuffix('-merge')}-merge"
+    if damaged:
+        ended = max((run.ended for run in records.values()), default="")
+        runs.write(out, name, Run("merge", ended, notes=[f"could not read {each}" for each in damaged], group=group))
+    elif name not in records:
+        (out / "runs" / f"{name}.json").unlink(missing_ok=True)
+
+
+def _merge_one(store: FindingStore, group: list[StoredFinding], redactor: Redactor) -> tuple[Finding, Copy]:
+    """The best case stands for all: public, reduced, the latest of its id in its folder, with the fewest nodes."""
+
+    def rank(each: StoredFinding) -> tuple[bool, bool, int, int]:
+        f, number = each.finding, re.search(r"\.(\d+)$", each.finding.path)
+        return f.private, not f.reduced, -int(number[1] if number else 1), len(each.case.graph.nodes)
+
+    chosen, hits = min(group, key=rank), Counter[str]()
+    best, copy = redactor.finding(chosen), redactor.copy(chosen)
     for each in group:
         hits |= Counter(each.hits_by_run)
     with store.locked():
         there = [
-            other.finding
-            for other in map(findings.load, store.folders(best.finding.id))
-            if other.finding.version == best.finding.version and other.finding.reduced >= best.finding.reduced
+            other
+            for other in (redactor.finding(findings.load(folder)) for folder in store.folders(best.id))
+            if other.version == best.version and other.reduced >= best.reduced
         ]
-        files = {} if there else {str(p.relative_to(folder)): read(p) for p in folder.rglob("*") if p.is_file()}
-        finding = there[-1] if there else store.put(best.finding, files)
+        finding = there[-1] if there else store.put(best, copy.files)
     also_in, cpus = (sorted({x for each in group for x in getattr(each.finding, key)}) for key in ("also_in", "cpus"))
     finding = replace(finding, hits=max(1, hits.total()), also_in=also_in, cpus=cpus)
     store.count_hits(finding, hits)
-    return finding
-
-
-def _gaps(done: Sequence[Run]) -> list[str]:
-    shards = {run.shard for run in done if run.shard}
-    counts = sorted({count for _, count in shards})
-    gaps = [f"shard {i}/{n} is missing" for n in counts for i in range(1, n + 1) if (i, n) not in shards]
-    for run in done:
-        name = "shard {}/{}".format(*run.shard) if run.shard else f"the run that ended at {run.ended}"
-        gaps += [f"in {name}, difftest itself failed on {run.harness_errors} cases"] * bool(run.harness_errors)
-        gaps += [f"{name} stopped: {run.failure}"] * bool(run.failure)
-        gaps += [f"in {name}, {target} {each.error}" for target, each in run.targets.items() if each.error]
-    judged = any(getattr(t, status) for run in done for t in run.targets.values() for status in STATUSES[:2])
-    return gaps + ["nothing was judged"] * (not judged)
+    return finding, copy

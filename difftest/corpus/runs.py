@@ -1,16 +1,18 @@
 """The records of runs, from which `report` draws its tables and charts."""
 
+import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from difftest.corpus.folders import naming, read, replace_file
-from difftest.results.errors import UsageError
-from difftest.results.tally import STATUSES, TargetTally
+from difftest.corpus.folders import naming, read, refuse_links, replace_file
+from difftest.results.errors import UsageError, unknown
+from difftest.results.tally import STANDINGS, STATUSES, TargetTally
 from difftest.results.verification import LayerError
 
 
@@ -20,22 +22,42 @@ class TargetRecord(msgspec.Struct):
     failed: int
     unsupported: int
     undecided: int
+    unconfirmed: int = 0
     error: str | None = None
     operators: dict[str, int] = {}
     answer: str = ""
     layers: list[tuple[str, str, float]] = []
     wrong: list[tuple[str, str, str]] = []
 
+    @property
+    def judged(self) -> int:
+        return self.passed + self.failed
+
 
 class Mention(msgspec.Struct):
+    """A finding that a run met, without anything of its model."""
+
     id: str
     standing: str
+    target: str = ""
+    kind: str = ""
+    version: str = ""
+
+    def __post_init__(self) -> None:
+        if self.standing not in STANDINGS:
+            raise ValueError(unknown("standing", self.standing, STANDINGS))
+
+
+class _Problem(msgspec.Struct):
+    severity: str
 
 
 class Run(msgspec.Struct):
     """What the command printed with --json, as far as a report needs it. `subject` is the model's name.
 
-    Runs that were merged together have one `group`.
+    Runs that were merged together have one `group`. `required` are the targets that the user named. Older records
+    have neither those nor an `exit_code`. The record of a `killed` run is made from its checkpoint. That of a merge
+    only keeps, in its `notes`, what could not be read.
     """
 
     command: str
@@ -55,6 +77,25 @@ class Run(msgspec.Struct):
     failure: str | None = None
     shard: tuple[int, int] | None = None
     group: str | None = None
+    interrupted: bool = False
+    killed: bool = False
+    exit_code: int | None = None
+    required: list[str] = []
+    baseline: str | None = None
+    notes: list[str] = []
+    problems: list[_Problem] = []
+
+    @property
+    def is_of_model(self) -> bool:
+        """Whether it checked or verified one model. The cases of `fuzz` and of a batch are drawn from a seed."""
+        return self.command in ("check", "verify") and self.seed is None
+
+    def without_model(self) -> "Run":
+        """A copy that names neither the user's model nor its layers."""
+        if not self.is_of_model:
+            return replace(self, subject="")
+        targets = {name: replace(target, answer="", layers=[], wrong=[]) for name, target in self.targets.items()}
+        return replace(self, subject="", targets=targets, layers=[], notes=[])
 
 
 def new_name(command: str) -> str:
@@ -62,21 +103,24 @@ def new_name(command: str) -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{command}-{uuid.uuid4().hex[:6]}"
 
 
+def time_of(timestamp: float) -> str:
+    return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
+
+
 def record(out: Path, command: str, document: Mapping[str, Any], subject: str = "", name: str | None = None) -> None:
-    head = {"command": command, "ended": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC", "subject": subject}
-    _write(out, name or new_name(command), {**head, **document})
+    head = {"command": command, "ended": time_of(time.time()), "subject": subject}
+    write(out, name or new_name(command), {**head, **document})
 
 
-def _write(out: Path, name: str, document: Mapping[str, Any]) -> None:
+def write(out: Path, name: str, document: Mapping[str, Any] | Run) -> None:
     with naming(out / "runs"):
         (out / "runs").mkdir(parents=True, exist_ok=True)
         replace_file(out / "runs" / f"{name}.json", msgspec.json.encode(document))
 
 
-def copy_together(places: Mapping[str, Path], out: Path) -> None:
-    """`places` gives the output folder of each run."""
-    for name, source in places.items():
-        _write(out, name, {**msgspec.json.decode(read(source / "runs" / f"{name}.json")), "group": max(places)})
+def set_group(out: Path, name: str, group: str) -> None:
+    """Mark a record as merged, and keep all else that it holds."""
+    write(out, name, {**msgspec.json.decode(read(out / "runs" / f"{name}.json")), "group": group})
 
 
 def load_all(out: Path) -> tuple[dict[str, Run], list[str]]:
@@ -84,17 +128,23 @@ def load_all(out: Path) -> tuple[dict[str, Run], list[str]]:
     runs, damaged = {}, []
     for path in sorted(out.glob("runs/*.json")):
         try:
+            refuse_links(path.parent)
             with naming(path):
                 runs[path.stem] = msgspec.json.decode(read(path), type=Run)
         except UsageError as error:
             damaged.append(str(error))
-    return runs, damaged
+    return runs, list(dict.fromkeys(damaged))
 
 
 def latest(runs: Sequence[Run], command: str) -> list[Run]:
     """The last run of the command, with those that it was merged with."""
     own = [run for run in runs if run.command == command]
     return [run for run in own if run is own[-1] or (run.group and run.group == own[-1].group)]
+
+
+def standings(mentions: Iterable[Mention]) -> dict[str, str]:
+    """By id. Where runs differ, the standing that needs the most attention counts."""
+    return {each.id: each.standing for each in sorted(mentions, key=lambda each: -STANDINGS.index(each.standing))}
 
 
 def totals(runs: Sequence[Run]) -> dict[str, TargetTally]:

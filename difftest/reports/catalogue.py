@@ -13,7 +13,6 @@ from difftest.corpus.folders import read
 from difftest.reports.folder import templates
 from difftest.results.errors import UsageError
 from difftest.results.finding import RANKS
-from difftest.results.outcome import Kind
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def catalogue(workspace: Path, out: Path) -> Catalogue:
         raise UsageError("corpus/ has no entries. Add one with `difftest corpus add FINDING`")
     targets, groups = known_targets(workspace), dict[tuple[str, str], list[tuple[Entry, Found, str]]]()
     for entry in loaded:
-        for row in [row for row in entry.expected.expect if row.result in tuple(Kind)][:1]:
+        for row in entry.expected.failures[:1]:
             plain = RANKS[{"mismatch": 0, "crash": 1, "timeout": 1}.get(row.result, 3)]
             found = entry.expected.found or Found(row.target, "", plain, row.error or "")
             target = targets.get(found.target.partition("@")[0])

@@ -12,7 +12,7 @@ from difftest.corpus.entries import Entry
 from difftest.reports.terminal import Text, counted, table
 from difftest.results.replay import PASS, STATES, Bisection, CorpusRun, Replayed
 
-_STYLES = {"regressed": "bold red", "fixed": "bold green"}
+_STYLES = {"regressed": "bold red", "fixed": "bold green", "skipped": "yellow"}
 
 
 def explanation(row: Replayed) -> str:
@@ -39,8 +39,9 @@ def troubles(run: CorpusRun) -> Iterator[Text]:
 
 
 def run_parts(run: CorpusRun) -> Iterator[RenderableType]:
+    judged = {row.entry for row in run.rows if row.state != "skipped"}
     for row in run.rows:
-        if row.state in _STYLES:
+        if row.state in ("regressed", "fixed") or row.lacks_verdict or row.entry not in judged:
             yield from (Text(f"corpus/{row.entry}", _STYLES[row.state]), Text(f"  {explanation(row)}"))
     rows = table("target", "version", *STATES, numbers_from=2)
     for name, own in _by_target(run).items():
@@ -48,11 +49,17 @@ def run_parts(run: CorpusRun) -> Iterator[RenderableType]:
         rows.add_row(
             Text(name), Text(own[0].observed.version if own else ""), *(f"{states[state]:,}" for state in STATES)
         )
-    yield rows
+    if run.cases:
+        yield rows
+    else:
+        yield Text("corpus/ has no entries to run. Add one with `difftest corpus add FINDING`.", "yellow")
     yield from troubles(run)
-    states = run.states
-    hint = " `difftest corpus accept` records that." * bool(states["regressed"] + states["fixed"])
+    yield from (Text(f"{name} was named, but judged nothing", "yellow") for name in run.idle_targets)
+    states, unjudged = run.states, sum(row.lacks_verdict for row in run.rows)
+    hint = " `difftest corpus accept` records that." if states["regressed"] or states["fixed"] or unjudged else ""
     news = f"{states['regressed']} regressed, {states['fixed']} fixed"
+    if unjudged:
+        news += f", {unjudged} without a verdict"
     yield Text(f"{counted(run.cases, 'case')} in {run.seconds:.1f} s: {news}.{hint}", "bold")
 
 

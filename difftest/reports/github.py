@@ -10,7 +10,16 @@ import httpx
 from difftest.results.errors import TargetUnavailable, UsageError
 
 MAX_BODY = 65536
-_BETWEEN_WRITES, _LONGEST_WAIT, _ATTEMPTS = 1.0, 900.0, 4
+_BETWEEN_WRITES, _LONGEST_WAIT, _ATTEMPTS = 1.0, 900.0, 5
+_MOST_REDIRECTS = 5
+
+
+class Rejected(TargetUnavailable):
+    """GitHub refuses a request about one issue. Those about others may still succeed."""
+
+    def __init__(self, message: str, is_locked: bool) -> None:
+        super().__init__(message)
+        self.is_locked = is_locked
 
 
 class Repository:
@@ -27,14 +36,14 @@ class Repository:
         headers = {"Accept": "application/vnd.github+json", "Authorization": f"Bearer {token}"}
         self._client = httpx.Client(base_url=f"{api.rstrip('/')}/repos/{name}/", headers=headers, timeout=60)
         self._name, self._token, self._written = name, token, -_BETWEEN_WRITES
+        self.address = str(self._client.base_url)
 
     def close(self) -> None:
         self._client.close()
 
     def issues(self, **filters: str) -> Iterator[dict[str, Any]]:
-        """Open and closed, the oldest first. Search would be quicker, but it lags."""
-        listed = self._pages("issues", state="all", sort="created", direction="asc", **filters)
-        return (issue for issue in listed if "pull_request" not in issue)
+        """Issues and pull requests, open and closed, the oldest first. Search would be quicker, but it lags."""
+        return self._pages("issues", state="all", sort="created", direction="asc", **filters)
 
     def comments(self, number: int) -> Iterator[dict[str, Any]]:
         return self._pages(f"issues/{number}/comments")
@@ -67,31 +76,53 @@ class Repository:
     def _request(self, method: str, path: str, **content: Any) -> httpx.Response:
         """A write is sent again only after a rate limit. After any other failure it may have taken effect."""
         for attempt in range(_ATTEMPTS):
-            try:
-                response = self._client.request(method, path, **content)
-            except httpx.HTTPError as error:
-                raise self._failure(f"{type(error).__name__}: {error}") from None
-            wait = _asked_to_wait(response)
+            response = self._send(method, path, **content)
+            wait = _asked_to_wait(response, attempt)
             if wait is None and method == "GET" and response.is_server_error:
                 wait = 2.0**attempt
             if wait is None or wait > _LONGEST_WAIT or attempt == _ATTEMPTS - 1:
                 break
             time.sleep(wait)
-        if not response.is_success:
-            raise self._failure(f"{response.status_code} {response.reason_phrase}: {response.text}")
-        return response
+        if response.is_success:
+            return response
+        status, cause = response.status_code, f"{response.status_code} {response.reason_phrase}: {response.text}"
+        is_about_one_issue = path != "issues" and status in (403, 404, 410)
+        if wait is None and (is_about_one_issue or (status == 422 and method != "GET")):
+            raise Rejected(self._described(cause), status == 403 and "locked" in response.text.lower())
+        raise self._failure(cause)
+
+    def _send(self, method: str, path: str, **content: Any) -> httpx.Response:
+        """Follow the redirects of a renamed repository or a moved issue, but only within the API's own origin."""
+        url, home = httpx.URL(path), self._client.base_url
+        for _ in range(_MOST_REDIRECTS):
+            try:
+                response = self._client.request(method, url, **content)
+                if response.status_code not in (301, 302, 307, 308) or "location" not in response.headers:
+                    return response
+                url = response.url.join(response.headers["location"])
+            except (httpx.HTTPError, httpx.InvalidURL) as error:
+                raise self._failure(f"{type(error).__name__}: {error}") from None
+            if (url.scheme, url.host, url.port) != (home.scheme, home.host, home.port):
+                raise self._failure(f"it redirects to {url.scheme}://{url.netloc.decode()}, where the token may not go")
+            if path == "issues" and url.path.endswith("/issues"):  # later requests go straight to the new name
+                self._client.base_url = url.copy_with(path=url.path.removesuffix("issues"), query=None)
+        raise self._failure(f"it redirects more than {_MOST_REDIRECTS} times")
+
+    def _described(self, cause: str) -> str:
+        return f"GitHub, for {self._name}: " + " ".join(cause.replace(self._token, "***").split())[:300]
 
     def _failure(self, cause: str) -> TargetUnavailable:
-        cause = " ".join(cause.replace(self._token, "***").split())[:300]
-        return TargetUnavailable(f"GitHub, for {self._name}: {cause}. It is safe to run this again")
+        return TargetUnavailable(f"{self._described(cause)}. It is safe to run this again")
 
 
-def _asked_to_wait(response: httpx.Response) -> float | None:
+def _asked_to_wait(response: httpx.Response, attempt: int) -> float | None:
+    """The seconds until a rate limit ends. For a secondary limit, each wait is twice the last."""
     headers = response.headers
     if response.status_code not in (403, 429):
         return None
     if headers.get("retry-after", "").isdigit():
-        return float(headers["retry-after"])
+        asked = float(headers["retry-after"])
+        return max(asked, min(asked * 2**attempt, _LONGEST_WAIT))
     if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
         return max(1.0, float(headers["x-ratelimit-reset"]) - time.time() + 1)
-    return 60.0 if "rate limit" in response.text.lower() else None
+    return 60.0 * 2**attempt if response.status_code == 429 or "rate limit" in response.text.lower() else None

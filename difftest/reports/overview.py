@@ -4,12 +4,17 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from difftest.corpus import runs
+from msgspec.structs import replace
+
+from difftest.corpus import checkpoints, entries, runs, shortfalls
+from difftest.corpus.entries import Expected
 from difftest.corpus.findings import FindingStore
-from difftest.corpus.runs import Run
+from difftest.corpus.folders import refuse_links
+from difftest.corpus.runs import Mention, Run
 from difftest.reports import drawing
 from difftest.reports.describe import listing
 from difftest.reports.folder import templates
+from difftest.reports.sharing import Redactor
 from difftest.results.errors import UsageError
 from difftest.results.finding import RANKS, Finding
 from difftest.results.tally import STANDINGS
@@ -19,20 +24,24 @@ _RUNS_SHOWN = 20
 
 @dataclass(frozen=True)
 class Row:
-    """`standing` is from the last run that met the finding, if that is the last run of its kind."""
+    """`standing` is from the last run that met the finding, if that is the last run of its kind.
+
+    It is "known" once the corpus expects it. `entry` is what the corpus says of it, with the ticket and the cause.
+    """
 
     finding: Finding
     standing: str
     listing: str
     diagram: drawing.Diagram
     heat: drawing.HeatMap | None
+    entry: Expected | None
 
 
 @dataclass(frozen=True)
 class Overview:
     """`runs` are the latest ones, newest first, and `campaign` is the last fuzzing run, or all its shards.
 
-    `tried` and `found` count cases and findings by operator and target.
+    `tried` and `found` count cases and findings by operator and target. `shortfalls` are what runs left undone.
     """
 
     rows: list[Row]
@@ -41,6 +50,7 @@ class Overview:
     tried: Counter[tuple[str, str]]
     found: Counter[tuple[str, str]]
     damaged: list[str]
+    shortfalls: list[str]
 
     def render(self, template: str) -> str:
         cells = [*self.tried, *self.found]
@@ -59,27 +69,47 @@ class Overview:
         )
 
 
-def overview(out: Path) -> Overview:
-    (stored, damaged), (named, more) = FindingStore(out).everything(), runs.load_all(out)
-    records = sorted(named.values(), key=lambda run: run.ended)
-    if not (stored or records or damaged or more):
+def overview(workspace: Path, out: Path) -> Overview:
+    """All its texts are redacted, since the pages get passed on."""
+    (stored, damaged), (named, more) = FindingStore(out).everything(), checkpoints.with_killed_runs(out)
+    if not (stored or named or damaged or more):
         raise UsageError(f"{out} holds no findings and no runs. Give the --out folder of `fuzz`, `check` or `verify`")
+    redactor = Redactor(workspace)
+    records = sorted(map(redactor.run, named.values()), key=lambda run: run.ended)
     mentions = [
         mention for command in ("check", "fuzz") for run in runs.latest(records, command) for mention in run.findings
     ]
-    standings = {each.id: each.standing for each in sorted(mentions, key=lambda each: -STANDINGS.index(each.standing))}
+    expected, unreadable = entries.by_finding(workspace) if stored or mentions else ({}, [])
+    standings = runs.standings(mentions)
+
+    def standing_of(finding: Finding | Mention) -> str:
+        standing = standings.get(finding.id, "earlier")
+        is_known = any(entry.expects(finding) for entry in expected.get(finding.id, ()))
+        return "known" if is_known and standing in ("new", "earlier") else standing
+
     rows, tried, found = [], Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for each in stored:
-        finding, graph, heat = each.finding, each.case.graph, None
+        finding, graph, heat = redactor.finding(each), each.case.graph, None
+        folder = Path(finding.path)
         try:
-            heat = drawing.heat_map(Path(finding.path))
+            refuse_links(*folder.glob("*.npz"))
+            heat = drawing.heat_map(folder)
         except UsageError as error:
             damaged.append(str(error))
-        standing = standings.get(finding.id, "earlier")
-        rows.append(Row(finding, standing, listing(each.case), drawing.diagram(graph, finding.node), heat))
+        finding = replace(finding, path=str(folder.relative_to(out)))
+        entry, diagram = next(iter(expected.get(finding.id, ())), None), drawing.diagram(graph, finding.node)
+        rows.append(Row(finding, standing_of(finding), listing(each.case), diagram, heat, entry))
         guilty = [node.op for node in graph.nodes if node.name == finding.node] or graph.ops
         found.update((op, finding.target) for op in set(guilty))
     for run in records:
         tried.update({(op, name): n for name, target in run.targets.items() for op, n in target.operators.items()})
     rows.sort(key=lambda row: (*STANDINGS, "earlier").index(row.standing))
-    return Overview(rows, records[::-1][:_RUNS_SHOWN], runs.latest(records, "fuzz"), tried, found, damaged + more)
+    ids = {row.finding.id for row in rows}
+    absent = {each.id: replace(each, standing=standing_of(each)) for each in mentions if each.id not in ids}
+    campaign = runs.latest(records, "fuzz")
+    undone = shortfalls.missing_shards([run for run in campaign if run.group])  # a shard's own folder lacks no other
+    undone += shortfalls.of_absent_findings(list(absent.values()))
+    undone += [each for run in reversed(records) for each in shortfalls.of_run(run)]
+    texts = [each.text for each in undone] + [f"the corpus has a damaged entry: {redactor.text(m)}" for m in unreadable]
+    shown = [run for run in reversed(records) if run.command != "merge"][:_RUNS_SHOWN]
+    return Overview(rows, shown, campaign, tried, found, [redactor.text(each) for each in damaged + more], texts)

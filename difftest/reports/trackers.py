@@ -1,15 +1,20 @@
 """Where findings are filed: GitHub, or a program of the user's. Each knows what it has been given before."""
 
 import json
+import os
+import shutil
 import subprocess
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
-from difftest.corpus.folders import naming
+from difftest.corpus import findings
+from difftest.corpus.folders import naming, read_all, refuse_links, write_whole
 from difftest.reports.github import Repository
+from difftest.reports.issue_index import IssueIndex
+from difftest.reports.sharing import Redactor
 from difftest.reports.tickets import Mark
 from difftest.results.errors import TargetUnavailable
 from difftest.results.finding import Finding
@@ -18,52 +23,54 @@ from difftest.results.finding import Finding
 class GitHub:
     def __init__(self, repository: Repository | None) -> None:
         """Without one, it knows of no issue, and serves only a dry run."""
-        self._repository, self._issues = repository, dict[str, tuple[int, str, Mark, int]]()
-        for issue in repository.issues() if repository else ():
-            if mark := Mark.read(issue["body"]):
-                self._issues.setdefault(mark.key, (issue["number"], issue["html_url"], mark, issue["comments"]))
+        self._repository = repository
+
+    @cached_property
+    def _index(self) -> IssueIndex:
+        assert self._repository
+        return IssueIndex(self._repository)
 
     def find(self, key: str) -> tuple[str, Mark | None] | None:
         """Where it is filed, and what was last said of it."""
-        if key not in self._issues or self._repository is None:
-            return None
-        number, url, first, count = self._issues[key]
-        later = (Mark.read(comment["body"]) for comment in (self._repository.comments(number) if count else ()))
-        return url, [first, *(mark for mark in later if mark and mark.key == key)][-1]
+        issue = self._index.first(key) if self._repository else None
+        return (issue.url, self._index.last_mark(issue)) if issue else None
 
     def file(self, finding: Finding, key: str, title: str, body: str) -> str:
         """If another machine was quicker, the later issue is withdrawn."""
         assert self._repository
         ours = self._repository.create(title, body)
-        recently = datetime.fromisoformat(ours["created_at"]) - timedelta(days=1)
-        for other in self._repository.issues(since=f"{recently:%Y-%m-%dT%H:%M:%SZ}"):
-            if other["number"] < ours["number"] and (mark := Mark.read(other["body"])) and mark.key == key:
-                self._repository.withdraw(ours["number"], f"Duplicate of #{other['number']}")
-                return other["html_url"]
+        self._index.update()
+        first = self._index.first(key)
+        if first and first.number < ours["number"]:
+            self._repository.withdraw(ours["number"], f"Duplicate of #{first.number}")
+            return first.url
         return ours["html_url"]
 
     def comment(self, key: str, body: str) -> None:
-        assert self._repository
-        self._repository.comment(self._issues[key][0], body)
+        issue = self._index.first(key)
+        assert self._repository and issue
+        self._repository.comment(issue.number, body)
 
 
 class Program:
     """A user's command. A receipt is written before it runs, so that a crash can lose a report but never repeat one."""
 
-    def __init__(self, command: Sequence[str], receipts: Path) -> None:
-        self._command, self._receipts = command, receipts
+    def __init__(self, command: Sequence[str], receipts: Path, redactor: Redactor) -> None:
+        refuse_links(receipts, receipts / "copies")
+        self._command, self._receipts, self._redactor = command, receipts, redactor
 
     def find(self, key: str) -> tuple[str, Mark | None] | None:
         receipt = self._receipts / key
         return (f"handed over, by {receipt}", None) if receipt.exists() else None
 
     def file(self, finding: Finding, key: str, title: str, body: str) -> str:
-        receipt, document = self._receipts / key, {**msgspec.to_builtins(finding), "title": title, "body": body}
+        receipt, folder = self._receipts / key, self._folder_to_hand_over(Path(finding.path), key)
+        document = {**msgspec.to_builtins(finding), "path": os.path.relpath(folder), "title": title, "body": body}
         with naming(receipt):
             self._receipts.mkdir(parents=True, exist_ok=True)
             with receipt.open("x") as file:
                 file.write(f"{finding.id}\n")
-        words = [*self._command, str(Path(finding.path).resolve())]
+        words = [*self._command, str(folder.resolve())]
         try:
             done = subprocess.run(
                 words, input=json.dumps(document), stdout=subprocess.PIPE, text=True, errors="replace"
@@ -75,3 +82,16 @@ class Program:
             receipt.unlink()
             raise TargetUnavailable(f"{self._command[0]}: {trouble}")
         return done.stdout.strip()[-200:]
+
+    def _folder_to_hand_over(self, folder: Path, key: str) -> Path:
+        """The finding's own folder, or a copy if that holds a link, a secret or a local path."""
+        copy, (files, _) = self._redactor.copy(findings.load(folder)), read_all(folder)
+        if copy.files == files and not copy.refused:
+            return folder
+        place = self._receipts / "copies" / key
+        with naming(place):
+            refuse_links(place)
+            shutil.rmtree(place, ignore_errors=True)
+            place.mkdir(parents=True)
+            write_whole(place / folder.resolve().name, copy.files, place)
+        return place / folder.resolve().name

@@ -13,12 +13,16 @@ STATES = ("passing", "known", "fixed", "regressed", "skipped")
 
 @dataclass(frozen=True)
 class Observation:
-    """`result` is one of RESULTS. `error` is the scrubbed text of a failure, and `detail` is for people."""
+    """`result` is one of RESULTS. `error` is the scrubbed text of a failure, and `detail` is for people.
+
+    `unknown_ops` are the operators that difftest could not judge in a case that ran and showed nothing wrong.
+    """
 
     result: str
     version: str
     error: str = ""
     detail: str = ""
+    unknown_ops: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -28,12 +32,16 @@ class Observation:
         return self.result == result and error in (None, self.error)
 
     def is_rid_of(self, failure: str | None) -> bool:
-        """Whether this kind of failure is gone. An invalid case that runs to its end no longer crashes or hangs."""
+        """Whether this kind of failure is gone. A case that runs to its end no longer crashes, even without a pass."""
+        if self.unknown_ops:
+            return failure in (Kind.CRASH, Kind.TIMEOUT, Kind.COMPILE_ERROR, Kind.RUN_ERROR)
         if self.result == Kind.ACCEPTED_INVALID:
             return failure in (Kind.CRASH, Kind.TIMEOUT)
         return self.result == PASS
 
     def __str__(self) -> str:
+        if self.unknown_ops:
+            return f"{self.result}: it runs, but difftest cannot judge {', '.join(self.unknown_ops)}"
         return f"{self.result}: {self.detail}" if self.detail else self.result
 
 
@@ -49,12 +57,17 @@ class Replayed:
     ticket: str = ""
     finding: Finding | None = None
 
+    @property
+    def lacks_verdict(self) -> bool:
+        """Whether it was not judged, although the entry does not record that as expected."""
+        return self.state == "skipped" and self.expected not in ("unsupported", "undecided")
+
 
 @dataclass
 class CorpusRun:
     """`damaged` says what is wrong with entries, and `unavailable` why targets did not run.
 
-    `left_out` are targets that are not installed, where the user allowed that.
+    `left_out` are targets that are not installed, where the user allowed that. `named` are those of --targets.
     """
 
     cases: int = 0
@@ -65,17 +78,27 @@ class CorpusRun:
     harness_errors: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     seconds: float = 0
+    named: tuple[str, ...] = ()
 
     @property
     def states(self) -> Counter[str]:
         return Counter(row.state for row in self.rows)
 
+    @property
+    def idle_targets(self) -> list[str]:
+        """The named targets that gave no verdict on any entry."""
+        judging = {row.target for row in self.rows if row.state != "skipped"}
+        return [name for name in self.named if name not in judging and name not in (*self.left_out, *self.unavailable)]
+
     def exit_code(self, strict: bool = False) -> int:
         if self.damaged:
             return 2
-        if self.harness_errors or self.unavailable or all(row.state == "skipped" for row in self.rows):
+        if self.harness_errors or self.unavailable:
             return 3
-        return int(bool(self.states["regressed"] or (strict and self.states["fixed"])))
+        if self.states["regressed"] or (strict and self.states["fixed"]):
+            return 1
+        judged_nothing = self.cases > 0 and all(row.state == "skipped" for row in self.rows)
+        return 3 if judged_nothing or self.idle_targets or any(row.lacks_verdict for row in self.rows) else 0
 
 
 @dataclass(frozen=True)
