@@ -3,7 +3,7 @@
 from ai_edge_litert import schema_py_generated as schema
 
 from difftest.formats.spelling import spelled_axis, spelled_shape, spelled_spans
-from difftest.formats.tflite.writer import Writer, version_for
+from difftest.formats.tflite.writer import Writer
 from difftest.graph import Node
 from difftest.results.errors import Unsupported
 
@@ -14,12 +14,12 @@ def _concatenation(writer: Writer, node: Node) -> None:
 
 def _split(writer: Writer, node: Node) -> None:
     (x,), outputs, sizes = writer.graph.inputs_of(node), writer.graph.outputs_of(node), node.attrs["sizes"]
-    axis, version = writer.integers("axis", spelled_axis(writer.graph, node)), version_for("split", x)
+    axis = writer.integers("axis", spelled_axis(writer.graph, node))
     if len(set(sizes)) == 1 and "defaults" not in node.spelling:
-        writer.emit("split", [axis, x], outputs, schema.SplitOptionsT(numSplits=len(sizes)), version)
+        writer.emit("split", [axis, x], outputs, schema.SplitOptionsT(numSplits=len(sizes)))
     else:
         inputs = [x, writer.integers("sizes", sizes), axis]
-        writer.emit("split_v", inputs, outputs, schema.SplitVOptionsT(numSplits=len(sizes)), version)
+        writer.emit("split_v", inputs, outputs, schema.SplitVOptionsT(numSplits=len(sizes)))
 
 
 def _reshape(writer: Writer, node: Node) -> None:

@@ -31,7 +31,7 @@ def _clip(writer: Writer, node: Node) -> None:
 def _select(writer: Writer, node: Node) -> None:
     a, b, condition = writer.graph.inputs_of(node)
     plain = a.shape == b.shape == condition.shape and "defaults" not in node.spelling
-    writer.emit("select" if plain else "select_v2", [condition, a, b], writer.graph.outputs_of(node), None, 1)
+    writer.emit("select" if plain else "select_v2", [condition, a, b], writer.graph.outputs_of(node), None)
 
 
 WRITERS: dict[str, Callable[[Writer, Node], None]] = {

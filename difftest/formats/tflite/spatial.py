@@ -8,7 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from difftest.formats.tflite.rules import bias_scales
-from difftest.formats.tflite.writer import Writer, fused_activation, version_for
+from difftest.formats.tflite.writer import Writer, fused_activation
 from difftest.graph import Node, Quantization, Shape, Tensor
 from difftest.ops.conv import weight_axis
 from difftest.ops.operator import Invalid
@@ -33,7 +33,7 @@ def _padded(writer: Writer, node: Node, x: Tensor, kernel: Shape) -> Tensor:
     pads = [(0, 0), *zip(over.before, over.after), (0, 0)]
     shape = tuple(before + length + after for length, (before, after) in zip(x.shape, pads))
     padded = replace(x, name=writer.names.fresh(f"{x.name}_padded"), shape=shape, data=None)
-    writer.emit("pad", [x, writer.integers("pads", pads)], [padded], schema.PadOptionsT(), version_for("pad", x))
+    writer.emit("pad", [x, writer.integers("pads", pads)], [padded], schema.PadOptionsT())
     return padded
 
 
@@ -61,16 +61,14 @@ def _conv(writer: Writer, node: Node) -> None:
     padding = _named_padding(node, x, weights.shape[1:3])
     if padding is None:
         x, padding = _padded(writer, node, x, weights.shape[1:3]), "valid"
-    dilation, version = node.attrs["dilation"], version_for(node.op, x)
+    dilation = node.attrs["dilation"]
     fields = {**_window(node, padding), "dilationHFactor": dilation[0], "dilationWFactor": dilation[1]}
     if node.op == "conv_2d":
         options = schema.Conv2DOptionsT(**fields)
-        version = version if weights.shape[3] == x.shape[3] else 6
     else:
         options = schema.DepthwiseConv2DOptionsT(depthMultiplier=weights.shape[3] // x.shape[3], **fields)
-        version = max(version, 1 if dilation == (1, 1) else 2)
     inputs = [x, weights, *(bias or [_zero_bias(writer, node, x, weights)])]
-    writer.emit(node.op, inputs, writer.graph.outputs_of(node), options, version)
+    writer.emit(node.op, inputs, writer.graph.outputs_of(node), options)
 
 
 def _fully_connected(writer: Writer, node: Node) -> None:
@@ -79,8 +77,7 @@ def _fully_connected(writer: Writer, node: Node) -> None:
     if (node.attrs["alpha"], node.attrs["beta"], node.attrs["transpose_input"]) != (1, 1, False):
         raise Unsupported("TFLite: fully_connected has no alpha, beta or transposed input")
     options = schema.FullyConnectedOptionsT(fusedActivationFunction=fused_activation(node), keepNumDims=keep_dims)
-    version = max(version_for(node.op, x), 5 if keep_dims else 1)
-    writer.emit(node.op, [x, weights, bias[0] if bias else None], writer.graph.outputs_of(node), options, version)
+    writer.emit(node.op, [x, weights, bias[0] if bias else None], writer.graph.outputs_of(node), options)
 
 
 def _transpose_conv(writer: Writer, node: Node) -> None:
@@ -88,8 +85,7 @@ def _transpose_conv(writer: Writer, node: Node) -> None:
     for padding in ("valid", "same"):
         if node.attrs["crop"] == crop_of(padding, node.attrs["stride"], x.shape, weights.shape, y.shape):
             options = schema.TransposeConvOptionsT(**_window(node, padding))
-            version = 4 if node.attrs["activation"] != "none" else 3
-            writer.emit(node.op, [writer.integers("shape", y.shape), weights, x, *bias], [y], options, version)
+            writer.emit(node.op, [writer.integers("shape", y.shape), weights, x, *bias], [y], options)
             return
     raise Unsupported("TFLite: the padding of transpose_conv is same or valid")
 
@@ -117,7 +113,7 @@ def _pool(writer: Writer, node: Node) -> None:
     if padding is None or attrs["dilation"] != (1, 1):
         raise Unsupported("TFLite: a pool's padding is same or valid, and it has no dilation")
     options = schema.Pool2DOptionsT(filterHeight=kernel[0], filterWidth=kernel[1], **_window(node, padding))
-    writer.emit(node.op, [x], writer.graph.outputs_of(node), options, version_for(node.op, x))
+    writer.emit(node.op, [x], writer.graph.outputs_of(node), options)
 
 
 WRITERS = {

@@ -8,6 +8,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from difftest.formats.layout import Names
+from difftest.formats.tflite.versions import version_of
 from difftest.graph import Array, Graph, Node, Tensor
 
 
@@ -19,7 +20,7 @@ class Writer:
         self.model = schema.ModelT(version=3, description="difftest", subgraphs=[self._body])
         self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
         self._tensors: dict[str, int] = {}
-        self._codes: dict[tuple[str, int], int] = {}
+        self._codes: dict[str, int] = {}
 
     def _index(self, tensor: Tensor | None) -> int:
         if tensor is None:
@@ -52,17 +53,18 @@ class Writer:
         data = np.array(values, np.int32)
         return Tensor(self.names.fresh(stem), "int32", data.shape, None, data)
 
-    def emit(
-        self, op: str, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], options: Any, version: int
-    ) -> None:
-        if (op, version) not in self._codes:
-            self._codes[op, version] = len(self._codes)
+    def emit(self, op: str, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor], options: Any) -> None:
+        """Add an operator. As in the converter's files, all of one kind share the highest version that any needs."""
+        if op not in self._codes:
+            self._codes[op] = len(self._codes)
             code = getattr(schema.BuiltinOperator, op.upper())
             self.model.operatorCodes.append(
-                schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=version)
+                schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127))
             )
+        shared = self.model.operatorCodes[self._codes[op]]
+        shared.version = max(shared.version, version_of(op, inputs, outputs[0], options))
         operator = schema.OperatorT(
-            opcodeIndex=self._codes[op, version],
+            opcodeIndex=self._codes[op],
             inputs=np.array([self._index(tensor) for tensor in inputs], np.int32),
             outputs=np.array([self._index(tensor) for tensor in outputs], np.int32),
         )
@@ -73,8 +75,7 @@ class Writer:
 
     def finish(self, node: Node, options: Any = None, *operands: Tensor) -> None:
         """Add `node` under its own name, with `operands` after its inputs."""
-        inputs = self.graph.inputs_of(node)
-        self.emit(node.op, [*inputs, *operands], self.graph.outputs_of(node), options, version_for(node.op, inputs[0]))
+        self.emit(node.op, [*self.graph.inputs_of(node), *operands], self.graph.outputs_of(node), options)
 
     def serialize(self) -> bytes:
         self._body.inputs = [self._index(self.graph.tensors[name]) for name in self.graph.inputs]
@@ -109,18 +110,6 @@ class AlignedBuffer:
         if self.data:
             schema.BufferAddData(builder, data)
         return schema.BufferEnd(builder)
-
-
-_FIRST_WITH_INT8 = {
-    **dict.fromkeys(("conv_2d", "depthwise_conv_2d", "transpose_conv"), 3),
-    **dict.fromkeys(("prelu", "reshape", "quantize", "hard_swish", "tile", "relu_n1_to_1", "relu_0_to_1", "cast"), 1),
-    "fully_connected": 4,
-}
-
-
-def version_for(op: str, x: Tensor) -> int:
-    """The operator's version from the time when it gained int8. Runtimes only check that they know the version."""
-    return _FIRST_WITH_INT8.get(op, 2) if x.dtype in ("int8", "int16") else 1
 
 
 def fused_activation(node: Node) -> int:
