@@ -1,9 +1,17 @@
 """The `command` adapter, and through it the supervision of workers."""
 
+import json
+import os
+import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
+from graphs import single
+
+from difftest.adapters.runners import command_runner
+from difftest.campaign.subject import Subject
 
 FUZZ = (
     "fuzz",
@@ -88,3 +96,76 @@ def test_time_bounds_a_hang_and_leaves_no_process(workspace):
     pid = int((workspace.path / "pid").read_text())
     time.sleep(0.5)
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+
+
+def test_any_name_can_cross_in_an_npz(tmp_path):
+    names = ["file", "allow_pickle", "x", "x.npy", "/a/../b:0", "é"]
+    paths = command_runner.write_inputs(str(tmp_path), {name: np.array([i]) for i, name in enumerate(names)}, None)
+    assert np.concatenate(command_runner.read_outputs(paths["inputs"], names, None)).tolist() == list(range(6))
+
+
+LOUD = """
+import os, sys
+for _ in range(150):
+    sys.stderr.write("x" * 2**20)
+if os.fstat(2).st_size > 2**20:
+    sys.exit("it all went into a file")
+print("\\nno tile fits", file=sys.stderr, flush=True)
+if not sys.argv[1:]:
+    print("difftest: 11", flush=True)
+    sys.stdin.read()
+sys.exit(11)
+"""
+LOUD_KEYS = {
+    "command": 'command = [PYTHON, "loud.py", "{outputs}"]',
+    "compile_command": 'command = ["true", "{outputs}"]\ncompile_command = [PYTHON, "loud.py", "{compiled}"]',
+    "persistent": 'command = [PYTHON, "loud.py"]\npersistent = true',
+    "ssh": 'command = [PYTHON, "loud.py", "{outputs}"]\nssh = "board"',
+}
+
+
+@pytest.fixture
+def greeting_ssh(workspace, monkeypatch):
+    """An `ssh` that runs its script here, after a shell that prints in both streams as it starts."""
+    program = workspace.path / "ssh"
+    program.write_text(
+        '#!/bin/sh\ncase " $* " in *" -N "*) exit 0;; esac\nfor script; do :; done\n'
+        'printf "Welcome\\n0\\nno newline"; echo "a stale locale" >&2\nexec setsid -w sh -c "$script"\n'
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{workspace.path}:{os.environ['PATH']}")
+
+
+def outcome_on(bench):
+    return bench("board").run(Subject(single("relu", [-3, 5], 0.1, 0.1))).outcome
+
+
+@pytest.mark.parametrize("way", LOUD_KEYS)
+def test_only_the_end_of_one_endless_line_is_kept(workspace, bench, greeting_ssh, way):
+    (workspace.path / "loud.py").write_text(LOUD)
+    keys = LOUD_KEYS[way].replace("PYTHON", json.dumps(sys.executable))
+    workspace.define("board", f'adapter = "command"\nformat = "onnx"\ncanary = false\nmemory_mb = 150\n{keys}')
+    outcome = outcome_on(bench)
+    assert (outcome.status, outcome.message) == ("compile-error", "CommandError: exit status 11: no tile fits")
+
+
+def test_what_the_board_prints_at_start_up_is_ignored(workspace, bench, greeting_ssh):
+    workspace.board(settings='ssh = "board"\ncanary = false')
+    assert outcome_on(bench).outputs["t1"].tolist() == [[0, 5]]
+    workspace.board("sys.exit(5)", 'ssh = "board"\ncanary = false')
+    assert outcome_on(bench).message == "CommandError: exit status 5: "
+
+
+def test_a_server_that_the_program_leaves_running_holds_nothing_up(workspace, bench):
+    workspace.board("os.system('sleep 600 &')", "canary = false\ntimeout = 20")
+    assert outcome_on(bench).status == "ran"
+
+
+def test_a_log_that_a_runner_keeps_is_emptied_when_it_grows(workspace, bench):
+    """As Vela's runner does. This program stands in for it, and waits for that to happen."""
+    workspace.board(
+        "import time; log = Path(os.environ['TMPDIR'], 'compiler.log'); log.write_bytes(bytes(20 << 20))\n"
+        "while log.stat().st_size: time.sleep(0.01)",
+        "canary = false\ntimeout = 20",
+    )
+    assert outcome_on(bench).status == "ran"

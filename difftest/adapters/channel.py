@@ -111,8 +111,7 @@ class Channel:
         while not poll.poll(1000 * TICK):
             if self._stopping():
                 raise Stopped
-            if self._log.stat().st_size > _MOST_LOG_BYTES:
-                os.truncate(self._log, 0)
+            self._bound_logs()
             if (spooled := self._spool.stat().st_size) > self._spooled:
                 self._spooled, self._meter = spooled, Meter(self._process.pid)
                 continue
@@ -123,6 +122,13 @@ class Channel:
                 raise Lost(Kind.TIMEOUT, "gave no answer in time")
             if self._meter.waited > _STARVED * max(1.0, self._seconds):
                 raise Lost("down", "this machine is too busy to run it")
+
+    def _bound_logs(self) -> None:
+        """Empty the worker's log, and any *.log that its runner keeps beside it, once it has grown too large."""
+        for log in (self._log, *self._log.parent.glob("*.log")):
+            with contextlib.suppress(FileNotFoundError):
+                if log.stat().st_size > _MOST_LOG_BYTES:
+                    os.truncate(log, 0)
 
     def _death(self) -> Lost:
         return Lost(Kind.CRASH, ending(self._process.wait()))

@@ -13,11 +13,16 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import threading
+import zipfile
 from typing import Any
 
 import numpy as np
 
 STATUSES = {10: "unsupported", 11: "compile-error", 12: "down"}
+TAIL = 4096
+"""So many bytes are kept of what a program prints."""
+
 KEPT: dict[str, Any] = {}
 """The programs that stay alive between cases."""
 
@@ -25,11 +30,15 @@ SSH = ["ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "Ser
 REMOTE = """
 d=$(mktemp -d) && head -c {size} | tar -xf - -C "$d" || exit 1
 exec 3<&0
+echo 'difftest: started' >&2
 {command} </dev/null >&2 & p=$!
 (cat <&3; rm -rf "$d"; kill -9 -$$ || kill -9 $p) >/dev/null 2>&1 &
-wait $p; echo $?; (cd "$d" && tar -cf - outputs*); rm -rf "$d"
+wait $p; printf '\\ndifftest: %s\\n' $?; (cd "$d" && tar -cf - outputs*); rm -rf "$d"
 """
-"""It answers with the program's status and its outputs. When the connection ends, it ends a program that hangs."""
+"""It answers with the program's status and its outputs. When the connection ends, it ends a program that hangs.
+
+What comes before its `difftest:` line, in either stream, was printed by the board's shell as it started.
+"""
 
 
 class CommandError(Exception):
@@ -37,6 +46,31 @@ class CommandError(Exception):
         super().__init__(message)
         self.status = status
         self.stage = "compile" if status == "compile-error" else stage
+
+
+class Printed:
+    """A pipe for a program to print to. Only its `tail` is kept, which is whole once the `with` block has ended."""
+
+    def __enter__(self) -> Printed:
+        self.tail, self._end, self._ended = b"", os.urandom(16), threading.Event()
+        source, self.pipe = os.pipe()
+        threading.Thread(target=self._read, args=(source,), daemon=True).start()
+        return self
+
+    def _read(self, source: int) -> None:
+        kept = b""
+        with open(source, "rb", 0) as stream:
+            while chunk := stream.read(1 << 16):
+                kept = kept[-2 * TAIL :] + chunk
+                if not self._ended.is_set() and self._end in kept:
+                    self.tail = kept.partition(self._end)[0][-TAIL:]
+                    self._ended.set()
+
+    def __exit__(self, *_: object) -> None:
+        """The end is marked, since a server that the program has left running may hold the pipe open for good."""
+        os.write(self.pipe, self._end)
+        os.close(self.pipe)
+        self._ended.wait()
 
 
 def _start(command: list[str], folder: str, **streams: Any) -> Any:
@@ -51,7 +85,7 @@ def _start(command: list[str], folder: str, **streams: Any) -> Any:
 
 
 def _judge(code: int, printed: bytes, stage: str = "run") -> None:
-    text = printed[-4096:].decode(errors="replace").strip()
+    text = printed.decode(errors="replace").strip()
     print(text, file=sys.stderr)
     if code < 0:
         raise CommandError("crash", f"killed by {signal.Signals(-code).name}", stage)
@@ -59,18 +93,25 @@ def _judge(code: int, printed: bytes, stage: str = "run") -> None:
         raise CommandError(STATUSES.get(code, stage + "-error"), f"exit status {code}: " + text.rpartition("\n")[2])
 
 
-def _tail(log: Any) -> bytes:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
-    return bytes(log.read())
-
-
 def _filled(command: list[str], paths: dict[str, str]) -> list[str]:
     return [re.sub(r"\{(" + "|".join(paths) + r")\}", lambda match: paths[match[1]], word) for word in command]
 
 
 def _here(command: list[str], paths: dict[str, str], folder: str, stage: str = "run") -> None:
-    with tempfile.TemporaryFile() as log:
-        _judge(_start(_filled(command, paths), folder, stdout=log, stderr=log).wait(), _tail(log), stage)
+    with Printed() as printed:
+        code = _start(_filled(command, paths), folder, stdout=printed.pipe, stderr=printed.pipe).wait()
+    _judge(code, printed.tail, stage)
+
+
+def _answer_in(stream: Any) -> tuple[int | None, bytes]:
+    """Reads up to a line that ends in `difftest: STATUS`. Gives the status, if one came, and the lines before it."""
+    printed = b""
+    while text := stream.readline(TAIL):
+        printed = printed[-TAIL:] + text
+        line_has_ended = text.endswith(b"\n") or len(text) < TAIL
+        if line_has_ended and (answer := re.search(rb"difftest: *(\d+)\s*$", printed)):
+            return int(answer[1]), printed[: answer.start()].rpartition(b"\n")[0][-TAIL:]
+    return None, printed[-TAIL:]
 
 
 def _kept_alive(command: list[str], paths: dict[str, str], folder: str) -> None:
@@ -78,17 +119,16 @@ def _kept_alive(command: list[str], paths: dict[str, str], folder: str) -> None:
     if "program" not in KEPT or KEPT["program"].poll() is not None:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         KEPT["program"] = _start(command, folder, **pipes)
-    program, printed = KEPT["program"], b""
+    program, complaint = KEPT["program"], b""
     line = "\t".join([paths.get("compiled", paths["model"]), paths["inputs"], paths["outputs"]]) + "\n"
     try:
         os.write(program.stdin.fileno(), os.fsencode(line))
     except BrokenPipeError:
-        printed = b"it did not wait for a case\n"
-    for text in program.stdout:
-        if answer := re.search(rb"difftest: *(\d+)\s*$", text):
-            return _judge(int(answer[1]), printed)
-        printed = (printed + text)[-4096:]
-    _judge(program.wait(), printed)
+        complaint = b"it did not wait for a case\n"
+    status, printed = _answer_in(program.stdout)
+    if status is not None:
+        return _judge(status, complaint + printed)
+    _judge(program.wait(), complaint + printed)
     raise CommandError("run-error", "it ended without an answer")
 
 
@@ -105,20 +145,21 @@ def _over_ssh(command: list[str], paths: dict[str, str], folder: str, ssh: list[
             archive.add(paths[role], names[role])
     words = _filled(list(map(shlex.quote, command)), {role: f"'\"$d\"'/{name}" for role, name in names.items()})
     script = "exec sh -c " + shlex.quote(REMOTE.format(size=sent.tell(), command=" ".join(words)))
-    with tempfile.TemporaryFile() as log:
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}
+    with Printed() as log:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log.pipe}
         with _start([*SSH, *shared, *ssh, script], folder, **pipes) as client:
             try:
                 with open(client.stdin.fileno(), "wb", closefd=False) as stream:
                     stream.write(sent.getvalue())
             except BrokenPipeError:
                 print("ssh took no data", file=sys.stderr)
-            status, _, received = client.stdout.read().partition(b"\n")
+            status, _ = _answer_in(client.stdout)
+            received = client.stdout.read()
             client.wait()
-        if client.returncode or not status.isdigit():
-            raise CommandError("down", "ssh: " + _tail(log).decode(errors="replace").strip().rpartition("\n")[2])
-        printed = re.sub(rb"(?m)^tar: .*\n?", b"", _tail(log))
-    _judge(128 - int(status) if 128 < int(status) < 160 else int(status), printed)
+    if client.returncode or status is None:
+        raise CommandError("down", "ssh: " + log.tail.decode(errors="replace").strip().rpartition("\n")[2])
+    printed = re.sub(rb"(?m)^tar: .*\n?", b"", log.tail.rpartition(b"difftest: started\n")[2])
+    _judge(128 - status if 128 < status < 160 else status, printed)
     with tarfile.open(fileobj=io.BytesIO(received or bytes(1024))) as archive:
         for member in archive:  # only files with the names that are expected
             if member.isfile() and re.fullmatch(r"outputs(\.npz|/output_\d+\.bin)", member.name):
@@ -126,11 +167,22 @@ def _over_ssh(command: list[str], paths: dict[str, str], folder: str, ssh: list[
                     file.write(archive.extractfile(member).read())  # type: ignore[union-attr]
 
 
+def npz(arrays: dict[str, Any]) -> bytes:
+    """An .npz file. np.savez would take a tensor named "file" or "allow_pickle" for its own argument."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
 def write_inputs(folder: str, inputs: dict[str, Any], layouts: list[Any] | None) -> dict[str, str]:
     """Raw files if there are `layouts`: the name, type and shape of each output. Gives the paths of both ends."""
     paths = {role: os.path.join(folder, role + ".npz" * (layouts is None)) for role in ("inputs", "outputs")}
     if layouts is None:
-        np.savez(paths["inputs"], **inputs)
+        with open(paths["inputs"], "wb") as archive:
+            archive.write(npz(inputs))
         return paths
     for path in paths.values():
         os.mkdir(path)
@@ -145,8 +197,9 @@ def write_inputs(folder: str, inputs: dict[str, Any], layouts: list[Any] | None)
 def read_outputs(path: str, outputs: list[str], layouts: list[Any] | None) -> list[Any]:
     try:
         if layouts is None:
-            with np.load(path) as results:
-                return [results[name] for name in outputs]
+            with np.load(path) as results:  # by member, or a tensor named "x.npy" would get the values of "x"
+                members = {re.sub(r"\.npy$", "", member): member for member in results.zip.namelist()}
+                return [results[members[name]] for name in outputs]
         files = [os.path.join(path, f"output_{position}.bin") for position in range(len(layouts))]
         return [
             np.fromfile(file, np.uint8).view(dtype).reshape(shape) for file, (_, dtype, shape) in zip(files, layouts)
@@ -168,6 +221,8 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
         _here(options["compile_command"], models, folder, "compile")
 
     def run(inputs: dict[str, Any]) -> list[Any]:
+        if layouts is None and any("\0" in name for name in (*inputs, *outputs)):
+            raise CommandError("unsupported", 'an .npz cannot hold a name with a zero byte: set tensors = "raw"')
         with tempfile.TemporaryDirectory(dir=kept.name) as scratch:
             paths = {**models, **write_inputs(scratch, inputs, layouts)}
             if options["ssh"]:

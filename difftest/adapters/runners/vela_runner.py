@@ -101,7 +101,7 @@ def _compiled(model: bytes, words: tuple[str, ...]) -> bytes:
 
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
-    with tempfile.TemporaryFile() as log:
+    with tempfile.NamedTemporaryFile("a+b", suffix=".log") as log:  # the supervisor bounds a file of this name
         try:
             with _printing_to(log):
                 compiled = _compiled(model, tuple(options["arguments"]))
