@@ -1,6 +1,8 @@
 /* A LiteRT external delegate that takes a model's first RESHAPE. With the option "fault", it adds 1 to the first byte.
+   With "fails", it warns of each node that it leaves to the CPU, as real ones do, and then fails to run its own.
    The structures are the leading fields of those in LiteRT's C interface. */
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,7 +32,7 @@ struct Context {
 };
 typedef struct { void *data; int (*prepare)(Context *, void *); void *rest[8]; } Delegate;
 
-static int fault;
+static int fault, fails;
 
 static void *init(Context *context, const char *partition, size_t length) {
     Node *node;
@@ -41,6 +43,10 @@ static void *init(Context *context, const char *partition, size_t length) {
 
 static int invoke(Context *context, Node *node) {
     Tensor *x = &context->tensors[(intptr_t)node->user], *y = &context->tensors[node->outputs->data[0]];
+    if (fails) {
+        fputs("ERROR: the graph is not supported by the driver that compiled it\n", stderr);
+        return 1;
+    }
     memmove(y->data, x->data, y->bytes);
     y->data[0] += fault;
     return 0;
@@ -54,6 +60,8 @@ static int prepare(Context *context, void *delegate) {
         Registration *registration;
         int taken[] = {1, plan->data[i]};
         context->node(context, taken[1], &node, &registration);
+        if (fails && registration->code != 22)
+            fprintf(stderr, "ERROR: unsupported op %d stays on the CPU\n", registration->code);
         if (registration->code == 22)
             return context->replace(context, (Registration){.init = init, .invoke = invoke, .name = "test"}, (Ints *)taken, delegate);
     }
@@ -64,6 +72,7 @@ Delegate *tflite_plugin_create_delegate(char **keys, char **values, size_t count
     Delegate *delegate = calloc(1, sizeof *delegate);
     delegate->prepare = prepare;
     fault = count && !strcmp(keys[0], "fault") && !strcmp(values[0], "1");
+    fails = count && !strcmp(keys[0], "fails");
     return delegate;
 }
 

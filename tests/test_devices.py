@@ -7,8 +7,9 @@ from pathlib import Path
 import onnxruntime
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from graphs import Sketch
+from graphs import Sketch, single
 
+from difftest.adapters.titles import stored_titles
 from difftest.campaign.subject import Subject
 from difftest.formats import encode
 from difftest.formats.tflite.writer import serialized
@@ -25,10 +26,31 @@ FUZZ = (
 )
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
-def test_an_external_delegate(workspace):
+@pytest.fixture
+def delegate(workspace):
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
     source = Path(__file__).with_name("delegate.c")
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", workspace.path / "delegate.so"], check=True)
+
+
+def test_what_a_delegate_prints_does_not_excuse_its_failure(workspace, delegate, bench):
+    workspace.define("device", 'adapter = "litert"\ndelegate = "./delegate.so"\ndelegate_options = { fails = 1 }')
+    sketch, device = Sketch(), bench("device")
+    sketch.op("reshape", [sketch.op("relu", [sketch.input([[1, 2]], 0.1)], 0.1)], 0.1, shape=(2, 1))
+    warned = device.attempt(Subject(sketch.case()))
+    alone = device.attempt(Subject(single("reshape", [[1, 2]], 0.1, 0.1, shape=(2, 1))))
+    assert "unsupported op" in warned.outcome.log and "unsupported op" not in alone.outcome.log
+    assert warned.kind == alone.kind == "run-error" and warned.title == alone.title
+    assert warned.title.endswith("the driver that compiled it")
+    with_the_whole_log = (
+        "RuntimeError: Node number … (test) failed to invoke.: ERROR: unsupported op … stays on the CPU"
+        " ERROR: the graph is not supported by the driver that compiled it"
+    )
+    assert with_the_whole_log in stored_titles(warned.outcome)
+
+
+def test_an_external_delegate(workspace, delegate):
     workspace.define("device", 'adapter = "litert"\ndelegate = "./delegate.so"')
     code, result = workspace.json(*FUZZ, "--ops=reshape,relu")
     counts = result["targets"]["device"]
@@ -132,7 +154,7 @@ def test_a_crash_while_the_runtime_cleans_up_is_reproduced(workspace):
     (workspace.path / "onnxruntime.py").write_text(
         "import os\n__version__ = '1'\nclass SessionOptions:\n    def add_session_config_entry(self, *_): pass\n"
         "class InferenceSession:\n    def __init__(self, model, *_, **__): self.fails = b'Sigmoid' in model\n"
-        "    def run(self, *_): raise RuntimeError('NOT_IMPLEMENTED')\n"
+        "    def run(self, *_): raise RuntimeError('[ONNXRuntimeError] : 9 : NOT_IMPLEMENTED')\n"
         "    def __del__(self): self.fails and os.kill(os.getpid(), 11)\n"
     )
     workspace.define("device", f'adapter = "onnxruntime"\nenv = {{ PYTHONPATH = "{workspace.path}" }}')

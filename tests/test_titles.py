@@ -1,8 +1,9 @@
 import re
+import traceback
 
 import pytest
 
-from difftest.adapters.titles import pattern_of, title_of
+from difftest.adapters.titles import pattern_of, stored_titles, title_of
 from difftest.results.outcome import Kind, Outcome
 
 REPEATS = [
@@ -43,3 +44,54 @@ def test_corrupted_memory_is_one_title_and_an_assertion_another():
 
     assert crash("SIGSEGV", "") == crash("SIGABRT", "malloc(): corrupted top size")
     assert len({crash("SIGSEGV", ""), crash("SIGABRT", ""), crash("SIGABRT", "Check failed: shift <= 31")}) == 3
+
+
+CALLERS = "RuntimeError: Exception from src/inference/src/cpp/core.cpp:117:\nException from src/dev/plugin.cpp:54:\n"
+CHECKS = {
+    "openvino": CALLERS + "Check '{}' failed at src/plugins/intel_cpu/{}.cpp:{}\n",
+    "late": CALLERS
+    + "Check 'false' failed at src/a.cpp:1: "
+    + "words " * 70
+    + "Check '{}' failed at src/{}.cpp:{}: why",
+    "litert": "RuntimeError: tflite/kernels/{1}.cc:{2} {0} was not true.Node number 0 (ADD) failed to prepare.",
+    "onnxruntime": "Fail: /src/core/{1}.cc:{2} void f(const Tensor*, float&) {0} was false. ",
+    "assert": "python3: ./src/{1}.cpp:{2}: void f(): Assertion `{0}' failed.",
+}
+
+
+@pytest.mark.parametrize("form", CHECKS)
+def test_a_failed_check_is_known_by_its_condition_and_file_and_not_by_its_line(form):
+    def title(condition, file, line):
+        message = CHECKS[form].format(condition, file, line)
+        assert re.match(pattern_of(error(message)), " ".join(message.split())) and len(error(message)) <= 300
+        return error(message)
+
+    assert title("rank==4", "conv", 52) == title("rank==4", "conv", 1203)
+    assert len({title("rank==4", "conv", 52), title("rank==2", "conv", 52), title("rank==4", "pool", 52)}) == 3
+
+
+def test_an_exception_without_words_is_known_by_its_statement():
+    def title(function):
+        try:
+            function()
+        except AssertionError:
+            outcome = Outcome(Kind.COMPILE_ERROR, message="AssertionError: ", log=traceback.format_exc())
+        assert re.match(pattern_of(title_of(outcome)), "AssertionError:") and "AssertionError:" in stored_titles(
+            outcome
+        )
+        return title_of(outcome)
+
+    def convert():
+        raise AssertionError
+
+    def lower():
+        raise AssertionError
+
+    assert title(convert) == "AssertionError: (raised in test_titles.py, convert: raise AssertionError)" != title(lower)
+
+
+def test_a_title_that_was_stored_without_its_condition_is_still_recognized():
+    outcome = Outcome(Kind.COMPILE_ERROR, message=CHECKS["openvino"].format("rank==4", "conv", 52))
+    stored = "RuntimeError: Exception from src…:…: Exception from src…:…: Check … failed at src…:…"
+    assert stored in stored_titles(outcome)
+    assert stored not in stored_titles(Outcome(Kind.COMPILE_ERROR, message=CALLERS + "out of range"))

@@ -1,7 +1,7 @@
 """What every target's TOML file may say, and what an adapter tells difftest about its runtime."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -18,12 +18,14 @@ Seconds = Annotated[float, Meta(gt=0, le=86400)]
 
 
 class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, tag_field="adapter"):
-    """`declines` holds the runtime's ways of saying "not implemented". Any other error on a valid case is a finding.
+    """`declines` holds the runtime's ways of saying "not implemented". Any other error on a valid case is a finding,
+    and so is one that matches `never_declines`. An error in `declines_if` names no reason, and is a refusal only of a
+    graph that passes its test. tests/messages/ has a real message for each pattern.
 
     Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs. A runtime
-    that `complains_in_log` prints its reason, and raises only a general error. It `lacks` types on which it computes
-    nothing, and which it does not refuse in so many words. `runner` is the name of another adapter's, or a
-    file's path. A subclass also has the field `format`.
+    that `complains_in_log` prints its reason, and raises only a general error. `passes_on` matches the lines that it
+    prints after the reason. It `lacks` types on which it computes nothing, and which it does not refuse in so many
+    words. `runner` is the name of another adapter's, or a file's path. A subclass also has the field `format`.
 
     A slow one gets the most novel of several `choices` for each case. An `emulated` one is difftest's own code, so an
     exception from it is a finding only if it matches `blames`.
@@ -36,6 +38,9 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
 
     packages: ClassVar[tuple[str, ...]] = ()
     declines: ClassVar[tuple[str, ...]] = ()
+    declines_if: ClassVar[dict[str, Callable[[Graph], bool]]] = {}
+    never_declines: ClassVar[tuple[str, ...]] = ()
+    passes_on: ClassVar[tuple[str, ...]] = ()
     errors_name_their_cause: ClassVar[bool] = False
     shared_checks: ClassVar[tuple[str, ...]] = ()
     complains_in_log: ClassVar[bool] = False
@@ -61,6 +66,10 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     def missing(self, workspace: Path) -> str | None:
         """What the user must provide, besides the `packages`."""
         return None
+
+    def may_decline_in_print(self, error: str) -> bool:
+        """Whether the printed part of this error can be a refusal. Otherwise only its exception can."""
+        return True
 
     def environment(self, workspace: Path) -> dict[str, str]:
         return self.env

@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from msgspec import field
 
 from difftest.adapters.base import Definition, Remedies, Seconds, located
+from difftest.graph import Graph
 
 _ORT_REWRITES = (
     "DoubleQDQPairsRemover",
@@ -31,20 +33,34 @@ _ORT_OTHERS = """
 """
 
 _TFLITE_DECLINES = (
-    r"(?i)not (currently |yet )?supported|unsupported (by op|(data )?type|op)|only supports",
-    r"(?i)only .* (is|are) supported",  # a kernel's own statement of what it takes
-    r"type == kTfLite\w+ .*was not true|->type != kTfLite",  # the list of a kernel's types
-    r"Didn't find op for builtin opcode|Encountered unresolved custom op|Failed to get registration",
+    r"(?i)not (currently |yet )?supported",
+    r"(?i)unsupported (by op|(data )?type|op)",
+    r"(?i)only (currently )?supports",
+    r"(?i)only [\w ,/]+? supported",  # a kernel's own statement of what it takes
+    r"type == kTfLite\w+[^.]*? was not true",  # the list of a kernel's types
+    r"->type != (kTfLite|input->type \(INT4)",  # the type that it wants in an operand
+    r"Didn't find op for builtin opcode",
 )
+
+
+def _mirrors_another_type(graph: Graph) -> bool:
+    """Whether a MIRROR_PAD has a type for which TFLite Micro has no branch."""
+    types = {graph.tensors[node.name].dtype for node in graph.nodes if node.label.lower() == "mirror_pad"}
+    return bool(types - {"float32", "int8"})
+
+
+def _has_rank_0(graph: Graph) -> bool:
+    return any(not tensor.shape for tensor in graph.tensors.values())
 
 
 class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
     packages = ("onnxruntime",)
     declines = (
-        r"NOT_IMPLEMENTED",
+        r"\[ONNXRuntimeError\] : 9 : NOT_IMPLEMENTED",
         r"Dilation not supported for AutoPadType",  # a stated limit of every Conv kernel, raised when it runs
         r"Non per-tensor quantization is not supported",  # and this one of ConvInteger
-        r"Unsupported model IR version|Current official support for domain",  # an opset that is newer than the release
+        r"Unsupported model IR version",  # a file that is newer than the release
+        r"Current official support for domain",  # and an opset
     )
     errors_name_their_cause = True
     rewrites = tuple(f"without {name}" for name in _ORT_REWRITES)
@@ -72,7 +88,10 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
 
 class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
     packages = ("ai-edge-litert",)
-    declines = _TFLITE_DECLINES
+    declines = (*_TFLITE_DECLINES, r"Encountered unresolved custom op")
+    # A delegate declines a node by leaving it to the CPU, so its failure on one that it took is no refusal. Its name
+    # has small letters, as otherwise only a missing custom or TensorFlow operator's has.
+    never_declines = (r"(?s)^(?!.*unresolved custom op).*Node number \d+ \((?!Flex)[^)]*[a-z][^)]*\) failed to",)
     shared_checks = ("no_integer_overflow_from_quantization", "output_multiplier_exponent <= ")
 
     format: Literal["tflite"] = "tflite"
@@ -83,6 +102,10 @@ class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
     @property
     def complains_in_log(self) -> bool:  # type: ignore[override]
         return bool(self.delegate)
+
+    def may_decline_in_print(self, error: str) -> bool:
+        """A delegate also prints about nodes that it merely leaves to the CPU. LiteRT prints this one refusal."""
+        return "Attempting to use a delegate that only supports static-sized tensors" in error
 
     def options(self, workspace: Path) -> dict[str, Any]:
         return Definition.options(self, workspace) | {"delegate": self.delegate and located(self.delegate, workspace)}
@@ -118,9 +141,14 @@ class Micro(Definition, tag="micro", kw_only=True, frozen=True):
     packages = ("tflite-micro",)
     declines = (
         *_TFLITE_DECLINES,
-        r"Only .* supported|Does not support type|requires float|should not exceed",
-        r"failed\.: Node MIRROR_PAD",  # this kernel refuses a type without a word
+        r"Failed to get registration from op code",
+        r"Output type is \w+, requires float",
+        r"input dim should not exceed",
     )
+    declines_if: ClassVar[dict[str, Callable[[Graph], bool]]] = {
+        r":\sNode MIRROR_PAD \(number \w+\) failed to invoke": _mirrors_another_type,
+    }
+    passes_on = (r"Node \w+ \(number \w+\) failed to", r"Failed to get registration from op code")
     shared_checks = LiteRT.shared_checks
     lacks = ("uint8",)
     complains_in_log = True
@@ -134,10 +162,11 @@ class Micro(Definition, tag="micro", kw_only=True, frozen=True):
 class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
     packages = ("openvino",)
     declines = (
-        r"No conversion rule found|No translator found",
-        r"doesn't support case when|must be divisible by the block size",  # stated limits on blocks
+        r"No conversion rule found",
+        r"No translator found",
+        r"doesn't support case when",  # stated limits on blocks
+        r"must be divisible by the block size",
         r"dtype is supported only for",  # and on 4-bit tensors
-        r"doesn't support non per-tensor quantization for axis",  # and on an output's scales
     )
     choices = 3
     instruction_sets: ClassVar[dict[str, dict[str, str]]] = {"AVX2": {"ONEDNN_MAX_CPU_ISA": "AVX2"}}
@@ -161,7 +190,7 @@ class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
         r"^Op(NotImplemented|AttributeUnImplemented)",  # its classes for a missing operator, and a missing option
         r"^NotImplementedError",
         r"is not supported yet",  # a stated limit, as on blocked scales
-        r"Unsupported \w+ datatype.* 'u?int4",  # and on 4-bit tensors
+        r"Unsupported \w+ datatype[\w :]*'u?int4",  # and on 4-bit tensors
     )
     choices = 8
     errors_name_their_cause = True
@@ -182,15 +211,21 @@ class ArmNN(Definition, tag="armnn", kw_only=True, frozen=True):
     """Debian builds it for the system's Python. It has one `backend`, so what that lacks is refused."""
 
     declines = (
-        r"(?i)not (currently |yet )?supported|unsupported|only supports?|does not support",
-        r"Failed to assign a backend to each layer",  # after the reason for each of them
+        r"error: Operator not supported\.",
+        r"error: Unsupported data type",
+        r"is not supported on any preferred backend",  # after the back end's reason
+        r"Input tensors with rank greater than 4 are not supported",
+        r"parser only supports 1 subgraph",
         r"doesn't supp+ort fused activation",  # its parser spells it with three p's
         r"Unexpected datatype when creating const tensor: QSymm16",  # its parser reads no 16-bit constant
-        r"Operator code .* is out of range",  # an operator that is newer than its schema
-        r"inputs.size\(\) = 4 is not valid.*ParseTransposeConv",  # and so is this one's bias
-        r"numDimensions must be greater than 0|Unspecified dimension while using",  # it has no rank 0
+        r"Operator code . is out of range",  # an operator that is newer than its schema
+        r"inputs.size\(\) = 4 is not valid, not in \{3\}\. +at function ParseTransposeConv",  # and so is its bias
         r"Input tensor must have 2 or 4 dimensions",  # a stated limit of its fully connected layer
     )
+    declines_if: ClassVar[dict[str, Callable[[Graph], bool]]] = {
+        r"numDimensions must be greater than 0": _has_rank_0,
+        r"Unspecified dimension while using": _has_rank_0,
+    }
     errors_name_their_cause = True
 
     format: Literal["tflite"] = "tflite"
@@ -211,7 +246,21 @@ class ArmNN(Definition, tag="armnn", kw_only=True, frozen=True):
 class Tengine(Definition, tag="tengine", kw_only=True, frozen=True):
     """Its int8 kernels stop at -127, which no graph can say, so only uint8 is drawn and judged."""
 
-    declines = (r"(?i)not to be supported|not support|unsupported|cannot find op loader",)
+    declines = (
+        r"(Input|Output) (data type|softmax axis|slice axis) -?\d+ not to be supported",
+        r"serializer: cannot find op loader",
+        r"Case not support",  # the shapes that its elementwise kernel takes
+        r"unsupported dim num",
+        r"resize type \d+ not support",
+        r"another mode dose not support",  # of padding
+        r"dims num is not 4, not support",
+    )
+    passes_on = (
+        r"\w+: failed to (reshape|prerun|run) node",
+        r"run subgraph \d+ error",
+        r"Tengine (FATAL: Infer node|Fatal: Pre-run subgraph)",
+        r"Tengine: (Infer shape of graph|Scheduler\(\w+\) prerun) failed",
+    )
     complains_in_log = True
     lacks = ("int8", "int16")
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from difftest.adapters import refusals
 from difftest.adapters.channel import Channel, Lost, Message, ending
 from difftest.adapters.runners import worker
 from difftest.adapters.targets import Target
-from difftest.graph import OPAQUE, Array, Case, Values
+from difftest.graph import OPAQUE, Array, Case, Graph, Values
 from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.outcome import Kind, Outcome
 
@@ -35,6 +36,7 @@ class Run(NamedTuple):
 class _Request(NamedTuple):
     message: bytes
     outputs: int
+    graph: Graph | None = None
 
 
 class Supervisor:
@@ -61,6 +63,7 @@ class Supervisor:
                 {name: case.inputs[name] for name in case.graph.inputs},
                 case.graph.outputs,
                 {**self.target.options_for(case.graph), **overrides},
+                case.graph,
             )
             for model, case, overrides in runs
         ]
@@ -78,7 +81,16 @@ class Supervisor:
         return reply if isinstance(reply, Outcome) else reply[1]
 
     def _until_death(self, requests: Sequence[_Request], timeout: float | None) -> list[Message | Outcome]:
-        """The replies up to one for which the worker died or hung. The limits grow with the size of the job."""
+        """The results or failures of the requests, up to one for which the worker died or hung."""
+        messages, lost = self._exchange(requests, timeout)
+        replies = [
+            message if message[0]["status"] == "ran" else self._failure(request, message[0], timeout)
+            for request, message in zip(requests, messages)
+        ]
+        return [*replies, lost] if lost else replies
+
+    def _exchange(self, requests: Sequence[_Request], timeout: float | None) -> tuple[list[Message], Outcome | None]:
+        """The worker's replies, and how it was lost, if it was. The limits grow with the size of the job."""
         if self._age > 1 and not self.target.is_board:  # its program may take long to start
             self.renew()
         channel, definition, began = self.start(), self.target.definition, time.monotonic()
@@ -96,33 +108,44 @@ class Supervisor:
             raise
         messages = [*(channel.spooled() if several[1:] else ()), *last]
         self._age += len(messages) / _LIFE_RUNS + (time.monotonic() - began) / _LIFE_SECONDS
+        failures = [reply for reply, _ in messages if reply["status"] not in ("ran", "unsupported", "down")]
+        for reply in failures:
+            if reply["status"] == "died":
+                reply["log"], self._age = channel.log_tail(), 0
         try:
-            replies = [m if m[0]["status"] == "ran" else self._failure(m[0], channel) for m in messages]
-            replies += [lost] if lost else []
-            _require_room(channel, [reply for reply in replies if isinstance(reply, Outcome)])
+            if failures or (lost and lost.status != "down"):
+                _require_room(channel, [reply.get("message", "") for reply in failures])
         finally:
             if lost:
                 self.close()
-        return replies
+        return messages, lost
 
-    def _failure(self, reply: dict[str, Any], channel: Channel) -> Outcome:
-        log = reply["log"] if "log" in reply else channel.log_tail()
-        if reply["status"] == "died":
-            self._age = 0
+    def _failure(self, request: _Request, reply: dict[str, Any], timeout: float | None) -> Outcome:
+        definition, status, log = self.target.definition, reply["status"], reply["log"]
+        if status == "died":
             return Outcome(Kind.CRASH, message=ending(reply["code"]), stage=reply["stage"], log=log)
-        status, message, definition = reply["status"], reply["message"], self.target.definition
-        if definition.complains_in_log:
-            message += ": " + " ".join(log.partition("Traceback")[0].split())
-        if any(re.search(pattern, message) for pattern in (*definition.declines, "difftest cannot take")):
+        message = refusals.message_of(definition, reply)
+        if self._is_refusal(request, reply, timeout):
             status = "unsupported"
-        elif definition.emulated and not any(re.search(pattern, message) for pattern in definition.blames):
-            raise RuntimeError(f"difftest's own emulator failed:\n{log}")
         if status in ("unsupported", "down"):
-            return Outcome(
-                status,
-                message=message.removeprefix("Unsupported: ").removeprefix("CommandError: ").removeprefix("Down: "),
-            )
+            message = message.removeprefix("Unsupported: ").removeprefix("CommandError: ").removeprefix("Down: ")
+            return Outcome(status, message=message)
+        if definition.emulated and not any(re.search(pattern, message) for pattern in definition.blames):
+            raise RuntimeError(f"difftest's own emulator failed:\n{log}")
         return Outcome(Kind(status), message=message, stage=reply["stage"], log=log)
+
+    def _is_refusal(self, request: _Request, reply: dict[str, Any], timeout: float | None) -> bool:
+        """Whether the error says "not implemented" in the runtime's own words.
+
+        Errors quote names from the model. So if the model holds those words, it runs again without them.
+        """
+        definition = self.target.definition
+        phrases = refusals.refusing_phrases(definition, reply, request.graph)
+        masked = refusals.masked(request.message, phrases)
+        if masked == request.message:
+            return bool(phrases)
+        again, _ = self._exchange([request._replace(message=masked)], timeout)
+        return any(refusals.refusing_phrases(definition, header, request.graph) for header, _ in again)
 
     def start(self) -> Channel:
         """Unless the worker is running."""
@@ -157,20 +180,20 @@ class Supervisor:
             self._channel = None
 
 
-def _request(model: bytes, inputs: Values, outputs: Sequence[str], options: Mapping[str, Any]) -> _Request:
+def _request(
+    model: bytes, inputs: Values, outputs: Sequence[str], options: Mapping[str, Any], graph: Graph | None = None
+) -> _Request:
     header = {"options": options, "inputs": list(inputs), "outputs": outputs}
-    return _Request(worker.pack(header, [np.frombuffer(model, np.uint8), *inputs.values()]), len(outputs))
+    return _Request(worker.pack(header, [np.frombuffer(model, np.uint8), *inputs.values()]), len(outputs), graph)
 
 
-def _require_room(channel: Channel, outcomes: Sequence[Outcome]) -> None:
+def _require_room(channel: Channel, errors: Sequence[str]) -> None:
     """On a full disk any runtime may fail in any way."""
-    if not any(isinstance(outcome.status, Kind) for outcome in outcomes):
-        return
     try:
         channel.require_room()
     except OSError as error:
         raise TargetUnavailable(f"cannot write in {tempfile.gettempdir()}: {error.strerror}") from None
-    if found := _NO_ROOM.search(" ".join(outcome.message for outcome in outcomes)):
+    if found := _NO_ROOM.search(" ".join(errors)):
         raise TargetUnavailable(f"cannot write its files: {found[0]}")
 
 

@@ -60,33 +60,41 @@ def exactly(file: BinaryIO) -> Callable[[int], bytes]:
     return read
 
 
-def log_tail(scratch: str) -> str:
+def log_tail(scratch: str, start: int = 0) -> str:
     with open(os.path.join(scratch, "log"), "rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
+        log.seek(max(start, log.seek(0, os.SEEK_END) - _LOG_BYTES))
         return log.read().decode(errors="replace")
 
 
+class Unsupported(Exception):
+    status = "unsupported"
+
+
 def _answer(
-    load: Any, request: dict[str, Any], arrays: list[np.ndarray], in_runtime: mmap.mmap
+    load: Any, request: dict[str, Any], arrays: list[np.ndarray], in_runtime: mmap.mmap, scratch: str | None
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
-    """The reply is sent after this returns, so a crash while the runtime cleans up belongs to this case."""
+    """The reply is sent after this returns, so a crash while the runtime cleans up belongs to this case.
+
+    A failure's reply has what the runtime `printed` in the stage that failed.
+    """
     model, *inputs = arrays
-    stage = "compile"
+    stage, printed_before = "compile", 0
     try:
         run = load(model.tobytes(), request["options"], request["outputs"])
-        stage, in_runtime[0] = "run", 2
+        stage, in_runtime[0], printed_before = "run", 2, os.fstat(2).st_size
         results = []
         for sample in range(len(inputs[0])):
             feeds = {name: np.array(values[sample]) for name, values in zip(request["inputs"], inputs)}
             results.append([np.array(result) for result in run(feeds)])
             if any(result.dtype.hasobject for result in results[-1]):
-                raise NotImplementedError("difftest cannot take an output that is no tensor of numbers")
+                raise Unsupported("difftest cannot take an output that is no tensor of numbers")
         placement = run.placement() if hasattr(run, "placement") else []
     except Exception as error:
+        printed = log_tail(scratch, printed_before) if scratch else ""
         traceback.print_exc()
         status = getattr(error, "status", stage + "-error")
         stage = getattr(error, "stage", stage)
-        return {"status": status, "stage": stage, "message": f"{type(error).__name__}: {error}"}, []
+        return {"status": status, "stage": stage, "message": f"{type(error).__name__}: {error}", "printed": printed}, []
     kernels: list[str] = []
     if request["options"].get("watch") and hasattr(run, "kernels"):
         with contextlib.suppress(Exception):  # some releases cannot tell, which is no fault of the case
@@ -181,7 +189,7 @@ def main() -> None:
                     if os.fstat(2).st_size:
                         os.ftruncate(2, 0)
                     in_runtime[0] = 1
-                    reply, results = _answer(runner["load"], *case, in_runtime)
+                    reply, results = _answer(runner["load"], *case, in_runtime, scratch)
                     in_runtime[0] = 0
                     if scratch and reply["status"] != "ran":
                         reply["log"] = log_tail(scratch)

@@ -1,0 +1,61 @@
+"""Tells a runtime's refusal of a model, which is `unsupported`, from its failure on it, which is a finding."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from difftest.adapters.base import Definition
+from difftest.adapters.titles import BEFORE_PRINTED
+from difftest.graph import Graph
+from difftest.results.outcome import Kind
+
+_ERRORS = (Kind.COMPILE_ERROR, Kind.RUN_ERROR)
+
+
+def message_of(definition: Definition, reply: Mapping[str, Any]) -> str:
+    """The message of a worker's failed reply, with the printed reason if this runtime only prints it."""
+    if not (definition.complains_in_log and reply["status"] in _ERRORS):
+        return reply["message"]
+    return reply["message"] + BEFORE_PRINTED + _printed_error(definition, reply["printed"])
+
+
+def _printed_error(definition: Definition, printed: str) -> str:
+    """The error in what a runtime printed during the step that failed, as one line.
+
+    A runtime stops at its first error, so that is the last thing it says, apart from the lines in which its callers
+    pass the failure on. Anything earlier did not stop it, whatever its words.
+    """
+    lines = [line.strip() for line in printed.splitlines() if line.strip()]
+    first = len(lines) - 1
+    while first > 0 and any(re.match(pattern, lines[first]) for pattern in definition.passes_on):
+        first -= 1
+    return " ".join(lines[first:])
+
+
+def refusing_phrases(definition: Definition, reply: Mapping[str, Any], graph: Graph | None) -> list[str]:
+    """The parts of a reply's error that say "not implemented". There are none if it is a failure.
+
+    Without a graph to test, the errors in `declines_if` count as refusals.
+    """
+    if reply["status"] not in _ERRORS:
+        return []
+    error = message_of(definition, reply)
+    if not definition.may_decline_in_print(error):
+        error = reply["message"]
+    if any(re.search(pattern, error) for pattern in definition.never_declines):
+        return []
+    applying = [pattern for pattern, test in definition.declines_if.items() if graph is None or test(graph)]
+    return [match[0] for pattern in (*definition.declines, *applying) for match in re.finditer(pattern, error)]
+
+
+def masked(request: bytes, phrases: list[str]) -> bytes:
+    """The request with other letters wherever its model holds one of the phrases, as a tensor's or node's name may.
+
+    The names keep their lengths, so the file stays valid in any format.
+    """
+    for phrase in phrases:
+        request = request.replace(
+            phrase.encode(errors="replace"), codecs.encode(phrase, "rot13").encode(errors="replace")
+        )
+    return request
