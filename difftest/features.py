@@ -10,6 +10,7 @@ from difftest.formats.spelling import opset_of
 from difftest.formats.tflite.rules import has_accumulator_scale
 from difftest.graph import OPAQUE, Graph, Node, Spelling, Tensor
 from difftest.ops import OPERATORS, conv, elementwise
+from difftest.ops.window import nhwc
 
 LONG = 64
 """An axis with more elements takes several passes of the widest vector registers."""
@@ -85,7 +86,7 @@ def _parameters(tensor: Tensor, by_axis: str) -> Iterator[str]:
 def _weights(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Iterator[str]:
     if bias:
         yield "bias"
-    if node.op == "conv_2d" and x.shape[1 if node.attrs["channels_first"] else 3] not in weights.shape[1::2]:
+    if node.op == "conv_2d" and nhwc(node.attrs, x.shape)[3] != nhwc(node.attrs, weights.shape)[3]:
         yield "groups"
     if q := weights.quantization:
         yield from _parameters(weights, "per-channel" if q.axis == conv.weight_axis(node) else "per-axis")

@@ -1,22 +1,23 @@
 """Telling failures apart, diagnosing them, and comparing a target with a baseline."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from graphs import Sketch, single
-from hypothesis import given
 from models import save
 
 from difftest.adapters.registry import known_targets
 from difftest.analysis.patterns import STOPS_SHORT, TRUNCATES, Errors
 from difftest.analysis.worked import worked_example
-from difftest.campaign.causes import broadened, signature_of
+from difftest.campaign.causes import LIMIT_OVERFLOWS, RESULT_OVERFLOWS, broadened, cause_of, signature_of
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Trial
-from difftest.corpus import findings
-from difftest.generators import cases
-from difftest.graph import Spelling
+from difftest.corpus import entries, findings
+from difftest.features import traits
+from difftest.generators import CaseStream, cases
+from difftest.graph import Case
 from difftest.ops import evaluate, validate
 from difftest.oracle.arithmetic import ARITHMETICS
 from difftest.oracle.verdict import Judge
@@ -24,6 +25,20 @@ from difftest.reduce.operators import equivalents
 from difftest.results.outcome import Outcome
 
 FUZZ = ("fuzz", "--targets", "chip", "--profile", "ordinary", "--types", "int8", "--size", "1-2")
+FAULTY_OPTIMIZER = """
+import onnxruntime
+
+class Faulty(onnxruntime.InferenceSession):
+    def __init__(self, model, settings, disabled_optimizers=None, **others):
+        super().__init__(model, settings, disabled_optimizers=disabled_optimizers, **others)
+        optimizes = settings.graph_optimization_level != onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self.is_wrong = optimizes and "QDQPropagationTransformer" not in (disabled_optimizers or ())
+
+    def run(self, *arguments):
+        return [y ^ 64 if self.is_wrong else y for y in super().run(*arguments)]
+
+onnxruntime.InferenceSession = Faulty
+"""
 
 
 def errors_of(case, spoil):
@@ -77,12 +92,17 @@ def test_the_arithmetic_names_only_what_takes_part():
     ]
 
 
-@given(cases(size=(1, 1), ops=["conv_2d", "depthwise_conv_2d", "transpose_conv", "sub", "batch_matmul"]))
-def test_an_equivalent_computes_the_same(case):
-    wanted = evaluate(case)[case.graph.outputs[0]].astype(float).ravel()
-    for other in equivalents(case) if len(case.graph.nodes) == 1 else ():
-        if not validate(other.graph):
+@pytest.mark.parametrize("op", ["conv_2d", "depthwise_conv_2d", "transpose_conv", "sub", "batch_matmul"])
+def test_an_equivalent_computes_the_same(op):
+    stream, compared = CaseStream(cases(size=(1, 1), ops=[op]), 1), 0
+    for case in map(stream.case, range(200 if op == "batch_matmul" else 30)):
+        case = Case(case.graph, {name: values[:1] for name, values in case.inputs.items()})
+        wanted = evaluate(case)[case.graph.outputs[0]].astype(float).ravel()
+        for other in equivalents(case) if len(case.graph.nodes) == 1 else ():
+            assert not validate(other.graph)
             assert np.abs(evaluate(other)[other.graph.outputs[0]].ravel() - wanted).max() <= 1
+            compared += 1
+    assert compared >= 5
 
 
 def test_a_fault_of_many_operators_has_one_id_whatever_the_seed(workspace):
@@ -102,10 +122,13 @@ def test_a_frequent_fault_hides_no_other_in_its_operator(workspace):
 
 
 def test_the_guilty_optimizer_is_named(workspace):
-    sketch = Sketch()
-    sketch.op("reshape", [sketch.op("dequantize", [sketch.input([[-90, 7]], 0.5)], None)], None, shape=(2, 1))
-    save(workspace.path / "m.onnx", sketch.case(Spelling(19, frozenset(["omit_zero_points"]))))
-    (finding,) = workspace.json("check", "m.onnx", "--targets", "ort@1.24.4")[1]["findings"]
+    """On the installed ONNX Runtime, with a bug planted that goes away when one optimizer is switched off."""
+    site = workspace.path / "site"
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(FAULTY_OPTIMIZER)
+    workspace.define("faulty", f'adapter = "onnxruntime"\nenv = {{ PYTHONPATH = "{site}" }}')
+    save(workspace.path / "m.onnx", single("abs", [[-90, 7]], 0.5, 0.7))
+    (finding,) = workspace.json("check", "m.onnx", "--targets", "faulty")[1]["findings"]
     assert finding["diagnosis"]["vanishes"] == ["without QDQPropagationTransformer"] and finding["private"]
 
 
@@ -155,12 +178,17 @@ def test_reduction_does_not_slide_into_a_fault_of_all_small_tensors(workspace):
     }
 
 
-def id_of(case, actual):
+def cause(case, actual):
     """As if a target had given these values for the reduced case."""
     subject, target = Subject(case), known_targets(None)["ort"]
     outputs = {case.graph.outputs[0]: np.array([actual], case.graph.tensors[case.graph.outputs[0]].dtype)}
     trial = Trial(subject, Outcome("ran", outputs), subject.judge(ARITHMETICS["float32"]).whole(outputs))
-    return broadened(signature_of(target, trial), trial).id
+    assert trial.kind
+    return broadened(signature_of(target, trial), trial)
+
+
+def id_of(case, actual):
+    return cause(case, actual).id
 
 
 def test_a_skipped_clamp_is_one_cause_whatever_the_operators_around_it():
@@ -182,3 +210,34 @@ def test_not_saturating_is_one_cause_in_an_operator_however_it_comes_about():
     mild, huge = single("abs", [100], 0.1, 0.05), single("abs", [100], 10, 0.01)
     assert id_of(mild, [-56]) == id_of(huge, [-96]) != id_of(single("relu", [100], 0.1, 0.05), [-56])
     assert id_of(mild, [120]) != id_of(mild, [-56])
+
+
+def test_an_overflow_is_blamed_only_for_values_that_it_would_give():
+    tiny = single("relu6", [5], 1e-9, 1e-9)
+    assert [cause(tiny, [wrong]).title for wrong in (0, -128, 7)] == [LIMIT_OVERFLOWS, LIMIT_OVERFLOWS, ""]
+    huge = single("abs", [100], 1, 1e-9)
+    assert [cause(huge, [wrong]).title for wrong in (-128, 126)] == [RESULT_OVERFLOWS, ""]
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+@pytest.mark.parametrize(("depth", "is_grouped"), [(2, True), (4, False)])
+def test_groups_are_seen_whatever_the_size_of_the_kernel(channels_first, depth, is_grouped):
+    sketch = Sketch()
+    weights = sketch.constant(np.ones((2, depth, 4, 4) if channels_first else (2, 4, 4, depth)), 0.1)
+    sketch.op("conv_2d", [sketch.input(np.ones((1, 4, 4, 4)), 0.1), weights], 0.1, channels_first=channels_first)
+    graph = sketch.case().graph
+    assert ("groups" in traits(graph, graph.nodes[0])) == is_grouped
+
+
+@pytest.mark.parametrize("name", ["litert-ref", "ort", "openvino", "openvino-tflite", "tvm-tflite", "ethos-u55"])
+def test_unrelated_bugs_of_the_corpus_get_different_ids(bench, name):
+    """Only those that this release still has on this CPU can be compared."""
+    target, causes_by_id = bench(name), {}
+    for entry in entries.load_all(entries.folders(Path(__file__).parents[1] / "corpus"))[0]:
+        if name in entry.expected.targets:
+            trial = target.attempt(Subject(entry.case, entry.models))
+            if trial.kind:
+                causes_by_id.setdefault(cause_of(target, trial).id, set()).add(entry.expected.cause)
+    if not causes_by_id:
+        pytest.skip("this release has none of the corpus's bugs")
+    assert [causes for causes in causes_by_id.values() if len(causes) > 1] == []

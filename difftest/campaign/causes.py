@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from difftest.adapters.targets import Target
-from difftest.analysis.patterns import TRUNCATES
+from difftest.analysis.patterns import TRUNCATES, Errors
 from difftest.analysis.samples import made_up
 from difftest.campaign.bench import Bench
 from difftest.campaign.diagnosis import remedies
 from difftest.campaign.trial import Trial
 from difftest.features import needs
-from difftest.graph import Case, Node
+from difftest.graph import INTEGER_RANGE, Case, Node
 from difftest.ops.evaluate import limits_of
 from difftest.results.finding import Signature
 from difftest.results.outcome import Kind
@@ -92,10 +92,26 @@ def _form(node: Node, format: str) -> str:
 
 
 def _overflow(trial: Trial) -> str | None:
-    """If every wrong element of the first wrong tensor meets it."""
+    """The overflow of int32 that explains every wrong element of the first wrong tensor, if one does."""
     errors = trial.errors
     if errors is None or errors.y.quantization is None:
         return None
-    if any(2**31 <= abs(limit) / np.max(errors.y.step) < np.inf for limit in limits_of(errors.node)):
+    y, got = errors.y, errors.actual[errors.wrong].astype(np.int64)
+    limits = [limit / np.max(y.step) for limit in limits_of(errors.node)]
+    if any(2**31 <= abs(limit) < np.inf for limit in limits) and _clamped_to_overflow(errors):
         return LIMIT_OVERFLOWS
-    return RESULT_OVERFLOWS if (np.abs(errors.unclamped / errors.y.scale)[errors.wrong] >= 2**30).all() else None
+    is_huge = (np.abs(errors.unclamped / y.scale)[errors.wrong] >= 2**30).all()
+    is_far_off = np.abs(got - errors.values[y.name][errors.wrong]).max() > 1  # a step short is no overflow
+    return RESULT_OVERFLOWS if is_huge and is_far_off else None
+
+
+def _clamped_to_overflow(errors: Errors) -> bool:
+    """Whether each wrong element is what a clamp to a limit that has overflowed would store.
+
+    Such a limit becomes an end of int32, to which the zero point is added. Saturated, that is an end of the output's
+    type. Cut to its low bits, it is the zero point or the value below.
+    """
+    lowest, highest = INTEGER_RANGE[errors.y.dtype]
+    got = errors.actual.astype(np.int64)
+    fits = (got == lowest) | (got == highest) | np.isin(got - errors.y.zero_point, (0, -1))
+    return bool(fits[errors.wrong].all())
