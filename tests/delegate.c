@@ -1,5 +1,6 @@
 /* A LiteRT external delegate that takes a model's first RESHAPE. With the option "fault", it adds 1 to the first byte.
    With "fails", it warns of each node that it leaves to the CPU, as real ones do, and then fails to run its own.
+   With "cannot_prepare", it fails at once and without a word.
    The structures are the leading fields of those in LiteRT's C interface. */
 #include <stdint.h>
 #include <stdio.h>
@@ -32,7 +33,7 @@ struct Context {
 };
 typedef struct { void *data; int (*prepare)(Context *, void *); void *rest[8]; } Delegate;
 
-static int fault, fails;
+static int fault, fails, cannot_prepare;
 
 static void *init(Context *context, const char *partition, size_t length) {
     Node *node;
@@ -54,6 +55,8 @@ static int invoke(Context *context, Node *node) {
 
 static int prepare(Context *context, void *delegate) {
     Ints *plan;
+    if (cannot_prepare)
+        return 1;
     context->plan(context, &plan);
     for (int i = 0; i < plan->size; i++) {
         Node *node;
@@ -73,6 +76,7 @@ Delegate *tflite_plugin_create_delegate(char **keys, char **values, size_t count
     delegate->prepare = prepare;
     fault = count && !strcmp(keys[0], "fault") && !strcmp(values[0], "1");
     fails = count && !strcmp(keys[0], "fails");
+    cannot_prepare = count && !strcmp(keys[0], "cannot_prepare");
     return delegate;
 }
 

@@ -50,6 +50,21 @@ def test_what_a_delegate_prints_does_not_excuse_its_failure(workspace, delegate,
     assert with_the_whole_log in stored_titles(warned.outcome)
 
 
+def test_a_dynamic_tensor_is_refused_each_time_and_a_silent_failure_is_not(workspace, delegate, bench):
+    sketch = Sketch()
+    sketch.op("relu", [sketch.op("reshape", [sketch.input([[1, 2]], 0.1)], 0.1, shape=(2, 1))], 0.1)
+    case = sketch.case()
+    model = schema.ModelT.InitFromPackedBuf(encode(case.graph, "tflite"), 0)
+    model.subgraphs[0].tensors[model.subgraphs[0].operators[0].inputs[1]].buffer = 0  # the new shape is not constant
+    dynamic = Subject(case, {"tflite": serialized(model)})
+    keys = 'adapter = "litert"\ndelegate = "./delegate.so"\n'
+    workspace.define("device", keys)
+    device = bench("device")
+    assert [device.run(dynamic).outcome.status for _ in range(2)] == ["unsupported"] * 2
+    workspace.define("device", keys + "delegate_options = { cannot_prepare = 1 }")
+    assert bench("device").run(Subject(case)).kind == "compile-error"
+
+
 def test_an_external_delegate(workspace, delegate):
     workspace.define("device", 'adapter = "litert"\ndelegate = "./delegate.so"')
     code, result = workspace.json(*FUZZ, "--ops=reshape,relu")

@@ -24,8 +24,10 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
 
     Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs. A runtime
     that `complains_in_log` prints its reason, and raises only a general error. `passes_on` matches the lines that it
-    prints after the reason. It `lacks` types on which it computes nothing, and which it does not refuse in so many
-    words. `runner` is the name of another adapter's, or a file's path. A subclass also has the field `format`.
+    prints after the reason. That reason can be a refusal only if it `declines_in_log`.
+
+    It `lacks` types on which it computes nothing, and which it does not refuse in so many words. `runner` is the name
+    of another adapter's, or a file's path. A subclass also has the field `format`.
 
     A slow one gets the most novel of several `choices` for each case. An `emulated` one is difftest's own code, so an
     exception from it is a finding only if it matches `blames`.
@@ -44,6 +46,7 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     errors_name_their_cause: ClassVar[bool] = False
     shared_checks: ClassVar[tuple[str, ...]] = ()
     complains_in_log: ClassVar[bool] = False
+    declines_in_log: ClassVar[bool] = True
     lacks: ClassVar[tuple[str, ...]] = ()
     emulated: ClassVar[bool] = False
     blames: ClassVar[tuple[str, ...]] = ()
@@ -66,10 +69,6 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     def missing(self, workspace: Path) -> str | None:
         """What the user must provide, besides the `packages`."""
         return None
-
-    def may_decline_in_print(self, error: str) -> bool:
-        """Whether the printed part of this error can be a refusal. Otherwise only its exception can."""
-        return True
 
     def environment(self, workspace: Path) -> dict[str, str]:
         return self.env

@@ -92,6 +92,7 @@ class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
     # A delegate declines a node by leaving it to the CPU, so its failure on one that it took is no refusal. Its name
     # has small letters, as otherwise only a missing custom or TensorFlow operator's has.
     never_declines = (r"(?s)^(?!.*unresolved custom op).*Node number \d+ \((?!Flex)[^)]*[a-z][^)]*\) failed to",)
+    declines_in_log = False  # only a delegate prints, and also about nodes that it merely leaves to the CPU
     shared_checks = ("no_integer_overflow_from_quantization", "output_multiplier_exponent <= ")
 
     format: Literal["tflite"] = "tflite"
@@ -102,10 +103,6 @@ class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
     @property
     def complains_in_log(self) -> bool:  # type: ignore[override]
         return bool(self.delegate)
-
-    def may_decline_in_print(self, error: str) -> bool:
-        """A delegate also prints about nodes that it merely leaves to the CPU. LiteRT prints this one refusal."""
-        return "Attempting to use a delegate that only supports static-sized tensors" in error
 
     def options(self, workspace: Path) -> dict[str, Any]:
         return Definition.options(self, workspace) | {"delegate": self.delegate and located(self.delegate, workspace)}

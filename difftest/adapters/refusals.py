@@ -40,9 +40,7 @@ def refusing_phrases(definition: Definition, reply: Mapping[str, Any], graph: Gr
     """
     if reply["status"] not in _ERRORS:
         return []
-    error = message_of(definition, reply)
-    if not definition.may_decline_in_print(error):
-        error = reply["message"]
+    error = message_of(definition, reply) if definition.declines_in_log else reply["message"]
     if any(re.search(pattern, error) for pattern in definition.never_declines):
         return []
     applying = [pattern for pattern, test in definition.declines_if.items() if graph is None or test(graph)]

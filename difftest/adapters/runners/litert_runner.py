@@ -16,6 +16,10 @@ class Down(Exception):
     status = "down"
 
 
+class Unsupported(Exception):
+    status = "unsupported"
+
+
 def _delegates(options: dict[str, Any]) -> list[Any]:
     """Loaded once, since a driver may take seconds to start."""
     if options["delegate"] and not DELEGATES:
@@ -30,12 +34,18 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     delegates = _delegates(options)
     # Beside XNNPACK, what the delegate has taken could not be told.
     own = "builtin" if delegates and options["kernels"] == "xnnpack" else options["kernels"]
-    interpreter = api.Interpreter(
-        model_content=model,
-        experimental_op_resolver_type=api.OpResolverType[RESOLVERS[own]],
-        experimental_delegates=delegates,
-        num_threads=1,
-    )
+    try:
+        interpreter = api.Interpreter(
+            model_content=model,
+            experimental_op_resolver_type=api.OpResolverType[RESOLVERS[own]],
+            experimental_delegates=delegates,
+            num_threads=1,
+        )
+    except RuntimeError as error:
+        # Any other failure to apply a delegate has a message. This reason is only printed, and once in a process.
+        if delegates and not str(error):
+            raise Unsupported("the delegate takes only static shapes, and the model has a dynamic tensor") from None
+        raise
     interpreter.allocate_tensors()
     sources, results = (
         [d["index"] for d in ds] for ds in (interpreter.get_input_details(), interpreter.get_output_details())
