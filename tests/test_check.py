@@ -18,7 +18,7 @@ def network(workspace, monkeypatch):
 def test_a_deep_model_is_cleared_and_its_drift_is_placed(workspace, network):
     result = workspace.run("check", "m.tflite", "--inputs", "inputs.npz", "--targets", "litert-ref,ort-noopt,npu")
     assert result.returncode == 0
-    assert result.stdout.count("14/14        13/13") == 3
+    assert result.stdout.count("12 of 12        14/14        13/13") == 3
     assert "litert-ref: legal" in result.stdout
 
 
@@ -89,12 +89,14 @@ def test_the_rest_is_judged_around_an_unknown_operator(workspace):
         e = %s(d)
         f = Tanh(e)  y = QuantizeLinear(f, s)
     }"""
-    for op, runs in (("com.microsoft.FastGelu", True), ("acme.Secret", False)):
+    for op, status in (("com.microsoft.FastGelu", "undecided"), ("acme.Secret", "unsupported")):
         from_text(workspace.path / "m.onnx", text % op)
-        _, result = workspace.json("check", "m.onnx", "--targets", "ort-noopt")
+        code, result = workspace.json("check", "m.onnx", "--targets", "ort-noopt")
         target = result["targets"]["ort-noopt"]
-        assert (target["status"], target["opaque"], target["tight_nodes"], result["findings"]) == ("passed", 1, 4, [])
-        assert ("does not run the whole model" not in target["answer"]) == runs
+        assert (code, target["status"], target["opaque"], target["tight_nodes"]) == (3, status, 1, 4)
+        assert (target["unjudged"], result["findings"]) == ({op.split(".")[-1]: 1}, [])
+        code, result = workspace.json("check", "m.onnx", "--targets", "ort-noopt", "--waive", op.split(".")[-1])
+        assert (code, result["targets"]["ort-noopt"]["waived"]) == (0, {op.split(".")[-1]: 1})
 
 
 def test_a_log_reduces_to_the_node_that_a_driver_refuses(workspace):

@@ -1,6 +1,7 @@
 """Public bug reports and real models, which are not part of the project."""
 
 import json
+import shutil
 from importlib.util import find_spec
 
 import pytest
@@ -50,8 +51,25 @@ def test_a_real_model_raises_no_alarm_on_plain_kernels(path):
     if path.suffix == ".xml" and not find_spec("openvino"):
         pytest.skip("reading an IR needs OpenVINO")
     summary = api.check(path, targets=["litert-ref", "ort-noopt"])
-    assert summary.exit_code == (2 if api.lint(path).errors else 0)
     assert summary.findings == []
+    if api.lint(path).errors:
+        assert summary.exit_code == 2
+        return
+    coverages = [target.coverage for target in summary.targets.values()]
+    own = next((coverage for coverage in coverages if coverage.ran_the_file), coverages[1])
+    assert own.status == ("undecided" if own.unjudged else "passed") and not own.loose
+    assert summary.exit_code == (0 if all(coverage.status == "passed" for coverage in coverages) else 3)
+
+
+@pytest.mark.parametrize("folder", sorted(SHARED.glob("reports/*/")), ids=lambda folder: folder.name)
+def test_a_reported_bug_never_passes_and_a_legal_result_is_no_finding(folder, bench, tmp_path):
+    about = json.loads((folder / "about.json").read_text())
+    if (folder / "adapters").is_dir():
+        shutil.copytree(folder / "adapters", tmp_path / "adapters")
+    installed = bench(about["target"]).target.installed_version()
+    summary = api.check(folder, targets=[about["target"] + f"@{about['version']}" * (about["version"] != installed)])
+    assert not summary.tally.harness_errors
+    assert summary.exit_code in ((0, 3) if about["verdict"] == "legal" else (1,))
 
 
 def test_a_bad_axis_is_the_models_fault():

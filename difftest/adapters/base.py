@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, field
@@ -15,6 +15,17 @@ from difftest.results.errors import unknown
 FileFormat = Literal["onnx", "tflite", "tmfile"]
 Remedies = list[dict[str, dict[str, Any]]]
 Seconds = Annotated[float, Meta(gt=0, le=86400)]
+
+DEFAULT_SETTINGS = "settings=default"
+"""A flag in a graph's spelling. It has the runner leave out its forced setting."""
+
+
+class ForcedSetting(NamedTuple):
+    """A setting that a runner makes and users do not. `otherwise` says what the runtime does without it."""
+
+    key: str
+    value: str
+    otherwise: str
 
 
 class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, tag_field="adapter"):
@@ -81,10 +92,22 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
 
     def options_for(self, graph: Graph) -> dict[str, Any]:
         """What it is also told of one case: the variants that the graph asks for."""
-        return {
+        options: dict[str, Any] = {
             key: next((value for value in values if f"{key}={value}" in graph.spelling.flags), values[0])
             for key, values in self.variants().items()
         }
+        if DEFAULT_SETTINGS in graph.spelling.flags:
+            options["defaults"] = True
+        return options
+
+    def forced_setting(self) -> ForcedSetting | None:
+        """The one that the runner makes unless the option `defaults` is true. `check` also runs a file without it."""
+        return None
+
+    @property
+    def rounds_activations(self) -> bool:
+        """Whether its own settings let it round the float input of a weight-only layer, for which no bounds allow."""
+        return False
 
     def variants(self) -> dict[str, tuple[object, ...]]:
         """Settings that are drawn with each case, as flags KEY=VALUE of its spelling. The first is the default."""

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import field
 
-from difftest.adapters.base import Definition, Remedies, Seconds, located
+from difftest.adapters.base import Definition, ForcedSetting, Remedies, Seconds, located
 from difftest.graph import Graph
 
 _ORT_REWRITES = (
@@ -23,6 +23,7 @@ _ORT_REWRITES = (
     "TransposeOptimizer",
     "QDQS8ToU8Transformer",
 )
+_ORT_ACCURACY = "session.qdq_matmulnbits_accuracy_level"
 _ORT_OTHERS = """
     QDQSelectorActionTransformer QDQFinalCleanupTransformer EnsureUniqueDQForNodeUnit Avx2WeightS8ToU8Transformer
     NhwcTransformer NchwcTransformer ConstantFolding ConstantSharing CommonSubexpressionElimination NoopElimination
@@ -61,6 +62,7 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
         r"Non per-tensor quantization is not supported",  # and this one of ConvInteger
         r"Unsupported model IR version",  # a file that is newer than the release
         r"Current official support for domain",  # and an opset
+        r"is not a registered function/op",  # a custom operator, or one that is newer than the release
     )
     errors_name_their_cause = True
     rewrites = tuple(f"without {name}" for name in _ORT_REWRITES)
@@ -81,6 +83,15 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
         names = (*_ORT_REWRITES, *_ORT_OTHERS.split())
         each = {f"without {name}": {"disabled": [name, f"{name}_CPUExecutionProvider"]} for name in names}
         return [{"without optimizations": {"optimize": False}}, each] * self.optimize
+
+    def forced_setting(self) -> ForcedSetting | None:
+        if not self.optimize or _ORT_ACCURACY in self.session:
+            return None
+        return ForcedSetting(_ORT_ACCURACY, "1", "it rounds the activations of a weight-only MatMul to 8 bits")
+
+    @property
+    def rounds_activations(self) -> bool:
+        return self.optimize and self.session.get(_ORT_ACCURACY) == "4"
 
     def default_arithmetic(self) -> str:
         return "widest" if self.provider else "onnxruntime" if self.optimize else "float32"
@@ -176,6 +187,16 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
     def remedies(self) -> Remedies:
         settings = {"LP_TRANSFORMS_MODE": "NO", "SNIPPETS_MODE": "DISABLE"}
         return [{f"with {key}={value}": {"config": {**self.config, key: value}} for key, value in settings.items()}]
+
+    def forced_setting(self) -> ForcedSetting | None:
+        if "EXECUTION_MODE_HINT" in self.config:
+            return None
+        otherwise = "it rounds the activations of weight-only layers to 8 bits, and computes in bf16 where the CPU can"
+        return ForcedSetting("EXECUTION_MODE_HINT", "ACCURACY", otherwise)
+
+    @property
+    def rounds_activations(self) -> bool:
+        return self.config.get("EXECUTION_MODE_HINT", "ACCURACY") != "ACCURACY"
 
     def default_arithmetic(self) -> str:
         return "openvino"

@@ -14,7 +14,7 @@ from difftest.adapters import refusals
 from difftest.adapters.channel import Channel, Lost, Message, ending
 from difftest.adapters.runners import worker
 from difftest.adapters.targets import Target
-from difftest.graph import OPAQUE, Array, Case, Graph, Values
+from difftest.graph import OPAQUE, Array, Case, Graph, Tensor, Values
 from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.outcome import Kind, Outcome
 
@@ -203,25 +203,32 @@ def allowance_for(megabytes: float, outputs: int) -> float:
 
 
 def collected(case: Case, results: list[Array], reply: Mapping[str, Any] | None = None) -> Outcome:
-    """An output of the wrong shape or type is a wrong result with no values to judge."""
-    names = case.graph.outputs
+    """An output of the wrong shape or type is a wrong result with no values to judge.
+
+    Where difftest does not derive them itself, such an output is only left out, and noted.
+    """
+    graph, names = case.graph, case.graph.outputs
     if len(results) != len(names) * case.samples:
         return Outcome(Kind.MISMATCH, message=f"gave {len(results) // case.samples} outputs, not {len(names)}")
-    outputs = {}
+    outputs, left_out = {}, []
     for position, name in enumerate(names):
-        tensor, samples = case.graph.tensors[name], results[position :: len(names)]
-        derived = name in case.graph.producers and case.graph.producers[name].op != OPAQUE
-        if not derived and any(
-            (result.dtype.name, result.shape) != (tensor.storage, tensor.shape) for result in samples
-        ):
-            return Outcome("unsupported", message=f"{name!r} has another type or shape than the file states")
-        dtype = np.dtype(tensor.storage)
-        for result in samples:
-            if result.dtype != dtype:
-                return Outcome(Kind.MISMATCH, message=f"output {name!r} has type {result.dtype}, not {tensor.dtype}")
-            if result.shape != tensor.shape:
-                message = f"output {name!r} has shape {list(result.shape)}, not {list(tensor.shape)}"
-                return Outcome(Kind.MISMATCH, message=message)
-        outputs[name] = np.array(samples)
+        tensor, samples = graph.tensors[name], results[position :: len(names)]
+        if not (fault := _fault(tensor, samples)):
+            outputs[name] = np.array(samples, tensor.storage)
+        elif name in graph.producers and graph.producers[name].op != OPAQUE and name not in graph.dynamic_tensors:
+            return Outcome(Kind.MISMATCH, message=fault)
+        else:
+            left_out.append(f"The {fault}, so it was not compared.")
     kernels, notes, on_cpu = (tuple(reply[key] if reply else ()) for key in ("kernels", "notes", "on_cpu"))
-    return Outcome("ran", outputs, kernels=kernels, notes=notes, on_cpu=on_cpu)
+    return Outcome("ran", outputs, kernels=kernels, notes=(*notes, *left_out), on_cpu=on_cpu)
+
+
+def _fault(tensor: Tensor, samples: list[Array]) -> str:
+    """Say what is wrong with an output's type or shape. A board may write in either byte order."""
+    dtype = np.dtype(tensor.storage)
+    for result in samples:
+        if result.dtype != dtype and result.dtype.newbyteorder() != dtype:
+            return f"output {tensor.name!r} has type {result.dtype}, not {tensor.dtype}"
+        if result.shape != tensor.shape:
+            return f"output {tensor.name!r} has shape {list(result.shape)}, not {list(tensor.shape)}"
+    return ""

@@ -10,17 +10,29 @@ from difftest.graph import INTEGER_RANGE, OPAQUE, Array, Graph, Node, Quantizati
 from difftest.ops import OPERATORS, conv
 
 
-def is_float_model(graph: Graph) -> bool:
-    """One that quantizes on the fly is not."""
-    narrow = any(
-        t.quantization or (t.dtype.endswith("int8") and t.name not in graph.inputs) for t in graph.tensors.values()
-    )
-    return not narrow and any(tensor.is_float for tensor in graph.tensors.values())
-
-
 def quantized(graph: Graph, values: Values, dtype: str = "int8") -> Graph:
     """Obeys TFLite's rules, so that every format can say it. Tensors keep their names, and inputs get `dtype`."""
     return _Quantizer(_without_negation(graph), values, dtype).graph()
+
+
+def with_integer_biases(graph: Graph) -> Graph:
+    """The graph with each float bias of a quantized layer rounded to the accumulator's scale, as NPU compilers do.
+
+    It is the same object if there is none. An IR keeps all its biases float.
+    """
+    names = Names(graph)
+    for node in graph.nodes:
+        if node.op not in conv.WEIGHTED or len(node.inputs) < 3 or node.attrs.get("beta", 1) != 1:
+            continue
+        (x, weights, bias), own = graph.inputs_of(node), graph.tensors[node.inputs[1]].quantization
+        has_one_scale = x.quantization is not None and x.quantization.axis is None
+        by_channel = own is not None and not own.block and own.axis in (None, conv.weight_axis(node))
+        if has_one_scale and by_channel and bias.is_float and bias.data is not None:
+            scales = rules.bias_scales(x, weights)
+            quantization = Quantization.symmetric(scales, 0 if len(scales) > 1 else None)
+            rounded = _stored(bias, names.fresh(bias.name), "int32", quantization)
+            graph = graph.with_tensors(rounded).with_node(node, replace(node, inputs=(*node.inputs[:2], rounded.name)))
+    return graph
 
 
 def _without_negation(graph: Graph) -> Graph:

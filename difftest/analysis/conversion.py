@@ -31,6 +31,11 @@ def losses(converted: Model, source: Model) -> tuple[list[Problem], str]:
     pairs, lost, added = _paired(ours, theirs)
     problems, compared = [], 0
     for node, twin in pairs:
+        if OPAQUE in (node.op, twin.op):
+            problems.append(
+                Problem("is not compared: its meaning is not known", None, node.name, node.label, "warning")
+            )
+            continue
         if "int32" in (ours.tensors[node.name].dtype, theirs.tensors[twin.name].dtype):
             problems.append(
                 Problem("is not compared: it is rescaled by later nodes", None, node.name, node.op, "warning")
@@ -58,7 +63,7 @@ def _paired(ours: Graph, theirs: Graph) -> tuple[list[tuple[Node, Node]], list[N
     def outline(graph: Graph, node: Node) -> object:
         size = prod(graph.tensors[node.name].shape)
         if node.op not in conv.WEIGHTED:
-            return node.op, size
+            return node.label.lower(), size
         return size, *sorted(length for length in graph.inputs_of(node)[1].shape if length > 1)
 
     def fingerprint(graph: Graph, node: Node) -> object:
@@ -70,7 +75,7 @@ def _paired(ours: Graph, theirs: Graph) -> tuple[list[tuple[Node, Node]], list[N
     for key in (lambda graph, node: node.name, fingerprint, lambda graph, node: None):
         free, taken = defaultdict[object, list[Node]](list), {twin.name for twin in twins.values()}
         for node in reversed(right):
-            if node.name not in taken and node.op != OPAQUE:
+            if node.name not in taken:
                 free[outline(theirs, node), key(theirs, node)].append(node)
         for node in left:
             if node.name not in twins and (alike := free[outline(ours, node), key(ours, node)]):

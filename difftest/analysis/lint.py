@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from difftest.analysis.scope import is_weight_only
 from difftest.features import multiplier
 from difftest.formats.model import Model
 from difftest.formats.tflite import rules
@@ -44,8 +45,12 @@ def _placed(graph: Graph, problem: Problem) -> Problem:
 
 
 def _negative_scales(model: Model) -> Iterator[Problem]:
-    for tensor in model.graph.tensors.values() if model.format != "tflite" else ():
+    """Weight-only quantizers write them on purpose, and such weights are only dequantized."""
+    graph = model.graph
+    for tensor in graph.tensors.values() if model.format != "tflite" else ():
         if tensor.quantization and min(tensor.quantization.scale, default=0) < 0:
+            if tensor.data is not None and all(is_weight_only(graph, node) for node in graph.consumers[tensor.name]):
+                continue
             yield Problem("has a negative scale, on which runtimes disagree", tensor.name, severity="warning")
 
 

@@ -4,9 +4,12 @@ from math import prod
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE, OPAQUE, Array, Graph, Tensor
+from difftest.graph import INTEGER_RANGE, OPAQUE, Array, Case, Graph, Tensor
 from difftest.graph.tensor import OTHER
 from difftest.graph.validity import tensor_faults
+from difftest.ops import validate
+from difftest.ops.evaluate import stays_in_domain
+from difftest.ops.table import POSITIVE_OPERAND
 
 _SMALL = 1 << 18
 """A model with fewer computed elements gets three samples."""
@@ -22,7 +25,26 @@ def generated(graph: Graph, seed: int, amplitude: float = 1) -> dict[str, Array]
     for tensor in (graph.tensors[name] for name in graph.inputs if amplitude != 1):
         if tensor.is_float or tensor.quantization:
             inputs[tensor.name] = tensor.store(tensor.real(inputs[tensor.name]) * amplitude)
-    return inputs
+    return inputs if _is_defined(graph, inputs) else _positive_if_that_helps(graph, inputs)
+
+
+def _is_defined(graph: Graph, inputs: dict[str, Array]) -> bool:
+    """Whether no root, power or division leaves its domain. A graph that cannot be computed is not asked."""
+    if POSITIVE_OPERAND.keys().isdisjoint(graph.ops) or validate(graph):
+        return True
+    return stays_in_domain(Case(graph, inputs))
+
+
+def _positive_if_that_helps(graph: Graph, inputs: dict[str, Array]) -> dict[str, Array]:
+    """The inputs with their real values mirrored above zero, and away from it, if that mends the domain."""
+    positive = dict(inputs)
+    for name, values in inputs.items():
+        tensor = graph.tensors[name]
+        if tensor.is_float or tensor.quantization:
+            sizes = np.abs(tensor.real(values))
+            least = sizes.max() / 32 if tensor.is_float else np.max(tensor.step)
+            positive[name] = tensor.store(np.maximum(sizes, least))
+    return positive if _is_defined(graph, positive) else inputs
 
 
 def made_up(rng: np.random.Generator, graph: Graph, tensor: Tensor, count: int) -> Array:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from difftest.analysis.pairing import pair
+from difftest.analysis.scope import is_weight_layer
 from difftest.graph import INTEGER_RANGE, OPAQUE, Array, Graph, Node, Tensor, Values
 from difftest.ops.evaluate import exact
 from difftest.results.verification import LayerError
@@ -12,7 +13,7 @@ from difftest.results.verification import LayerError
 
 def compare(
     graph: Graph, values: Values, floats: Graph | None, whole_model: bool
-) -> tuple[list[LayerError], list[str]]:
+) -> tuple[list[LayerError], list[Node]]:
     """The layers' errors, worst first, and the nodes that were not verified.
 
     Per layer, the twin reads the quantized model's own `values`. For the whole model it reads the float chain, which
@@ -23,8 +24,11 @@ def compare(
     layers, skipped = [], []
     for node in graph.nodes:
         inputs, outputs, twin = graph.inputs_of(node), graph.outputs_of(node), twins.get(node.name)
-        if twin is None or not any(tensor.quantization for tensor in outputs):
-            skipped += [f"{node.name} ({node.label})"] if node.op != "dequantize" else []
+        # Against a float model, the weights' own error shows also where the result is not quantized.
+        has_weights = floats and is_weight_layer(graph, node) and any(tensor.quantization for tensor in inputs[1:])
+        is_measured = twin is not None and (has_weights or any(tensor.quantization for tensor in outputs))
+        if not is_measured and node.op != "dequantize":
+            skipped.append(node)
         if twin is None:
             continue
         constants = floats.inputs_of(twin) if floats and twin is not node else inputs
@@ -34,7 +38,7 @@ def compare(
             real = real if twin is not node else _folded_activation(y, real)
             if whole_model:
                 chain[y.name] = real
-            if y.quantization:
+            if is_measured and (y.quantization or y.is_float):
                 layers.append(_error(node, y, y.real(values[y.name]), real))
     return sorted(layers, key=lambda layer: -layer.max_error), skipped
 
@@ -50,11 +54,13 @@ def _folded_activation(y: Tensor, real: Array) -> Array:
 def _error(node: Node, y: Tensor, actual: Array, real: Array) -> LayerError:
     defined = np.broadcast_to(np.isfinite(real), actual.shape)
     difference = np.where(defined, actual - real, 0)
+    # A float result counts in the steps of a symmetric 8-bit range that holds it.
+    step = y.step if y.quantization else float(np.abs(np.where(defined, real, 0)).max()) / 127 or 1.0
     steps, signal, noise = (
-        np.abs(difference) / y.step,
+        np.abs(difference) / step,
         float(np.square(np.where(defined, real, 0)).sum()),
         float(np.square(difference).sum()),
     )
-    beyond = np.abs(y.steps(real) - y.clamp(y.steps(real))) > 0.5
+    beyond = np.abs(y.steps(real) - y.clamp(y.steps(real))) > 0.5 if y.quantization else np.zeros(1)
     ratio = 10 * math.log10(signal / noise) if signal and noise else None
     return LayerError(node.name, node.op, y.name, float(steps.max()), float(steps.mean()), ratio, float(beyond.mean()))

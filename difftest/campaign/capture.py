@@ -1,10 +1,12 @@
 """Judges tensors that were captured on a device."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from difftest.analysis import scope
 from difftest.campaign.bench import Bench
 from difftest.campaign.causes import signature_of
 from difftest.campaign.subject import Subject
@@ -15,17 +17,22 @@ from difftest.npu.compiler import compile_graph
 from difftest.npu.hardware import Hardware
 from difftest.oracle.pieces import judge_piece, pieces
 from difftest.oracle.verdict import Judge
+from difftest.results.coverage import Coverage
 from difftest.results.errors import Unsupported
-from difftest.results.outcome import Outcome
-from difftest.results.tally import Coverage
+from difftest.results.outcome import Excused, Outcome
 
 
-def judge_captured(bench: Bench, subject: Subject, recorded: Values, triage: Triage, origin: str) -> Coverage:
+def judge_captured(
+    bench: Bench, subject: Subject, recorded: Values, triage: Triage, origin: str, waived: Collection[str]
+) -> Coverage:
     """Vouches only for the tensors in `recorded`, which holds the inputs too, as far as they are known."""
     graph = subject.case.graph
     tight, wrong, loose = set[str](), [], []
+    judged, shortcuts = set[str](), list[Excused]()
     for nodes in pieces(graph, recorded):
         last, window = nodes[-1], graph.window(nodes)
+        if any(scope.is_waived(node, waived) for node in nodes):
+            continue
         if not all(name in recorded for name in window.inputs):
             loose.append(last.name)
             continue
@@ -35,14 +42,29 @@ def judge_captured(bench: Bench, subject: Subject, recorded: Values, triage: Tri
         if piece.violations:
             wrong.append((last.name, last.op, f"mismatch by {max(v.excess for v in piece.violations):.4g}"))
             _file(bench, subject.like(case), outputs, triage, origin)
+            judged.add(last.name)
         elif piece.tight or (OPAQUE not in window.ops and _emulator_agrees(bench, case, outputs)):
             tight.add(last.name)
+            judged.update(node.name for node in nodes)
+            shortcuts += piece.excused
         else:
             loose.append(last.name)
-    status = "failed" if wrong else "passed" if tight and not loose else "undecided"
+    # Nothing is claimed of the nodes behind the last captured tensor.
+    leading = graph.cone([graph.producers[name] for name in recorded if name in graph.producers], ())
+    unjudged = Counter(node.label for node in scope.unjudged(graph, waived) if node in leading)
+    status = "failed" if wrong else "passed" if tight and not (loose or unjudged) else "undecided"
     reason = "their bounds are loose: capture more of the layers before them, and the inputs" if loose else ""
-    opaque = graph.ops.count(OPAQUE)
-    return Coverage(status, len(graph.nodes), opaque, len(tight), 0, 0, wrong, loose, reason, captured=True)
+    return replace(
+        scope.extent(graph, judged, waived),
+        status=status,
+        tight_nodes=len(tight),
+        wrong=wrong,
+        loose=loose,
+        reason=reason,
+        captured=True,
+        unjudged=dict(unjudged.most_common()),
+        shortcuts=shortcuts,
+    )
 
 
 def _emulator_agrees(bench: Bench, case: Case, outputs: Mapping[str, Array]) -> bool:

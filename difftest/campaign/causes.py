@@ -88,7 +88,7 @@ def _proven_habit(bench: Bench, trial: Trial) -> str:
 
 def _form(node: Node, format: str) -> str:
     """In some spellings a node is another ONNX operator."""
-    return "_".join([*(sorted(node.spelling & {"qlinear", "integer"}) if format == "onnx" else []), node.op])
+    return "_".join([*(sorted(node.spelling & {"qlinear", "integer"}) if format == "onnx" else []), node.plain_label])
 
 
 def _overflow(trial: Trial) -> str | None:

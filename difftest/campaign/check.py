@@ -1,35 +1,42 @@
 """Is it a bug or only rounding, and where does it start?"""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import get_args
 
+from msgspec import structs
+
 from difftest.adapters.base import FileFormat
 from difftest.adapters.emulators import EthosU
+from difftest.analysis.difference import distance_from_exact
 from difftest.analysis.samples import generated
+from difftest.analysis.scope import is_float_model
 from difftest.campaign import given
 from difftest.campaign.bench import Bench
 from difftest.campaign.capture import judge_captured
 from difftest.campaign.compiled import compiled_bytes, judge_compiled, require_same_edges, source_of, target_for
-from difftest.campaign.deep import Inspection, Reference
 from difftest.campaign.desk import Desk
 from difftest.campaign.peers import Peers
 from difftest.campaign.pipeline import guarded
+from difftest.campaign.plainest import Plainest
 from difftest.campaign.plan import ALLOWANCE
-from difftest.campaign.selection import Selected, capturing, select_against
+from difftest.campaign.selection import Selected, capturing, require_trusted, select_against
 from difftest.campaign.sources import Opened, calibrated, open_model
 from difftest.campaign.subject import Subject
+from difftest.campaign.target_check import Forms, TargetCheck
 from difftest.campaign.triage import Triage
 from difftest.campaign.trial import Examination
 from difftest.corpus.findings import FindingStore
 from difftest.graph import Array, Case, Shape
+from difftest.results.coverage import Coverage, Distance
 from difftest.results.errors import UsageError
+from difftest.results.finding import Finding
 from difftest.results.outcome import Kind, Outcome
-from difftest.results.tally import Coverage, Summary, Tally, TargetTally
+from difftest.results.tally import Summary, Tally, TargetTally
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class Request:
     seed: int = 0
     source: Path | None = None
     baseline: str | None = None
+    waived: frozenset[str] = frozenset()
 
 
 def check(request: Request) -> Summary:
@@ -58,6 +66,7 @@ def check(request: Request) -> Summary:
         raise UsageError(f"--source goes with a model that Vela has compiled, which {request.path} is not")
     path = (request.source or source_of(request.path)) if compiled else request.path
     opened = open_model(path, request.inputs, request.shapes, request.seed)
+    opened.note_idle_waivers(request.waived)
     names = request.targets or (list(opened.targets) if request.outputs is None else [])
     baseline = request.baseline
     if baseline and (request.outputs is not None or compiled):
@@ -65,6 +74,7 @@ def check(request: Request) -> Summary:
             "--baseline runs a model on two targets, so it goes with neither --outputs nor a compiled model"
         )
     names = [] if names == [baseline] and not request.targets else names
+    require_trusted(request.workspace, names, [*request.targets, baseline])
     runs = names or not (compiled or request.outputs is not None)
     selected = select_against(request.workspace, names, baseline) if runs else []
     names = [choice.target.name for choice in selected] if baseline else names
@@ -75,39 +85,63 @@ def check(request: Request) -> Summary:
     tally.cases, tally.nodes = 1, len(opened.model.graph.nodes)
     tally.baseline, peers = baseline, Peers(selected, baseline)
     private = opened.finding is None or opened.finding.private or request.inputs is not None
-    triage = Triage(
-        Desk(FindingStore(request.out)),
-        tally,
-        peers,
-        lambda: False,
-        ALLOWANCE,
-        private,
-        opened.finding,
-        one_model=True,
-    )
+    desk = _ForgivingDesk(FindingStore(request.out))
+    triage = Triage(desk, tally, peers, lambda: False, ALLOWANCE, private, opened.finding, one_model=True)
     origin = f"{request.path.resolve().name}, which has {tally.nodes} node{'s' * (tally.nodes != 1)}"
-    notes = opened.model.notes
+    notes, distances, captured = opened.model.notes, list[Distance](), dict[str, Array]()
     if opened.errors:
         _show_refusals(opened, selected, tally, request.seed)
     else:
         if request.outputs is not None:
-            _judge_outputs(request, request.outputs, opened, triage, origin)
+            captured = _judge_outputs(request, request.outputs, opened, triage, origin)
         if selected:
-            model, case = (
-                (opened.model, opened.case(0))
-                if opened.model.format == "case"
-                else calibrated(opened.model, opened.case(request.seed), request.seed)
-            )
-            subject, reference, notes = Subject(case, opened.files, model.source), Reference(case), model.notes
-            for bench in peers.benches.values():
-                with closing(peers), guarded(bench, tally, origin) as target:
-                    inspect: Callable[[], Coverage] = Inspection(bench, subject, reference, triage, origin).run
-                    if subject.defect:
-                        inspect = partial(_replay_invalid, bench, subject, triage, origin)
-                    elif compiled and isinstance(bench.target.definition, EthosU):
-                        inspect = partial(judge_compiled, bench, compiled, subject, triage, origin, inspect)
-                    target.record(inspect())
-    return Summary(tally, time.monotonic() - started, tuple(names), notes=notes, problems=opened.problems)
+            forms = _forms(request, path, opened)
+            with closing(Plainest(peers.benches.values())) as plainest, closing(peers):
+                checker = TargetCheck(forms, plainest, triage, origin, request.waived)
+                for bench in peers.benches.values():
+                    with closing(peers), guarded(bench, tally, origin) as target:
+                        inspect: Callable[[], Coverage] = partial(checker.run, bench)
+                        if forms.judged.defect:
+                            inspect = partial(_replay_invalid, bench, forms.judged, triage, origin)
+                        elif compiled and isinstance(bench.target.definition, EthosU):
+                            inspect = partial(judge_compiled, bench, compiled, forms.judged, triage, origin, inspect)
+                        target.record(inspect())
+                distances = checker.distances(captured if opened.inputs else {})
+        elif captured and opened.inputs:
+            distances = distance_from_exact(Case(opened.model.graph, opened.inputs), "outputs", captured)
+    seconds, problems = time.monotonic() - started, opened.problems
+    return Summary(
+        tally, seconds, tuple(names), notes=notes, problems=problems, failure=desk.failure, distances=distances
+    )
+
+
+class _ForgivingDesk(Desk):
+    """A folder that cannot be written must not cost the user the verdict. `failure` says what went wrong."""
+
+    failure = ""
+
+    def write(
+        self, finding: Finding, case: Case, files: Mapping[str, bytes], examined: Collection[str] | None
+    ) -> Finding | None:
+        try:
+            return super().write(finding, case, files, examined)
+        except UsageError as error:
+            self.failure = str(error)
+            return structs.replace(finding, path=f"{finding.id} (not written)")
+
+
+def _forms(request: Request, path: Path, opened: Opened) -> Forms:
+    model = opened.model
+    shaped = untouched = judged = Subject(opened.case(request.seed), opened.files, model.source)
+    copy = ""
+    if model.is_rewritten:
+        own = open_model(path, None, {}, request.seed, any_shape=True)
+        untouched = Subject(own.case(request.seed), source=own.model.source)
+        copy = "a copy with the given input shapes"
+    if model.format != "case" and is_float_model(model):
+        judged = Subject(calibrated(model, shaped.case, request.seed)[1])
+        copy = "a quantized copy"
+    return Forms(untouched, shaped, judged, copy, model.left_out)
 
 
 def _replay_invalid(bench: Bench, subject: Subject, triage: Triage, origin: str) -> Coverage:
@@ -123,7 +157,8 @@ def _replay_invalid(bench: Bench, subject: Subject, triage: Triage, origin: str)
 
 def _judge_outputs(
     request: Request, outputs: Path | Mapping[str, Array], opened: Opened, triage: Triage, origin: str
-) -> None:
+) -> dict[str, Array]:
+    """Judge the captured tensors, and return them."""
     model = opened.model
     recorded = {**given.captured(outputs, model, request.dump_names, request.dump_layout, model.notes), **opened.inputs}
     if len({len(values) for values in recorded.values()}) > 1:
@@ -135,9 +170,9 @@ def _judge_outputs(
     )
     triage.tally.targets[choice.target.name] = TargetTally()
     with closing(Bench(choice)) as bench, guarded(bench, triage.tally, origin) as target:
-        target.record(
-            judge_captured(bench, Subject(Case(model.graph, {}), source=model.source), recorded, triage, origin)
-        )
+        subject = Subject(Case(model.graph, {}), source=model.source)
+        target.record(judge_captured(bench, subject, recorded, triage, origin, request.waived))
+    return recorded
 
 
 def _show_refusals(opened: Opened, selected: list[Selected], tally: Tally, seed: int) -> None:

@@ -17,8 +17,8 @@ from difftest.campaign.trial import Examination
 from difftest.formats.model import Shapes
 from difftest.formats.tensors import reading
 from difftest.graph import Graph
+from difftest.results.coverage import Coverage
 from difftest.results.errors import Unsupported, UsageError
-from difftest.results.tally import Coverage
 
 
 def compiled_bytes(path: Path) -> bytes | None:

@@ -1,11 +1,12 @@
 """Judges a model of any depth on one target: untouched, then node by node, then across every edge that could fuse."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from difftest.analysis import scope
 from difftest.analysis.samples import made_up
 from difftest.campaign.bench import Bench
 from difftest.campaign.subject import Subject
@@ -14,8 +15,11 @@ from difftest.campaign.trial import Examination, Trial
 from difftest.graph import OPAQUE, Array, Case, Node, Values
 from difftest.ops import evaluate
 from difftest.oracle.pieces import edge_rounds, judge_piece, pieces, triple_rounds
-from difftest.results.outcome import Kind, Verdict
-from difftest.results.tally import Coverage
+from difftest.results.coverage import Coverage
+from difftest.results.outcome import Excused, Outcome, Verdict
+
+_EXPOSED = "the model with inner tensors as further outputs"
+_PIECE = "a piece cut from the model"
 
 
 class Reference:
@@ -39,9 +43,13 @@ class Reference:
 
 
 class Inspection:
-    def __init__(self, bench: Bench, subject: Subject, reference: Reference, triage: Triage, origin: str) -> None:
+    """One model on one target. `waived` are the unknown operators that need no verdict."""
+
+    def __init__(
+        self, bench: Bench, subject: Subject, reference: Reference, triage: Triage, origin: str, waived: Collection[str]
+    ) -> None:
         self._bench, self._subject, self._reference = bench, subject, reference
-        self._triage, self._origin = triage, origin
+        self._triage, self._origin, self._waived = triage, origin, waived
         graph = self._graph = subject.case.graph
         known = {node.name for node in graph.nodes if node.op != OPAQUE}
         self._exposed = subject.exposed_for(bench.target)
@@ -55,60 +63,92 @@ class Inspection:
         self._tight_nodes, self._tight_edges, self._wrong = set[str](), set[str](), dict[str, str]()
         self._declined: dict[str, str] = {}
         self._alarms: list[Trial] = []
-        self._failed = self._unconfirmed = False
+        self._unconfirmed = False
+        self._failures: list[str] = []  # the variant that each was seen in, or "" for the model itself
+        self._shortcuts: list[Excused] = []
         self._layers, self._difference = list[tuple[str, str, float]](), 0.0
         self._nodes = len(known)
 
-    def run(self) -> Coverage:
-        whole = self._bench.attempt(self._subject)
+    def run(self, outcome: Outcome) -> Coverage:
+        """`outcome` is that of the model as it is."""
+        whole = self._whole = self._bench.judged(Trial(self._subject, outcome), layered=False)
         layers = whole if self._exposed is self._subject or not whole.verdict else self._bench.run(self._exposed)
         if layers.outcome.status == "ran":
             self._in_place(whole, layers)
         else:
             self._by_cutting()
-        refusal = ""
+        trouble = ""
         for trial in dict.fromkeys((whole, layers)):
-            refusal = refusal or self._file_whole(trial)
+            trouble = self._file_whole(trial) or trouble
         if whole.verdict is None and not whole.kind:
-            refusal = next(iter(self._declined.values()), whole.outcome.message)
-        return self._coverage(refusal, whole)
+            trouble = self._most_telling_refusal() or whole.outcome.message
+        return self._coverage(trouble, whole)
 
-    def _coverage(self, refusal: str, whole: Trial) -> Coverage:
-        """A target that only declines the opaque nodes can still pass on the rest."""
-        graph = self._graph
+    def _most_telling_refusal(self) -> str:
+        """That of the first weight layer that was declined, or else of the first node."""
+        nodes = [self._graph.producers[name] for name in self._declined]
+        layers = [node for node in nodes if scope.is_weight_layer(self._graph, node)]
+        return self._declined[(layers or nodes)[0].name] if nodes else ""
+
+    def _status(self, whole: Trial) -> str:
+        if self._failures:
+            return "failed"
         complete = len(self._tight_nodes) == self._nodes > 0 and len(self._tight_edges) == len(self._edges)
-        status = "passed" if complete and not self._unconfirmed else "undecided"
-        excused = complete and self._nodes < len(graph.nodes) and whole.kind not in (Kind.CRASH, Kind.TIMEOUT)
-        if self._failed or whole.outcome.status == "down":
-            status = "failed" if self._failed else "undecided"
-        elif refusal and not excused:
-            status = "unsupported"
+        if whole.outcome.status == "unsupported" and not (complete and self._declines_only_what_is_waived()):
+            return "unsupported"
+        if whole.outcome.status == "down" or self._unconfirmed or scope.unjudged(self._graph, self._waived):
+            return "undecided"
+        return "passed" if complete else "undecided"
+
+    def _declines_only_what_is_waived(self) -> bool:
+        """Whether the target runs all the rest of the model in one piece."""
+        rest = [node for node in self._graph.nodes if not scope.is_waived(node, self._waived)]
+        if len(rest) == len(self._graph.nodes):
+            return False
+        return self._bench.run(self._window(rest, self._reference.values)).outcome.status == "ran"
+
+    def _coverage(self, trouble: str, whole: Trial) -> Coverage:
+        graph, status = self._graph, self._status(whole)
         wrong = sorted(self._wrong, key=graph.positions.__getitem__)
         settled = {*self._tight_nodes, *wrong, *self._declined}
         loose = [node.name for node in graph.nodes if node.op != OPAQUE and node.name not in settled]
         if not loose and status == "undecided":
             loose = [name for name in self._edges if name not in self._tight_edges]
         grows_from = next((graph.producers[name].name for name, _, distance in self._layers if distance), None)
-        return Coverage(
-            status,
-            nodes=len(graph.nodes),
-            opaque=len(graph.nodes) - self._nodes,
+        return replace(
+            scope.extent(graph, {*self._tight_nodes, *wrong}, self._waived),
+            status=status,
             tight_nodes=len(self._tight_nodes),
             edges=len(self._edges),
             tight_edges=len(self._tight_edges),
             wrong=[(name, graph.producers[name].op, self._wrong[name]) for name in wrong],
             loose=loose,
-            reason=refusal or ("an alarm did not come back when it was run again" if self._unconfirmed else ""),
+            reason=trouble or ("an alarm did not come back when it was run again" if self._unconfirmed else ""),
             grows_from=grows_from,
             notes=list(whole.outcome.notes),
             difference=self._difference if grows_from else 0,
             layers=self._layers,
+            variant=self._failures[0] if self._failures and all(self._failures) else "",
+            shortcuts=list(dict.fromkeys(self._shortcuts)),
         )
+
+    def _variant(self, alarm: Trial) -> str:
+        """Describe the model that failed, unless it is the user's own, or gave the very same outputs as that."""
+        own, theirs = self._whole.outcome.outputs, alarm.outcome.outputs
+        if alarm.subject is self._subject:
+            return ""
+        if len(alarm.case.graph.nodes) < len(self._graph.nodes):
+            return _PIECE
+        if own and all(name in theirs and np.array_equal(y, theirs[name]) for name, y in own.items()):
+            return ""
+        return _EXPOSED
 
     def _file(self, node: Node | None, alarm: Trial, layers: Trial | None = None) -> None:
         self._alarms.append(alarm)
-        if self._triage.handle(self._bench, Examination("failed", alarm=alarm, layers=layers), self._origin):
-            self._failed = True
+        variant = self._variant(alarm)
+        origin = f"a variant that difftest made ({variant}) of {self._origin}" if variant else self._origin
+        if self._triage.handle(self._bench, Examination("failed", alarm=alarm, layers=layers), origin):
+            self._failures.append(variant)
             if node:
                 self._wrong[node.name] = f"{alarm.kind} by {alarm.excess:.4g}" if alarm.verdict else str(alarm.kind)
         else:
@@ -117,16 +157,22 @@ class Inspection:
     def _file_whole(self, trial: Trial) -> str:
         """File a run of the whole model, if it fails in a way that no piece did. Otherwise say why it is not filed.
 
-        An error that needs an opaque node may be its right answer to our inputs, so nobody is blamed for it.
+        An error on the model itself is always filed. That of a variant is not if it needs an opaque node, since such a
+        node may not allow what we changed.
         """
-        if not trial.kind or any(map(trial.fails_like, self._alarms)):
+        is_variant = trial is not self._whole
+        if not trial.kind:
+            return ""
+        if any(map(trial.fails_like, self._alarms)):
+            if self._failures and not is_variant:
+                self._failures.append("")
             return ""
         graph = trial.case.graph
         known = [node for node in graph.nodes if node.op != OPAQUE]
-        if len(known) < len(graph.nodes) and trial.verdict is None:
+        if is_variant and len(known) < len(graph.nodes) and trial.verdict is None:
             rest = self._bench.attempt(self._window(known, self._reference.values)) if known else None
             if rest is None or not rest.fails_like(trial):
-                return f"fails only with its opaque nodes: {trial.outcome.message}"
+                return f"a variant that difftest made, {_EXPOSED}, fails: {trial.outcome.message}"
             trial = rest
         self._file(graph.producers[trial.verdict.violations[0].tensor] if trial.verdict else None, trial)
         return ""
@@ -139,13 +185,14 @@ class Inspection:
         recorded = {**self._subject.case.inputs, **layers.outcome.outputs}
         for nodes in self._tight(layers, recorded, pieces(self._graph, recorded)):
             self._tight_nodes.update(node.name for node in nodes)
-        self._cut_nodes(recorded)
+        fed = self._completed(recorded)
+        self._cut_nodes(fed)
         edges = [name for name in self._edges if not self._touches_wrong(name)]
         for hidden in edge_rounds(self._graph, edges):
             self._tight_edges |= self._hide(hidden, whole, recorded)
         for hidden in triple_rounds(self._graph, edges):  # these add alarms, but are often too loose to demand
             self._hide({name for name in hidden if not self._touches_wrong(name)}, whole, recorded)
-        self._cut_edges(recorded)
+        self._cut_edges(fed)
         exact, graph = self._reference.given(recorded), self._graph
         self._layers = [
             (name, node.label, _distance(recorded[name], exact[name]))
@@ -168,7 +215,7 @@ class Inspection:
             self._file_whole(trial)
             return set()
         seen = {**self._subject.case.inputs, **trial.outcome.outputs}
-        same = {name for name, values in seen.items() if np.array_equal(values, recorded[name])}
+        same = {name for name, values in seen.items() if name in recorded and np.array_equal(values, recorded[name])}
         spanning = [nodes for nodes in pieces(self._graph, seen) if any(hidden.intersection(n.inputs) for n in nodes)]
         changed = [nodes for nodes in spanning if not self._unchanged(nodes, same, seen)]
         loose = {nodes[-1].name for nodes in changed} - {nodes[-1].name for nodes in self._tight(trial, seen, changed)}
@@ -187,6 +234,7 @@ class Inspection:
                 alarm = replace(trial, verdict=Verdict({}, piece.violations, tight=False), layered=True)
                 self._file(nodes[-1], alarm, alarm)
             elif piece.tight and not piece.violations:
+                self._shortcuts += piece.excused
                 yield nodes
 
     def _touches_wrong(self, edge: str) -> bool:
@@ -195,11 +243,14 @@ class Inspection:
 
     def _by_cutting(self) -> None:
         """The target does not run the model, but may run its pieces."""
-        values = {
-            name: self._reference.values[name] for name in (*self._graph.inputs, *self._exposed.case.graph.outputs)
-        }
+        values = self._completed(self._subject.case.inputs)
         self._cut_nodes(values)
         self._cut_edges(values)
+
+    def _completed(self, recorded: Values) -> Values:
+        """With exact values for the tensors that the target could show, but has not."""
+        absent = [name for name in self._exposed.case.graph.outputs if name not in recorded]
+        return {**recorded, **{name: self._reference.values[name] for name in absent if name in self._graph.producers}}
 
     def _cut_nodes(self, values: Values) -> None:
         for nodes in pieces(self._graph, values):
@@ -226,6 +277,8 @@ class Inspection:
             self._file(nodes[-1], trial)
         elif trial.verdict is None:
             self._declined[nodes[-1].name] = trial.outcome.message
+        else:
+            self._shortcuts += trial.verdict.excused
         if trial.kind or trial.verdict is None or trial.verdict.tight or len(nodes) == 1:
             return not trial.kind and trial.verdict is not None and trial.verdict.tight
         layers = self._bench.attempt(trial.subject.exposed_for(self._bench.target), layered=True)
@@ -236,4 +289,5 @@ class Inspection:
 
 
 def _distance(actual: Array, exact: Array) -> float:
-    return float(np.nan_to_num(np.abs(actual.astype(np.float64) - exact)).max(initial=0))
+    with np.errstate(invalid="ignore"):
+        return float(np.nan_to_num(np.abs(actual.astype(np.float64) - exact)).max(initial=0))

@@ -80,7 +80,7 @@ def describe(
         id=signature.id,
         target=bench.target.name,
         kind=trial.kind,
-        ops=graph.ops,
+        ops=[each.plain_label for each in graph.nodes],
         max_error=_max_error(evidence),
         hits=0,
         reduced=reduced,
@@ -120,7 +120,7 @@ def _may_saturate(bench: Bench, trial: Trial) -> bool:
         trial.kind == Kind.MISMATCH
         and definition.adapter in ("onnxruntime", "openvino")
         and (capped or ("sse2" in flags and flags.isdisjoint(("avx_vnni", "avx512_vnni"))))
-        and any(op in conv.OPERATORS for op in trial.case.graph.ops)
+        and any(node.op in conv.OPERATORS or node.attrs.get("weights") for node in trial.case.graph.nodes)
     )
 
 

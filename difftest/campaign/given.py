@@ -9,11 +9,15 @@ import numpy as np
 
 from difftest.formats import tensors
 from difftest.formats.model import Model
-from difftest.graph import Array, Graph, Shape
+from difftest.graph import Array, Graph
 from difftest.results.errors import UsageError, unknown
 
 Given = str | PathLike[str] | Sequence[str | PathLike[str]] | Mapping[str, Array]
 """Arrays by name, or files. A file is a path or NAME=PATH, and a folder stands for the files in it."""
+
+
+def _are_paths(words: object) -> bool:
+    return isinstance(words, Sequence) and all(isinstance(word, str | PathLike) for word in words)
 
 
 class Inputs:
@@ -24,6 +28,8 @@ class Inputs:
         if isinstance(given, Mapping):
             self._items = [(name, np.asarray(values), "inputs") for name, values in given.items()]
             return
+        if given is not None and not _are_paths([given] if isinstance(given, str | PathLike) else given):
+            raise UsageError(f"inputs takes paths, or a mapping of names to arrays, not {type(given).__name__}")
         for word in [given] if isinstance(given, str | PathLike) else given or ():
             name, path = None, Path(word)
             if not path.exists() and "=" in str(word):
@@ -34,7 +40,7 @@ class Inputs:
                 else [path]
             )
             if not files:
-                raise UsageError(f"{path} holds no .npy, .pb or .bin file")
+                raise UsageError(f"{path} holds no .npz, .npy, .pb or .bin file")
             for file in sorted(files, key=lambda file: (len(file.name), file.name)):
                 self._add(name, file)
 
@@ -49,11 +55,9 @@ class Inputs:
     def __bool__(self) -> bool:
         return bool(self._items)
 
-    def shapes(self) -> dict[str | int, Shape]:
-        """By name, or else by position."""
-        return {
-            name or i: values.shape for i, (name, values, _) in enumerate(self._items) if not isinstance(values, Path)
-        }
+    def arrays(self) -> dict[str | int, Array]:
+        """Those that state their own type and shape: by name, or else by position."""
+        return {name or i: values for i, (name, values, _) in enumerate(self._items) if not isinstance(values, Path)}
 
     def values(self, model: Model, partial: bool = False) -> dict[str, Array]:
         """A file with no name belongs to the input that it is named after, or else to the next one."""
@@ -71,7 +75,7 @@ class Inputs:
             if name in found:
                 raise UsageError(f"{source}: the input {name!r} is given twice")
             if isinstance(values, Path):
-                found[name] = tensors.read_as(values, graph.tensors[name])[None]
+                found[name] = tensors.read_as(values, graph.tensors[name])
                 continue
             with tensors.reading(Path(source)):
                 found[name] = tensors.stored(values, graph.tensors[name])
@@ -94,10 +98,17 @@ def captured(
     if isinstance(given, Path) and given.suffix.lower() != ".npz":
         if len(graph.outputs) > 1:
             raise UsageError(f"{given}: the model has several outputs, so give an .npz or a folder")
-        return {graph.outputs[0]: tensors.read_as(given, graph.tensors[graph.outputs[0]], layout)[None]}
+        return {graph.outputs[0]: tensors.read_as(given, graph.tensors[graph.outputs[0]], layout)}
+    if isinstance(given, Path):
+        return _by_name(tensors.read_typed(given), given, model, layout)
+    return _by_name(dict(given.items()), Path("outputs"), model, layout)
+
+
+def _by_name(arrays: Mapping[str | None, Array], path: Path, model: Model, layout: str | None) -> dict[str, Array]:
+    graph = model.graph
     found, known = {}, [*graph.producers, *graph.inputs]
-    for key, values in (tensors.read_typed(given) if isinstance(given, Path) else given).items():
-        with tensors.reading(given if isinstance(given, Path) else Path("outputs")):
+    for key, values in arrays.items():
+        with tensors.reading(path):
             name = model.aliases.get(key or "", key or "")
             if name not in known:
                 raise UsageError(unknown("tensor", name, known))
@@ -117,15 +128,31 @@ def _dumps(folder: Path, model: Model, pattern: str, layout: str | None, notes: 
     plain: dict[str, set[str]] = {}
     for key, tensor in names.items():
         plain.setdefault(tensors.plain_name(key), set()).add(tensor)
-    for file in tensors.tensor_files(folder):
+    unreadable: dict[str, Path] = {}
+    for file in sorted(file for file in folder.rglob("[!.]*") if file.is_file()):
         relative = file.relative_to(folder)
         match = re.fullmatch(expression, str(relative.with_suffix(""))) or re.fullmatch(expression, str(relative))
         meant = _meant(graph, match.groupdict(), names, plain) if match else set()
-        if len(meant) > 1 or not meant.isdisjoint(found):
-            raise UsageError(f"{file}: could be {' or '.join(map(repr, sorted(meant)))}, or is given twice")
-        for name in meant:
-            found[name] = tensors.read_as(file, graph.tensors[name], layout)[None]
-        unmatched += [] if meant else [str(relative)]
+        if len(meant) > 1:
+            raise UsageError(f"{file}: could be {' or '.join(map(repr, sorted(meant)))}")
+        if file.suffix.lower() == ".npz":
+            arrays = tensors.read_typed(file)
+            if meant and len(arrays) == 1:
+                arrays = dict(zip(meant, arrays.values()))
+            read = _by_name({key: values for key, values in arrays.items() if key in names}, file, model, layout)
+            unmatched += [f"{relative}: {key}" for key in arrays if key not in names]
+        elif meant and file.suffix.lower() in tensors.SUFFIXES:
+            read = {name: tensors.read_as(file, graph.tensors[name], layout) for name in meant}
+        else:
+            unreadable.update(dict.fromkeys(meant, file))
+            unmatched.append(str(relative))
+            continue
+        if twice := [name for name in read if name in found]:
+            raise UsageError(f"{file}: {twice[0]!r} is given twice")
+        found.update(read)
+    for name, file in unreadable.items():
+        if name not in found:
+            raise UsageError(f"{file} is named after {name!r}, but a dump ends in {', '.join(tensors.SUFFIXES)}")
     if not found:
         raise UsageError(f"{folder}: no file is named after a tensor, such as {graph.outputs[0]!r}. See --dump-names")
     if unmatched:

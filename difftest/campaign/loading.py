@@ -1,10 +1,11 @@
 """From a user's file to a model. Reading an IR, and finding the shapes behind an unknown operator, need a worker."""
 
+import glob
 import re
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from importlib import import_module
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,8 @@ from difftest.formats import timvx
 from difftest.formats.model import Model, Shapes
 from difftest.formats.tengine import reader as tengine
 from difftest.formats.tengine import tables
-from difftest.formats.tensors import reading
-from difftest.graph import OPAQUE, Tensor
+from difftest.formats.tensors import decoded, reading
+from difftest.graph import OPAQUE, Array, Graph, Tensor
 from difftest.graph.tensor import DTYPES, OTHER
 from difftest.results.errors import TargetUnavailable, Unsupported, UsageError
 from difftest.results.outcome import Outcome
@@ -46,13 +47,13 @@ def load_model(path: Path, shapes: Shapes, seed: int) -> Model:
                 f"is not {_NAMES[named] if named else 'a .tflite, .tmfile, ONNX or OpenVINO IR file, nor a TIM-VX log'}"
             )
         if format == "timvx":
-            return replace(timvx.read(data.decode("utf-8-sig", "replace"), seed), has_weights=False)
+            return replace(timvx.read(decoded(data), seed), has_weights=False)
         if format == "tmfile":
             return tengine.read(data, shapes, seed)
         if format == "ir":
             return _read_ir(path, data, shapes, seed)
         if format == "tflite":
-            return import_module("difftest.formats.tflite.reader").read(data, shapes)
+            return _read_tflite(data, shapes, seed)
         return _read_onnx(path, data, shapes, seed)
 
 
@@ -67,7 +68,7 @@ def _format_of(data: bytes) -> str | None:
         return "onnx"
     if re.match(rb"(\xef\xbb\xbf)?\s*<(\?xml|net\b|!--)", data):
         return "ir"
-    return "timvx" if b"Setup node id[" in data else None
+    return "timvx" if "Setup node id[" in decoded(data) else None
 
 
 @contextmanager
@@ -82,7 +83,8 @@ def _worker(name: str, runner: str | None = None) -> Iterator[Supervisor]:
 def _read_ir(path: Path, data: bytes, shapes: Shapes, seed: int) -> Model:
     from difftest.formats.ir import document, reader
 
-    net, notes, beside = document.parse(data), list[str](), path.with_suffix(".bin")
+    net, notes = document.parse(data), list[str]()
+    beside = next(path.parent.glob(f"{glob.escape(path.stem)}.[bB][iI][nN]"), path.with_suffix(".bin"))
     fixed = shapes.fixed(document.declared_inputs(net), notes)
     if beside.exists():
         with reading(beside):
@@ -102,25 +104,52 @@ def _read_ir(path: Path, data: bytes, shapes: Shapes, seed: int) -> Model:
     return replace(reader.read(dump, net, weights, notes), has_weights=beside.exists())
 
 
+def _observed(
+    target: str, model: Model, names: Sequence[str], cut: Callable[[Graph], bytes], shapes: Shapes, seed: int
+) -> dict[str, Array] | None:
+    """What a plain target gives for these tensors. None, with a note, if it does not run the model."""
+    graph = model.graph
+    inputs = {name: values[:1] for name, values in generated(graph, seed).items()}
+    for name, values in shapes.constant_inputs({name: graph.tensors[name].shape for name in graph.inputs}).items():
+        if values.dtype == inputs[name].dtype:
+            inputs[name] = values[None]
+    with suppress(Unsupported), _worker(target) as supervisor:
+        results = supervisor.call(cut(replace(graph, outputs=tuple(names))), inputs, names)
+        if not isinstance(results, Outcome):
+            return dict(zip(names, results))
+    shown = ", ".join(model.guessed[:3]) + (" and more" if len(model.guessed) > 3 else "")
+    model.notes.append(f"The shapes of {shown} were assumed: the file does not fix them, and {target} does not run it.")
+    return None
+
+
+def _needs_a_run(model: Model) -> bool:
+    return bool(model.guessed) and not any(problem.severity == "error" for problem in model.problems)
+
+
+def _read_tflite(data: bytes, shapes: Shapes, seed: int) -> Model:
+    from difftest.formats.tflite.reader import read
+
+    model = read(data, shapes)
+    assert model.source
+    if _needs_a_run(model) and (seen := _observed("litert-ref", model, model.guessed, model.source.cut, shapes, seed)):
+        return read(data, shapes, seen)
+    return model
+
+
 def _read_onnx(path: Path, data: bytes, shapes: Shapes, seed: int) -> Model:
     from difftest.formats.onnx.reader import read
     from difftest.formats.onnx.source import OnnxSource
 
     model = read(data, path.parent, shapes)
-    if not model.guessed or any(problem.severity == "error" for problem in model.problems):
+    if not _needs_a_run(model):
         return model
     assert isinstance(model.source, OnnxSource)
     opaque = [name for node in model.graph.nodes if node.op == OPAQUE for name in node.outputs]
-    try:
-        probe = model.source.cut(replace(model.graph, outputs=tuple(opaque)), untyped=True)
-        with _worker("ort-noopt") as supervisor:
-            results = supervisor.call(probe, {n: x[:1] for n, x in generated(model.graph, seed).items()}, opaque)
-    except Unsupported as reason:
-        results = Outcome("unsupported", message=str(reason))
-    if isinstance(results, Outcome):
-        note = (
-            f"The file gives no type and shape for {', '.join(model.guessed)}. Those of each one's input were assumed."
-        )
-        return replace(model, notes=[*model.notes, note], source=None)
-    seen = {n: Tensor(n, y.dtype.name if y.dtype.name in DTYPES else OTHER, y.shape) for n, y in zip(opaque, results)}
+    opaque = [name for name in opaque if model.graph.tensors[name].dtype != OTHER]
+    if not opaque:
+        return model
+    results = _observed("ort-noopt", model, opaque, partial(model.source.cut, untyped=True), shapes, seed)
+    if results is None:
+        return model
+    seen = {n: Tensor(n, y.dtype.name if y.dtype.name in DTYPES else OTHER, y.shape) for n, y in results.items()}
     return read(data, path.parent, shapes, seen)

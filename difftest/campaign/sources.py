@@ -1,21 +1,23 @@
 """What `check` and `verify` work on: a model file or a finding's folder, with inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from difftest.analysis.calibration import is_float_model, quantized
+from difftest.analysis.calibration import quantized
 from difftest.analysis.lint import lint
 from difftest.analysis.samples import generated, made_up
+from difftest.analysis.scope import is_float_model
 from difftest.campaign.given import Given, Inputs
 from difftest.campaign.loading import BY_SUFFIX, load_model
 from difftest.corpus import entries, findings
 from difftest.formats.model import Model, Shapes
-from difftest.graph import Array, Case, Shape
+from difftest.graph import OPAQUE, Array, Case, Shape
 from difftest.graph.validity import Problem
 from difftest.ops import evaluate
+from difftest.ops.cost import excess_of_case
 from difftest.results.errors import UsageError
 from difftest.results.finding import Finding
 
@@ -41,7 +43,16 @@ class Opened:
     def case(self, seed: int, amplitude: float = 1) -> Case:
         if not self.inputs:
             self.model.notes.append(f"Inputs were generated from seed {seed}.")
-        return Case(self.model.graph, self.inputs or generated(self.model.graph, seed, amplitude))
+        case = Case(self.model.graph, self.inputs or generated(self.model.graph, seed, amplitude))
+        if excess := excess_of_case(case):
+            raise UsageError(f"the job is too large: {excess}")
+        return case
+
+    def note_idle_waivers(self, waived: Collection[str]) -> None:
+        """One option may serve many models, so a name that fits no node is no error."""
+        unknown = {node.label.lower() for node in self.model.graph.nodes if node.op == OPAQUE}
+        if idle := sorted(set(waived) - unknown):
+            self.model.notes.append(f"--waive {','.join(idle)} does nothing: no node of that name is left unjudged.")
 
 
 def open_model(
@@ -78,17 +89,20 @@ def open_model(
         given = given or (path / "inputs.npz" if (path / "inputs.npz").exists() else None)
         path = models[0]
     inputs = Inputs(given)
-    model = load_model(path, Shapes(shapes, inputs.shapes() or dict(enumerate(like)), any_shape), seed)
+    seen = {key: values.shape for key, values in inputs.arrays().items()} or dict(enumerate(like))
+    model = load_model(path, Shapes(shapes, seen, any_shape, inputs.arrays()), seed)
     opened = Opened(model, lint(model), {}, {})
     return opened if opened.errors or not inputs else replace(opened, inputs=inputs.values(model))
 
 
 def calibrated(model: Model, case: Case, seed: int) -> tuple[Model, Case]:
     """A float model's quantized twin and its inputs. Any other model is returned as it is."""
-    if not is_float_model(model.graph):
+    if not is_float_model(model):
         return model, case
     rng, dtype = np.random.default_rng(seed), "uint8" if model.format == "tmfile" else "int8"
     graph = quantized(model.graph, evaluate(case, lambda y: made_up(rng, model.graph, y, case.samples)), dtype)
-    note = f"The model is float. It was quantized to {dtype} by calibration on the inputs, and that twin was judged."
+    model.notes.append(
+        f"The model is float. The verdict is on a copy that was quantized to {dtype} by calibration on the inputs."
+    )
     inputs = {name: graph.tensors[name].store(model.graph.tensors[name].real(x)) for name, x in case.inputs.items()}
-    return replace(model, graph=graph, source=None, notes=[*model.notes, note]), Case(graph, inputs)
+    return replace(model, graph=graph, source=None), Case(graph, inputs)

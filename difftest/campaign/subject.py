@@ -1,14 +1,17 @@
 """A case as targets get it: encoded, exposed, or cut from the user's own file."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+
+import numpy as np
 
 from difftest import formats
 from difftest.adapters.targets import Target
 from difftest.formats.defects import defect_of
 from difftest.formats.model import Source
-from difftest.graph import Case
+from difftest.graph import Case, Graph
 from difftest.graph.tensor import OTHER, SUB_BYTE
 from difftest.oracle.arithmetic import Arithmetic
 from difftest.oracle.verdict import Judge
@@ -20,7 +23,7 @@ class Subject:
 
     def __init__(self, case: Case, models: dict[str, bytes] | None = None, source: Source | None = None) -> None:
         self.case, self._models, self._source = case, dict(models or {}), source
-        self._original = case.graph
+        self._original, self._given_formats = case.graph, tuple(self._models)
         self._judges: dict[Arithmetic, Judge] = {}
         self._exposed: dict[bool, Subject | None] = {}
 
@@ -29,6 +32,24 @@ class Subject:
         other = Subject(case, self._models if case.graph is self.case.graph else None, self._source)
         other._original = self._original
         return other
+
+    def read_as(self, graph: Graph) -> "Subject":
+        """The same file and inputs, described by another graph."""
+        return Subject(Case(graph, self.case.inputs), self._models, self._source)
+
+    @property
+    def parameters(self) -> Collection[str]:
+        """The inputs whose values the graph holds as constants."""
+        return self._source.parameters if self._source else ()
+
+    @property
+    def has_file(self) -> bool:
+        return bool(self._source or self._given_formats)
+
+    def has_file_for(self, target: Target) -> bool:
+        """Whether there is a model file that the target takes as it is."""
+        formats = [self._source.format] if self._source else self._given_formats
+        return any(format in target.reads for format in formats)
 
     @cached_property
     def defect(self) -> bool:
@@ -47,6 +68,7 @@ class Subject:
             and graph.spelling == original.spelling
             and all(node is original.producers.get(node.name) for node in graph.nodes)
             and all(tensor is original.tensors.get(name) for name, tensor in graph.tensors.items())
+            and all(np.all(self.case.inputs.get(n, values) == values) for n, values in self._source.parameters.items())
         )
 
     def model_for(self, target: Target) -> tuple[str, bytes]:

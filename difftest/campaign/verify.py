@@ -1,12 +1,12 @@
 """Quantized against float, layer by layer."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
-from difftest.analysis.calibration import is_float_model
+from difftest.analysis import scope
 from difftest.analysis.samples import made_up
 from difftest.analysis.twin import compare
 from difftest.campaign.bench import Bench
@@ -15,7 +15,7 @@ from difftest.campaign.selection import select
 from difftest.campaign.sources import Opened, calibrated, open_model
 from difftest.campaign.subject import Subject
 from difftest.formats.model import Model
-from difftest.graph import OPAQUE, Case, Graph, Shape, Values
+from difftest.graph import OPAQUE, Case, Graph, Node, Shape, Values
 from difftest.ops import evaluate
 from difftest.results.errors import TargetUnavailable, UsageError
 from difftest.results.verification import Verification
@@ -34,23 +34,47 @@ def verify(
     whole_model: bool,
     tolerance: float,
     seed: int,
+    waived: Collection[str] = (),
 ) -> Verification:
     opened = _valid(path, open_model(path, inputs, shapes, seed))
-    floats: Graph | None = opened.model.graph if is_float_model(opened.model.graph) else None
-    model, case = calibrated(opened.model, opened.case(seed, 1 if floats else _AMPLITUDE), seed)
+    opened.note_idle_waivers(waived)
+    floats: Graph | None = opened.model.graph if scope.is_float_model(opened.model) else None
+    given = opened.case(seed, 1 if floats else _AMPLITUDE)
+    if target:
+        _require_runs(target, Subject(given, opened.files, opened.model.source))
+    model, case = calibrated(opened.model, given, seed)
     if float_path:
         own = [model.graph.tensors[name].shape for name in model.graph.inputs]
-        floats = _valid(float_path, open_model(float_path, None, {}, seed, like=own)).model.graph
-        if not is_float_model(floats):
+        twin = _valid(float_path, open_model(float_path, None, {}, seed, like=own)).model
+        floats = twin.graph
+        if not scope.is_float_model(twin):
             raise UsageError(f"{float_path} is quantized, but --float takes the float model")
         if [floats.tensors[name].shape for name in floats.inputs] != own:
             raise UsageError(f"{float_path} has other inputs than {path}, so it is not its float twin")
     layers, skipped = compare(model.graph, _quantized_values(model, case, target, seed), floats, whole_model)
-    if float_path and all(layer.op == "quantize" for layer in layers):
+    has_unknown_nodes = OPAQUE in model.graph.ops
+    if float_path and all(layer.op == "quantize" for layer in layers) and not has_unknown_nodes:
         raise UsageError(f"no layer of {float_path} matches one of {path}, so it is not its float twin")
     if not opened.inputs and any(layer.saturated and layer.max_error > tolerance for layer in layers):
         model.notes.append("Noise can saturate a layer that real data would not. Give --inputs to be sure.")
-    return Verification(layers, skipped, tolerance, whole_model, model.notes)
+    open_nodes = [node for node in skipped if _needs_verifying(model.graph, node) and not scope.is_waived(node, waived)]
+    undecided = [*dict.fromkeys(node.label for node in open_nodes), *model.left_out]
+    not_verified = [f"{node.name} ({node.label})" for node in skipped]
+    return Verification(layers, not_verified, tolerance, whole_model, model.notes, undecided)
+
+
+def _needs_verifying(graph: Graph, node: Node) -> bool:
+    """A known node with a float result adds no error of its own, unless its weights differ from the twin's."""
+    if node.op == OPAQUE:
+        return scope.is_quantized(graph, node)
+    return any(tensor.quantization for tensor in graph.outputs_of(node)) or scope.is_weight_only(graph, node)
+
+
+def _require_runs(target: str, subject: Subject) -> None:
+    """The untouched file comes first, if the target reads its format."""
+    with closing(Bench(select(Path.cwd(), [target])[0])) as bench:
+        if subject.has_file_for(bench.target) and (outcome := bench.run(subject).outcome).status != "ran":
+            raise TargetUnavailable(f"{target} does not run the untouched file ({outcome.status}): {outcome.message}")
 
 
 def _valid(path: Path, opened: Opened) -> Opened:

@@ -33,8 +33,10 @@ app.add_typer(targets.app, name="targets")
 
 
 def _fail(message: str, code: int) -> NoReturn:
+    from difftest.reports.describe import printable
+
     with suppress(OSError):  # the log's disk may be full
-        print(f"difftest: {message}", file=sys.stderr)
+        print(f"difftest: {printable(message)}", file=sys.stderr)
         if "--json" in sys.argv:
             print(json.dumps({"error": message}))
     sys.exit(code)

@@ -24,6 +24,10 @@ Inputs = Annotated[
 Shape = Annotated[
     list[str] | None, typer.Option(metavar="[NAME=]1x3x8x8", help="For an input with dynamic dimensions.")
 ]
+Waive = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A,B", help="Operators that difftest cannot judge, and that need no verdict for a pass."),
+]
 Seed = Annotated[int, typer.Option(min=0, metavar="S", help="For generated inputs and missing weights.")]
 
 
@@ -53,6 +57,7 @@ def check(
     ] = None,
     disassemble: Annotated[bool, typer.Option("--disassemble", help="Also print such a model's commands.")] = False,
     baseline: Baseline = None,
+    waive: Waive = None,
     seed: Seed = 0,
     out: Out = Path("reports"),
     as_json: Json = False,
@@ -60,7 +65,7 @@ def check(
     """Say whether a model's results are a bug or only rounding, and where that starts."""
     from difftest import api
     from difftest.campaign.compiled import compiled_bytes
-    from difftest.reports import emulators, machine, models, terminal
+    from difftest.reports import checked, emulators, machine, terminal
 
     if disassemble and not compiled_bytes(model):
         raise UsageError(f"--disassemble takes a model that Vela has compiled. For {model}, use `difftest lower`")
@@ -78,10 +83,11 @@ def check(
         out=out,
         source=source,
         baseline=baseline,
+        waive=values.names("--waive", waive),
     )
     document = machine.check_object(summary)
     record(out, "check", document, model.resolve().name)
-    parts = models.check_parts if summary.seed is None else terminal.summary_parts  # only a batch has a seed
+    parts = checked.check_parts if summary.seed is None else terminal.summary_parts  # only a batch has a seed
     finish([*listing, *parts(summary)], document, as_json, summary.exit_code)
 
 
@@ -117,6 +123,7 @@ def verify(
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table as CSV.")] = None,
     chart: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Also draw it.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also record it there, for `report`.")] = None,
+    waive: Waive = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -137,6 +144,7 @@ def verify(
         target=target,
         whole_model=whole_model,
         tolerance=tolerance,
+        waive=values.names("--waive", waive),
         seed=seed,
     )
     for path, render in ((csv, layers.as_csv), (chart, layers.as_svg)):
@@ -145,5 +153,7 @@ def verify(
                 path.write_text(render(result), "utf-8", newline="")
     if out:
         record(out, "verify", machine.verify_object(result), model.resolve().name)
-    code = 0 if log_only and result.exit_code == 1 else result.exit_code
+    code = result.exit_code
+    if log_only and code == 1:
+        code = 0 if result.is_complete else 3
     finish(models.verify_parts(result), machine.verify_object(result), as_json, code)

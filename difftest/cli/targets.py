@@ -30,6 +30,15 @@ def targets(context: typer.Context, as_json: Json = False) -> None:
 
 
 @app.command()
+def install(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Such as ort@1.24.4.")]) -> None:
+    """Install releases or wheels, so that findings and corpus entries that name them can run."""
+    from difftest.campaign.selection import select
+
+    for choice in select(Path.cwd(), names):
+        print(f"{choice.target.name} is ready.")
+
+
+@app.command()
 def probe(
     name: Annotated[str, typer.Argument(metavar="NAME")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the draft, as a new file.")] = None,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from difftest.graph import Case, stored
 from difftest.ops import validate
+from difftest.ops.cost import excess_of_case
 from difftest.results.errors import UsageError
 
 MAX_FILE_BYTES = 256 << 20
@@ -74,6 +75,8 @@ def read_case(folder: Path) -> tuple[Case, dict[str, bytes]]:
         case = stored.loads(contents["case.json"].decode("utf-8-sig"))
         if problems := validate(case.graph):
             raise ValueError("is not a valid graph:" + "".join(f"\n  {problem}" for problem in problems))
+        if excess := excess_of_case(case):
+            raise ValueError(f"is too large: {excess}")
     return case, contents
 
 

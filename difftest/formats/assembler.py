@@ -1,26 +1,48 @@
 """Collects the nodes that a reader finds. Whatever has no sure meaning becomes opaque."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
 
-from difftest.formats.model import MAX_ELEMENTS
-from difftest.graph import OPAQUE, Graph, Node, Spelling, Tensor
+import numpy as np
+
+from difftest.graph import OPAQUE, Array, Graph, Node, Spelling, Tensor
 from difftest.graph.validity import Problem, tensor_faults
 from difftest.ops import OPERATORS
+from difftest.ops.cost import MAX_ELEMENTS, excess_of_node
 from difftest.ops.evaluate import exact
 from difftest.ops.operator import Invalid, require
 from difftest.ops.validate import node_faults
 from difftest.results.errors import UsageError
 
+QUANTIZED_NAME = re.compile(r"(?i:quant|integer|nbits|bnb|int[48]|f(loat|p)[48])|^Q[A-Z]")
+"""Matches the names of operators such as DynamicQuantizeLSTM, MatMulNBits, GemmFloat8 and QAttention."""
+
 
 class Assembler:
+    """`given` holds the user's values for inputs, and `parameters` those of them that were read as constants."""
+
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         self.problems: list[Problem] = []
-        self._elements = 0
+        self.given: dict[str, Array] = {}
+        self.parameters: dict[str, Array] = {}
+        self._elements, self._has_read_a_parameter = 0, False
+
+    @property
+    def has_quantized_constants(self) -> bool:
+        return any(tensor.data is not None and tensor.may_be_quantized for tensor in self.tensors.values())
+
+    def parameter(self, tensor: Tensor) -> Array | None:
+        """The values of a scale, a shape or the like: a constant's own, or those that the user gave for an input."""
+        if tensor.data is None and tensor.name in self.given and np.can_cast(self.given[tensor.name].dtype, "float64"):
+            self.parameters[tensor.name] = self.given[tensor.name].astype(tensor.storage)
+            self._has_read_a_parameter = True
+            return self.parameters[tensor.name]
+        return tensor.data
 
     def declare(self, tensor: Tensor) -> Tensor:
         if tensor.name not in self.tensors and tensor.data is None:
@@ -45,10 +67,15 @@ class Assembler:
         shapes = operator.shapes(node.attrs, *(tensor.shape for tensor in inputs))
         require(len(shapes) == len(outputs), "has another number of outputs")
         outputs = [self.declare(replace(y, shape=shape, data=None)) for y, shape in zip(outputs, shapes)]
+        if excess := excess_of_node(node, inputs, outputs[0]):
+            raise UsageError(f"is too large: {excess}")
         if any(x.data is None for x in inputs):
             self.tensors.update((x.name, x) for x in inputs if x.name not in self.tensors)
             self.nodes.append(node)
         else:
+            # An embedding looks its input up in a constant. That must stay a node, and so must all that follows it.
+            is_conversion = op in ("quantize", "dequantize")
+            require(is_conversion or not self._has_read_a_parameter, "an input picks from a constant")
             self._fold(node, inputs, outputs)
         return self.tensors[node.name]
 
@@ -59,14 +86,43 @@ class Assembler:
             self.declare(x.transposed(node.name, node.attrs.get("permutation", tuple(range(len(x.shape))))))
             return
         require(not any(fault for t in (*inputs, *outputs) for fault in tensor_faults(t)), "has a faulty tensor")
+        if node.op == "quantize" and x.dtype in ("float16", "float32"):
+            self.declare(replace(outputs[0], data=_quantized(x, outputs[0])))
+            return
         for y, real in zip(outputs, exact(node, inputs, [x.real_data for x in inputs], outputs)):
             self.declare(replace(y, data=y.store(real)[0, ...]))
 
-    def opaque(self, label: str, inputs: Iterable[str], outputs: Sequence[Tensor]) -> None:
-        """Only computed inputs are listed: the file itself holds the rest."""
-        read = tuple(name for name in inputs if name in self.tensors and self.tensors[name].data is None)
-        if outputs:
-            self.nodes.append(Node(OPAQUE, read, _names([self.declare(y) for y in outputs]), {"name": label}))
+    def opaque(
+        self,
+        label: str,
+        inputs: Sequence[str],
+        outputs: Sequence[Tensor],
+        constants: Iterable[Tensor] = (),
+        quantized: bool = False,
+        dynamic: bool = False,
+    ) -> None:
+        """Add a node whose meaning is not known. Only its computed inputs are listed: the file itself holds the rest.
+
+        `constants` are those that it reads, besides any declared ones among the `inputs`. The caller may know it to be
+        `quantized` by other signs, and its outputs' shapes to be `dynamic`.
+        """
+        if not outputs:
+            return
+        operands = [self.tensors[name] for name in inputs if name in self.tensors]
+        constants = [*constants, *(tensor for tensor in operands if tensor.data is not None)]
+        matrices = [t for t in constants if len(t.shape) > 1 and (t.is_float or t.may_be_quantized)]
+        facts = {
+            "quantized": quantized or QUANTIZED_NAME.search(label) or any(t.may_be_quantized for t in constants),
+            "weights": any(prod(t.shape) > max(t.shape) or t.may_be_quantized for t in matrices),
+            "dynamic": dynamic,
+        }
+        attrs = {"name": label, **{fact: True for fact, holds in facts.items() if holds}}
+        computed = _names(tensor for tensor in operands if tensor.data is None)
+        node = Node(OPAQUE, computed, _names([self.declare(y) for y in outputs]), attrs)
+        self.nodes.append(node)
+        for tensor in constants if facts["quantized"] else ():
+            if tensor.is_float and tensor.data is not None and np.isnan(tensor.data).any():
+                self.problems.append(Problem("holds NaN, in a quantized operator", tensor.name, node.name, label))
 
     def translated(self, translate: Callable[[], object], label: str, name: str) -> bool:
         """Run a reader for one node. False, with a warning that says why, if the node must be opaque after all."""
@@ -78,12 +134,22 @@ class Assembler:
             cause = str(reason) if isinstance(reason, Invalid) else "its operands or attributes are unusual"
             self.problems.append(Problem(f"is not judged: {cause}", None, name, label, "warning"))
             return False
+        finally:
+            self._has_read_a_parameter = False
         return True
 
     def graph(self, inputs: Sequence[str], outputs: Sequence[str], spelling: Spelling | None = None) -> Graph:
         used = {*inputs, *outputs, *(name for node in self.nodes for name in node.inputs + node.outputs)}
         tensors = {name: tensor for name, tensor in self.tensors.items() if name in used}
         return Graph(tensors, tuple(self.nodes), tuple(inputs), tuple(outputs), spelling or Spelling())
+
+
+def _quantized(x: Tensor, y: Tensor) -> Array:
+    """Quantize a constant as the formats define it: the division is rounded to its float type, and may become a tie."""
+    assert x.data is not None
+    with np.errstate(all="ignore"):
+        steps = np.rint(x.data / np.asarray(y.scale, x.dtype)).astype(np.float64)
+    return np.asarray(y.clamp(steps + y.zero_point)).astype(y.storage)
 
 
 def _names(tensors: Iterable[Tensor]) -> tuple[str, ...]:

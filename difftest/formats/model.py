@@ -2,25 +2,35 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from difftest.graph import Graph, Shape
+from difftest.graph import Array, Graph, Shape
 from difftest.graph.validity import Problem
 from difftest.results.errors import UsageError, unknown
 
 MAX_FILE_BYTES = 512 << 20
-MAX_ELEMENTS = 1 << 27
-"""For the computed tensors of a model together, and for any one constant."""
 
 Dimensions = tuple[int | None, ...]
 """None is a dynamic one."""
 
 
+_Value = TypeVar("_Value")
+
+
+def _given(by_key: Mapping[str | int, _Value], name: str, position: int) -> _Value | None:
+    return by_key.get(name, by_key.get(position, by_key.get(f"arr_{position}")))
+
+
 class Source(Protocol):
-    """The file itself, so that runtimes of its format get its own spelling and its unknown operators."""
+    """The file itself, so that runtimes of its format get its own spelling and its unknown operators.
+
+    `parameters` are the inputs whose given values were read as constants, such as scales. The graph means the same as
+    the file only on those values.
+    """
 
     format: str
     data: bytes
+    parameters: Mapping[str, Array]
 
     def shows(self, name: str) -> bool:
         """Whether a tensor of the graph can be made an output."""
@@ -33,8 +43,10 @@ class Source(Protocol):
 class Model:
     """`problems` are those that only the reader could see. `notes` say what was assumed.
 
-    `aliases` maps the file's names for float values to the quantized tensors that stand for them. `guessed` are outputs
-    of opaque nodes whose type and shape the file does not give. Unless it `has_weights`, they are made up.
+    `aliases` maps the file's names for float values to the quantized tensors that stand for them. `guessed` are tensors
+    whose type, shape or constant value only a run can show. Unless it `has_weights`, they are made up. `left_out`
+    describes quantized parts of the file that the graph lacks. It `has_quantized_constants` even if they were folded.
+    If it `is_rewritten`, the source is a copy of the file with other input shapes.
     """
 
     graph: Graph
@@ -45,19 +57,34 @@ class Model:
     aliases: Mapping[str, str] = field(default_factory=dict)
     guessed: tuple[str, ...] = ()
     has_weights: bool = True
+    left_out: tuple[str, ...] = ()
+    has_quantized_constants: bool = False
+    is_rewritten: bool = False
 
 
 @dataclass(frozen=True)
 class Shapes:
     """What fixes the inputs' dynamic dimensions.
 
-    `given` is by input name, or None for the only input. `seen` are the shapes of the user's input values, by name or
+    `given` is by input name, or None for the only input. `seen` are the shapes of the user's input `values`, by name or
     position. With `any_shape`, a dimension that nothing fixes is 1, or 64 in an image, and no error.
     """
 
     given: Mapping[str | None, Shape] = field(default_factory=dict)
     seen: Mapping[str | int, Shape] = field(default_factory=dict)
     any_shape: bool = False
+    values: Mapping[str | int, Array] = field(default_factory=dict)
+
+    def constant_inputs(self, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+        """The values of those inputs that the user has given, and that are the same in every sample."""
+        found = {}
+        for position, (name, shape) in enumerate(shapes.items()):
+            values = _given(self.values, name, position)
+            if values is not None and values.shape == shape:
+                found[name] = values
+            elif values is not None and values.shape[1:] == shape and len(values) and (values == values[0]).all():
+                found[name] = values[0, ...]
+        return found
 
     def fixed(self, declared: Mapping[str, Dimensions], notes: list[str]) -> dict[str, Shape]:
         if None in self.given and len(declared) != 1:
@@ -69,7 +96,7 @@ class Shapes:
 
     def _fixed(self, name: str, position: int, dims: Dimensions, notes: list[str]) -> Shape:
         shape, spelled = self.given.get(name, self.given.get(None)), str(list(dims)).replace("None", "?")
-        seen = self.seen.get(name, self.seen.get(position, self.seen.get(f"arr_{position}")))
+        seen = _given(self.seen, name, position)
         if shape is None and seen is not None and None in dims:
             shape = seen[1:] if len(seen) == len(dims) + 1 else seen
         if shape is not None:

@@ -1,5 +1,6 @@
 """Reads inputs and captured outputs: .npz, .npy, ONNX .pb, raw bytes and dequantized text."""
 
+import json
 import re
 import zipfile
 import zlib
@@ -18,6 +19,7 @@ from difftest.ops.window import TO_FIRST, TO_LAST
 from difftest.results.errors import UsageError
 
 TYPED, RAW, TEXT = (".npy", ".pb"), (".bin", ".raw", ".dat"), (".txt", ".csv")
+SUFFIXES = (".npz", *TYPED, *RAW, *TEXT)
 LAYOUTS = {"nchw": TO_LAST, "nhwc": TO_FIRST}
 """The layout of a dump, and the permutation to the other one."""
 
@@ -37,6 +39,11 @@ def reading(path: Path) -> Iterator[None]:
         raise UsageError(f"{path}: {error}") from None
 
 
+def decoded(data: bytes) -> str:
+    """Text in UTF-8, or in the UTF-16 that PowerShell writes."""
+    return data.decode(json.detect_encoding(data), "replace")
+
+
 def read_typed(path: Path) -> Mapping[str | None, Array]:
     """The arrays of an .npz by name, or the one of an .npy or .pb under its own name or None."""
     with reading(path):
@@ -53,7 +60,8 @@ def read_typed(path: Path) -> Mapping[str | None, Array]:
                 if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
                     raise UsageError(f"holds more than {MAX_FILE_BYTES >> 20} MiB")
             with np.load(path) as arrays:
-                return {name: np.asarray(arrays[name]) for name in arrays}
+                # By the member's full name, or a tensor named "x.npy" would get the values of "x".
+                return {name.removesuffix(".npy"): np.asarray(arrays[name]) for name in arrays.zip.namelist()}
         except (
             ValueError,
             TypeError,
@@ -73,17 +81,17 @@ def read_typed(path: Path) -> Mapping[str | None, Array]:
 
 
 def read_as(path: Path, tensor: Tensor, layout: str | None = None) -> Array:
-    """One sample of `tensor`, as stored values. With `layout`, the file holds rank 4 in the other order."""
+    """The samples of `tensor`, as stored values. With `layout`, the file holds rank 4 in the other order."""
     permutation = LAYOUTS[layout] if layout and len(tensor.shape) == 4 else tuple(range(len(tensor.shape)))
     shape = tuple(tensor.shape[permutation.index(axis)] for axis in range(len(permutation)))
     if path.suffix.lower() in TYPED:
         (values,) = read_typed(path).values()
     with reading(path):
         if path.suffix.lower() in TEXT:
-            values = _numbers(path.read_text("utf-8-sig", "replace"), tensor, shape)
+            values = _numbers(decoded(path.read_bytes()), tensor, shape)
         elif path.suffix.lower() not in TYPED:
             values = _raw(path.read_bytes(), tensor, shape)
-        return stored(permuted(values, tensor, layout), tensor)[0]
+        return stored(permuted(values, tensor, layout), tensor)
 
 
 def permuted(values: Array, tensor: Tensor, layout: str | None) -> Array:
@@ -100,7 +108,11 @@ def _raw(data: bytes, tensor: Tensor, shape: Shape) -> Array:
 def _numbers(text: str, tensor: Tensor, shape: Shape) -> Array:
     """Real values. Headings such as "Channel 3:" or "Shape is {1 3}, data type is fp32" are passed over."""
     lines = (line for line in text.splitlines() if not re.search(r"[a-z]{2}", re.sub(r"(?i)nan|inf", "", line), re.I))
-    words = re.findall(r"[^\s,;\[\]{}]+", " ".join(lines))
+    numbers = " ".join(lines)
+    words = re.findall(r'[^\s,;"\[\]{}]+', numbers)
+    if len(words) != prod(shape) and "." not in numbers:  # only the count can tell decimal commas from separators
+        with_commas = [word.replace(",", ".") for word in re.findall(r'[^\s;"\[\]{}]+', numbers) if word != ","]
+        words = with_commas if len(with_commas) == prod(shape) else words
     if len(words) != prod(shape):
         raise UsageError(f"has {len(words):,} numbers, but {tensor.name!r} has {prod(shape):,} elements")
     try:
@@ -124,7 +136,7 @@ def stored(values: Array, tensor: Tensor) -> Array:
     if values.shape != tensor.shape and values.shape[1:] != tensor.shape:
         raise UsageError(f"{tensor.name!r} has shape {list(tensor.shape)} in the model, not {list(values.shape)}")
     values = values[None] if values.shape == tensor.shape else values
-    if values.dtype == tensor.storage or (tensor.is_float and values.dtype.kind == "f"):
+    if values.dtype.name == tensor.storage or (tensor.is_float and values.dtype.kind == "f"):
         result = values.astype(tensor.storage)
     elif tensor.dtype in INTEGER_RANGE and (values.dtype.kind == "f" or values.dtype.itemsize >= 4):
         steps = tensor.steps(values.astype(np.float64)) if values.dtype.kind == "f" else values
@@ -147,6 +159,4 @@ def plain_name(name: str) -> str:
 
 
 def tensor_files(folder: Path) -> Sequence[Path]:
-    return sorted(
-        path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix.lower() in (*TYPED, *RAW, *TEXT)
-    )
+    return sorted(path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix.lower() in SUFFIXES)

@@ -1,5 +1,6 @@
 """Nodes, graphs and cases."""
 
+import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,11 @@ Values = Mapping[str, Array]
 """Stored values by tensor name. Each array has a leading axis with one entry per set of inputs, a *sample*."""
 
 OPAQUE = "opaque"
-"""The operator of a node whose meaning is not known. Its attribute `name` is the file's name for it."""
+"""The operator of a node whose meaning is not known. Its attribute `name` is the file's name for it.
+
+It lists only its computed inputs. Three more attributes are there when they are true: it is `quantized` by its name or
+its constants, it has `weights`, and the shapes of its outputs are `dynamic`.
+"""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,11 @@ class Node:
     @property
     def label(self) -> str:
         return self.attrs["name"] if self.op == OPAQUE else self.op
+
+    @property
+    def plain_label(self) -> str:
+        """The label with only what is safe in a file's name or a heading."""
+        return re.sub(r"\W", "_", self.label, flags=re.ASCII)
 
     def with_attrs(self, **attrs: Any) -> "Node":
         return replace(self, attrs={**self.attrs, **attrs})
@@ -73,6 +83,15 @@ class Graph:
             for name in dict.fromkeys(node.inputs):
                 readers.setdefault(name, []).append(node)
         return readers
+
+    @cached_property
+    def dynamic_tensors(self) -> frozenset[str]:
+        """The tensors whose shapes may depend on the inputs' values."""
+        found: set[str] = set()
+        for node in self.nodes:
+            if node.attrs.get("dynamic") or not found.isdisjoint(node.inputs):
+                found.update(node.outputs)
+        return frozenset(found)
 
     def inputs_of(self, node: Node) -> list[Tensor]:
         return [self.tensors[name] for name in node.inputs]

@@ -78,6 +78,11 @@ class Tensor:
         return self.dtype in FLOATS
 
     @property
+    def may_be_quantized(self) -> bool:
+        """Whether it has a scale, or a type that quantization uses: up to 16 bits, or one such as float8."""
+        return self.quantization is not None or self.dtype in (*SUB_BYTE, "int8", "uint8", "int16", "uint16", OTHER)
+
+    @property
     def storage(self) -> str:
         """The NumPy type of its arrays."""
         return SUB_BYTE.get(self.dtype, self.dtype)

@@ -7,6 +7,7 @@ import numpy as np
 from difftest.graph import Array, Case, Node, Tensor
 from difftest.ops import OPERATORS
 from difftest.results.finding import Finding
+from difftest.results.outcome import Kind
 
 _SHOWN = 24
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -49,7 +50,7 @@ def listing(case: Case) -> str:
 
 def symptom(finding: Finding) -> str:
     """One line."""
-    if finding.max_error is None:
+    if finding.max_error is None or finding.kind == Kind.DISAGREEMENT:
         return " ".join(finding.message.split())
     if isinstance(finding.max_error, float):
         return f"off by up to {finding.max_error:.3g}"

@@ -21,7 +21,7 @@ from difftest.graph import Array, Case, Values, stored
 from difftest.reports.describe import cell, diagnosis_lines, fenced, gist, headline, listing, plain, printable, symptom
 from difftest.reports.private import settings_of, shareable
 from difftest.results.finding import Finding
-from difftest.results.outcome import Bounds, Outcome
+from difftest.results.outcome import Bounds, Kind, Outcome
 
 _WRONG_ELEMENTS_SHOWN = 8
 _HOW = "Run `{} repro.py` in this folder. It exits 1 for this failure, 0 if that is gone, 2 if it could not run."
@@ -109,14 +109,19 @@ def templates() -> Environment:
     return environment
 
 
-def _wrong_elements(evidence: Evidence) -> str:
+def _wrong_elements(evidence: Evidence, is_disagreement: bool) -> str:
     lines = []
     for name, legal in evidence.bounds.items() if evidence.actual else ():
         actual, expected = evidence.actual[name], evidence.expected[name]
         wrong: Array = np.argwhere(~legal.admit(actual))
         if len(wrong):
-            lines.append(f"{name}: {len(wrong)} of {actual.size} elements are wrong")
+            lines.append(
+                f"{name}: {len(wrong)} of {actual.size} elements {'differ' if is_disagreement else 'are wrong'}"
+            )
         for index in map(tuple, wrong[:_WRONG_ELEMENTS_SHOWN].tolist()):
+            if is_disagreement:
+                lines.append(f"  at {list(index)}: {actual[index]!s} here, and {expected[index]!s} there")
+                continue
             lo, hi = legal.lo[index], legal.hi[index]
             span = "the only legal value" if lo == hi else f"legal: {lo:.8g} to {hi:.8g}"
             lines.append(f"  at {list(index)}: got {actual[index]!s}, expected {expected[index]!s} ({span})")
@@ -135,7 +140,7 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
             finding=shareable(finding, evidence.target),
             looks_up=bool(settings.options_to_find or settings.variables_to_find),
             how=how,
-            wrong=_wrong_elements(evidence),
+            wrong=_wrong_elements(evidence, finding.kind == Kind.DISAGREEMENT),
             listing=listing(evidence.case),
             opset=opset_of(graph) if "onnx" in evidence.models else None,
             spellings=[
@@ -155,7 +160,7 @@ def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test
     size = sum(map(len, evidence.models.values())) + sum(values.nbytes for values in evidence.case.inputs.values())
     repeats = 50 if finding.title == MEMORY_CORRUPTION and not target.is_board else 1
     settings: dict[str, Any] = {
-        "KIND": str(finding.kind),
+        "KIND": str(Kind.MISMATCH if finding.kind == Kind.DISAGREEMENT else finding.kind),
         "INVALID": bool(finding.defect),
         "MESSAGE": pattern_of(finding.title) if not target.definition.complains_in_log else "",
         "MODEL": ["case.json"] if target.format == "graph" else [n for f in evidence.models for n in MODEL_FILES[f]],

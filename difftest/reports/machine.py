@@ -7,7 +7,7 @@ import msgspec
 
 from difftest.adapters.targets import Target
 from difftest.corpus.merging import Merged
-from difftest.reports.models import answer
+from difftest.reports.checked import answer
 from difftest.results.tally import STATUSES, Summary
 from difftest.results.verification import LintResult, Verification
 
@@ -37,6 +37,8 @@ def summary_object(summary: Summary) -> dict[str, Any]:
         "failure": summary.failure or None,
         "unfiled": tally.unfiled,
         "baseline": tally.baseline,
+        "required": summary.required,
+        "exit_code": summary.exit_code,
         "targets": targets,
         "findings": msgspec.to_builtins(tally.findings),
     }
@@ -72,7 +74,8 @@ def check_object(summary: Summary) -> dict[str, Any]:
     for name, target in summary.targets.items():
         if target.coverage:
             document["targets"][name].update(msgspec.to_builtins(target.coverage), answer=answer(target.coverage))
-    return {**document, "notes": summary.notes, "problems": msgspec.to_builtins(summary.problems)}
+    problems, distances = msgspec.to_builtins(summary.problems), msgspec.to_builtins(summary.distances)
+    return {**document, "notes": summary.notes, "problems": problems, "distances": distances}
 
 
 def lint_object(result: LintResult) -> dict[str, Any]:

@@ -109,6 +109,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
         """An index into RANKS."""
         if self.defect or "negative-scale" in self.needs:
             return 5 if self.defect else 4
+        if self.kind == Kind.DISAGREEMENT:
+            return RANKS.index("disputed")
         if self.kind == Kind.MISMATCH:
             return 0 if EXTREMES.isdisjoint(self.needs) else 2
         return 1 if self.kind in (Kind.CRASH, Kind.TIMEOUT) else 3

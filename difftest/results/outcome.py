@@ -14,6 +14,7 @@ class Kind(StrEnum):
     CRASH = "crash"
     TIMEOUT = "timeout"
     ACCEPTED_INVALID = "accepted-invalid"
+    DISAGREEMENT = "disagreement"
 
 
 Status = Kind | Literal["ran", "unsupported", "down", "refused"]

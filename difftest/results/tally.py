@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from difftest.graph.validity import Problem
+from difftest.results.coverage import Coverage, Distance
 from difftest.results.finding import Finding, Signature
 from difftest.results.progress import Moment
 
@@ -15,32 +16,6 @@ STATUSES = ("passed", "failed", "unsupported", "undecided")
 STANDINGS = ("new", "fixed", "known", "unchanged")
 
 _Key = TypeVar("_Key")
-
-
-@dataclass(frozen=True)
-class Coverage:
-    """What `check` established on one target. An edge is a tensor between two nodes, which an optimizer could fuse.
-
-    `wrong` holds (node, operator, symptom) in execution order, and `loose` what was not judged tightly.
-    `grows_from` is the first node that differs from exact rounding, and `difference` the largest at the outputs.
-    `layers` has that difference for each quantized tensor, with its operator.
-    """
-
-    status: str
-    nodes: int
-    opaque: int = 0
-    tight_nodes: int = 0
-    edges: int = 0
-    tight_edges: int = 0
-    wrong: list[tuple[str, str, str]] = field(default_factory=list)
-    loose: list[str] = field(default_factory=list)
-    reason: str = ""
-    grows_from: str | None = None
-    difference: float = 0
-    layers: list[tuple[str, str, float]] = field(default_factory=list)
-    captured: bool = False
-    invalid: bool = False
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -69,7 +44,12 @@ class TargetTally:
 
     @property
     def judged(self) -> int:
-        return self.counts["passed"] + self.counts["failed"]
+        """The cases with a verdict. Refusing a few invalid cases does not count: a target may refuse everything."""
+        passed, failed, invalid = (self.counts[status] for status in ("passed", "failed", "invalid"))
+        offered = sum(self.counts[status] for status in STATUSES)
+        if 2 * invalid < offered:
+            passed = max(0, passed - invalid)
+        return passed + failed
 
 
 @dataclass
@@ -181,6 +161,7 @@ class Summary:
     timeline: list[Moment] = field(default_factory=list)
     failure: str = ""
     resumable: bool = False
+    distances: list[Distance] = field(default_factory=list)
 
     @property
     def findings(self) -> list[Finding]:
@@ -195,16 +176,30 @@ class Summary:
         return any(problem.severity == "error" for problem in self.problems)
 
     @property
+    def without_verdict(self) -> list[str]:
+        """The targets that keep the run from being a pass.
+
+        Those are the named ones that judged nothing. In `check` they are also those that ran the file and are
+        undecided, and all that read its format if none has a verdict: a translation does not vouch for the file.
+        """
+        targets = self.tally.targets
+        covered = {name: target.coverage for name, target in targets.items() if target.coverage}
+        readers = [name for name, c in covered.items() if c.untouched and c.untouched.result != "not given"]
+        needed = {*self.required, *(name for name, c in covered.items() if c.ran_the_file or c.captured)}
+        if not any(targets[name].judged for name in readers):
+            needed.update(readers)
+        return [name for name, target in targets.items() if name in needed and not target.judged]
+
+    @property
     def exit_code(self) -> int:
         targets = self.tally.targets
         if self.invalid:
             return 2
         if self.failure or self.tally.harness_errors or any(targets[name].error for name in self.required):
             return 3
-        if not any(target.judged for name, target in targets.items() if name != self.tally.baseline):
-            return 3
         found = {finding.target for finding in self.findings} | {self.tally.baseline}
         unexplained = any(target.counts["failed"] for name, target in targets.items() if name not in found)
-        return int(
-            unexplained or bool(self.tally.unfiled) or any(finding.standing == "new" for finding in self.findings)
-        )
+        if unexplained or self.tally.unfiled or any(finding.standing == "new" for finding in self.findings):
+            return 1
+        judged = any(target.judged for name, target in targets.items() if name != self.tally.baseline)
+        return 0 if judged and not self.without_verdict else 3

@@ -39,13 +39,17 @@ class LayerError:
 
 @dataclass(frozen=True)
 class Verification:
-    """`layers` are worst first. `not_verified` are the nodes that are opaque, give floats, or have no twin."""
+    """`layers` are worst first. `not_verified` are the nodes that are opaque, give floats, or have no twin.
+
+    `undecided` names the quantized ones among them, and parts of the file that were not read. They keep it from 0.
+    """
 
     layers: list[LayerError]
     not_verified: list[str]
     tolerance: float
     whole_model: bool
     notes: list[str]
+    undecided: list[str] = field(default_factory=list)
 
     @property
     def over_tolerance(self) -> list[LayerError]:
@@ -53,7 +57,11 @@ class Verification:
 
     @property
     def exit_code(self) -> int:
-        return 3 if not self.layers else 1 if self.over_tolerance else 0
+        return 1 if self.over_tolerance else 0 if self.is_complete else 3
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.layers) and not self.undecided
 
 
 @dataclass(frozen=True)

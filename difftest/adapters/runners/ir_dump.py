@@ -12,6 +12,7 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["CI"] = "true"
 
 import openvino
+import openvino.opset1
 from openvino.passes import ConstantFolding, Manager
 
 
@@ -44,7 +45,13 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
             return [source.get_friendly_name(), value.get_index()]
         kind = source.get_output_element_type(0).get_type_name()
         wider = {"i4": np.int8, "u4": np.uint8, "bf16": np.float32}
-        constants.append(np.array(source.get_data(dtype=wider[kind], copy=True) if kind in wider else source.data))
+        if kind in wider:  # `data` would be the packed bytes
+            converted = openvino.opset1.convert(source, wider[kind])
+            result = openvino.Tensor(converted.get_element_type(), converted.get_output_shape(0))
+            converted.evaluate([result], [source.get_tensor_view()])
+            constants.append(np.array(result.data))
+        else:
+            constants.append(np.array(source.data))
         return len(constants) - 1
 
     for op in network.get_ordered_ops():

@@ -27,7 +27,8 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     if not options["optimize"]:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # By default a MatMul on dequantized weights also rounds its float input to 8 bits, on the fly.
-    for key, value in {"session.qdq_matmulnbits_accuracy_level": "1", **options["session"]}.items():
+    forced = {} if options.get("defaults") else {"session.qdq_matmulnbits_accuracy_level": "1"}
+    for key, value in {**forced, **options["session"]}.items():
         settings.add_session_config_entry(key, value)
     provider = options["provider"]
     if provider and provider not in onnxruntime.get_available_providers():

@@ -13,18 +13,20 @@ import openvino
 
 CORE = openvino.Core()
 # Without the accuracy hint the plugin computes in bf16 where the CPU can, and requantizes inputs on the fly.
-CONFIG = {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": "1", "ENABLE_CPU_PINNING": "NO"}
+ACCURACY = {"EXECUTION_MODE_HINT": "ACCURACY"}
+ONE_THREAD = {"INFERENCE_NUM_THREADS": "1", "ENABLE_CPU_PINNING": "NO"}
 
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
+    config = {**ONE_THREAD, **({} if options.get("defaults") else ACCURACY), **options["config"]}
     if model.startswith(b"<"):  # an IR: its XML, a zero byte and its weights
         xml, _, weights = model.partition(b"\0")
-        compiled = CORE.compile_model(CORE.read_model(xml, weights), "CPU", {**CONFIG, **options["config"]})
+        compiled = CORE.compile_model(CORE.read_model(xml, weights), "CPU", config)
     else:
         with tempfile.NamedTemporaryFile(suffix="." + options["format"]) as file:
             file.write(model)
             file.flush()
-            compiled = CORE.compile_model(CORE.read_model(file.name), "CPU", {**CONFIG, **options["config"]})
+            compiled = CORE.compile_model(CORE.read_model(file.name), "CPU", config)
     request = compiled.create_infer_request()
 
     def run(inputs: dict[str, Any]) -> list[Any]:

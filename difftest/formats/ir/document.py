@@ -7,8 +7,8 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from difftest.formats.model import MAX_ELEMENTS
 from difftest.graph import Array, Shape
+from difftest.ops.cost import MAX_ELEMENTS
 from difftest.results.errors import UsageError
 
 TYPES = {

@@ -1,6 +1,7 @@
 """An IR's layers as nodes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -90,6 +91,12 @@ def _pad(call: Call) -> None:
     call.add("pad", call.inputs[:1], pads=pads)
 
 
+def _swish(call: Call) -> None:
+    require(len(call.inputs) == 1 or bool((call.constant(1) == 1).all()), "its beta is not 1")
+    x, y = call.inputs[0], call.outputs[0]
+    call.add("mul", [x, call.assembler.add("logistic", [x], [replace(y, name=call.assembler.fresh(y.name))])])
+
+
 def _clamp(call: Call) -> None:
     limits = float(call.attrs["min"]), float(call.attrs["max"])
     call.add("relu6") if limits == (0, 6) else call.add("clip", lowest=limits[0], highest=limits[1])
@@ -122,6 +129,7 @@ READERS: dict[str, Callable[[Call], None]] = {
     "MatMul": _matmul,
     "PRelu": _prelu,
     "Clamp": _clamp,
+    "Swish": _swish,
     "Pad": _pad,
     "Gelu": lambda call: call.add("gelu", approximate=call.attrs.get("approximation_mode", "ERF").upper() == "TANH"),
     "Softmax": lambda call: call.add("softmax", axis=_axis(call, call.attrs["axis"])),

@@ -33,7 +33,8 @@ def fake_quantize(call: Call) -> None:
         Quantization(tuple(scales.astype(np.float32).tolist()), zero_points, axis),
     )
     if x.data is not None:
-        steps = np.rint((np.clip(x.real_data[0], low, high) - low) / (high - low) * (levels - 1)) + first
+        values, low, high = (np.asarray(each, np.float32) for each in (x.real_data[0], low, high))  # as OpenVINO does
+        steps = np.rint((np.clip(values, low, high) - low) / (high - low) * np.float32(levels - 1)) + first
         call.define(like, data=steps.astype(like.dtype))
         return
     require(np.array_equal(low, out_low) and np.array_equal(high, out_high), "its input and output ranges differ")

@@ -20,6 +20,9 @@ from difftest.graph import Array, Tensor
 from difftest.graph.tensor import DTYPES, OTHER
 from difftest.results.errors import UsageError
 
+_BODIES = ("If", "Loop", "TensorIterator")
+"""What these hold is not read, so it may be quantized."""
+
 
 def read(dump: Sequence[Array], net: Element, weights: bytes, notes: list[str]) -> Model:
     (rows, parameters, results), constants = json.loads(dump[0].tobytes()), dump[1:]
@@ -66,11 +69,14 @@ def read(dump: Sequence[Array], net: Element, weights: bytes, notes: list[str]) 
             kind in READERS
             and assembler.translated(partial(READERS[kind], Call(assembler, inputs, wanted, attrs)), kind, made[0].name)
         ):
-            assembler.opaque(kind, [x.name for x in inputs], made)
+            assembler.opaque(
+                kind, [x.name for x in inputs], made, [x for x in inputs if x.data is not None], kind in _BODIES
+            )
     literal = assembler.graph(parameters, [outputs[name] for name in results])
     places.update((node.inputs[0], places[node.name]) for node in literal.nodes if node.op == "dequantize")
     needed = literal.cone([literal.producers[name] for name in literal.outputs if name in literal.producers], ())
     graph, gone = fused(replace(literal, nodes=tuple(needed)))
     aliases = {name: gone.get(tensor, tensor) for name, tensor in {**aliases, **gone}.items()}
     problems = [problem for problem in assembler.problems if problem.node in graph.producers]
-    return Model(graph, "ir", IrSource(net, weights, graph, places), problems, notes, aliases)
+    model = Model(graph, "ir", IrSource(net, weights, graph, places), problems, notes, aliases)
+    return replace(model, has_quantized_constants=assembler.has_quantized_constants)

@@ -18,6 +18,7 @@ class IrSource:
 
     def __init__(self, net: Element, weights: bytes, graph: Graph, places: Mapping[str, tuple[str, int]]) -> None:
         self.data = joined(net, weights)
+        self.parameters: Mapping[str, Array] = {}
         self._net, self._weights, self._graph, self._places = net, weights, graph, places
 
     def shows(self, name: str) -> bool:

@@ -67,8 +67,10 @@ class Call:
 
     def constant(self, position: int) -> Array:
         tensor = self.tensor(position)
-        require(tensor.data is not None, "a scale, a shape or another parameter is computed")
-        return tensor.real_data[0] if tensor.quantization else tensor.data  # type: ignore[return-value]
+        values = self.context.parameter(tensor)
+        require(values is not None, "a scale or another parameter is computed, or is an input that --inputs lacks")
+        assert values is not None
+        return tensor.real(values) if tensor.quantization else values
 
     def get(self, name: str, default: Any = None, position: int | None = None) -> Any:
         """An attribute, or the input at `position` that later opsets have in its place."""

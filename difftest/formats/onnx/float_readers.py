@@ -11,6 +11,7 @@ from difftest.formats.assembler import as_bias
 from difftest.formats.onnx import pointwise, reduction
 from difftest.formats.onnx.call import Call
 from difftest.graph import Shape, Tensor
+from difftest.graph.validity import Problem
 from difftest.ops.operator import require
 from difftest.ops.window import Window
 
@@ -93,7 +94,11 @@ def matmul(call: Call, inputs: list[Tensor], like: Tensor | None = None) -> None
 
 def softmax(call: Call, inputs: list[Tensor], like: Tensor | None = None, opset: int | None = None) -> None:
     flattens, shape = (opset or call.context.opset) < 13, inputs[0].shape
-    axis = call.axis(call.get("axis", 1 if flattens else -1))
+    # QLinearSoftmax, which gives its `opset`, has the default axis -1 whatever that is.
+    axis = call.axis(call.get("axis", 1 if flattens and opset is None else -1))
+    if flattens and opset is not None and "axis" not in call.attrs and len(shape) > 2:
+        lost = f"has no axis, so it runs over the last. A Softmax of opset {opset} runs from axis 1: was that lost?"
+        call.context.problems.append(Problem(lost, None, call.node.output[0], call.node.op_type, "warning"))
     require(not flattens or prod(shape[axis + 1 :]) == 1, "before opset 13 it runs over several axes")
     call.compute("log_softmax" if call.node.op_type == "LogSoftmax" else "softmax", inputs, like, axis=axis)
 

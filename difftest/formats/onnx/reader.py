@@ -10,20 +10,28 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from difftest.formats.assembler import QUANTIZED_NAME
 from difftest.formats.fusion import fused
-from difftest.formats.model import MAX_ELEMENTS, Model, Shapes
+from difftest.formats.model import Model, Shapes
 from difftest.formats.onnx import float_readers, movement_readers, quantized_readers
 from difftest.formats.onnx.call import Call, Context
 from difftest.formats.onnx.loading import load
-from difftest.formats.onnx.source import OnnxSource, reads
+from difftest.formats.onnx.source import OnnxSource, inner_graphs, reads
 from difftest.formats.onnx.writer import CONTRIB_DOMAIN, DTYPES_BY_CODE, ELEMENT_TYPES
 from difftest.graph import Array, Spelling, Tensor
 from difftest.graph.tensor import OTHER
 from difftest.graph.validity import Problem
+from difftest.ops.cost import MAX_ELEMENTS
 from difftest.results.errors import UsageError
 
 _STANDARD = {**float_readers.READERS, **movement_readers.READERS, **quantized_readers.READERS}
 READERS = {"": _STANDARD, "ai.onnx": _STANDARD, CONTRIB_DOMAIN: quantized_readers.CONTRIB_READERS}
+_DOCUMENTED_DOMAINS = (*READERS, "ai.onnx.ml")
+"""An operator of any other domain may be quantized, whatever its name."""
+
+_SHAPE_OPERANDS = {"Squeeze": (1,), "Unsqueeze": (1,), "Expand": (1,), "Tile": (1,), "Split": (1,), "Resize": (2, 3)}
+"""Positions of operands that only ONNX's shape inference reads. If one is an input, it needs the user's value."""
+
 _NEVER_FOLDED = ("DequantizeLinear", "QuantizeLinear", "Loop", "Scan", "If", "Bernoulli", "Multinomial", "Dropout")
 
 
@@ -59,6 +67,8 @@ class _Reader:
         self._stated = {value.name: value.type for value in (*model.graph.value_info, *model.graph.output)}
         self._shapes: dict[str, Array] = {}
         self._guessed: list[str] = []
+        # ONNX's own codes, by tensor name, which tell apart the types that a graph only knows as OTHER.
+        self._type_codes = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
 
     def read(self, data: bytes, shapes: Shapes) -> Model:
         body, context, notes = self._model.graph, self._context, list[str]()
@@ -72,7 +82,9 @@ class _Reader:
         dims = {
             name: tuple(d.dim_value if d.dim_value > 0 else None for d in t.shape.dim) for name, t in inputs.items()
         }
-        for name, shape in shapes.fixed(dims, notes).items():
+        fixed = shapes.fixed(dims, notes)
+        context.given = shapes.constant_inputs(fixed)
+        for name, shape in fixed.items():
             context.undecided(context.declare(Tensor(name, DTYPES_BY_CODE.get(inputs[name].elem_type, OTHER), shape)))
         for node in body.node:
             self._add(node)
@@ -80,8 +92,9 @@ class _Reader:
         if any(node.op == "dequantize" and len(literal.consumers[node.name]) > 1 for node in literal.nodes):
             context.flags.add("shared_dequantize")
         graph, aliases = fused(replace(literal, spelling=Spelling(context.opset, frozenset(context.flags))))
-        source = OnnxSource(data, self._model, self._shapes)
-        return Model(graph, "onnx", source, context.problems, notes, aliases, tuple(self._guessed))
+        source = OnnxSource(data, self._model, self._shapes, context.parameters)
+        model = Model(graph, "onnx", source, context.problems, notes, aliases, tuple(self._guessed))
+        return replace(model, has_quantized_constants=context.has_quantized_constants)
 
     def _add(self, node: onnx.NodeProto) -> None:
         context, names = self._context, list(filter(None, node.output))
@@ -89,16 +102,28 @@ class _Reader:
             raise ValueError(f"{node.op_type} reads {unknown[0]!r}, which nothing before it writes")
         if not names or self._folded(node):
             return
+        for position in _SHAPE_OPERANDS.get(node.op_type, ()):
+            if position < len(node.input) and node.input[position]:
+                context.parameter(context.tensors[node.input[position]])
         reader = READERS.get(node.domain, {}).get(node.op_type)
         if reader and context.translated(
             lambda: reader(Call(context, node, partial(self._inferred, node))), node.op_type, names[0]
         ):
             return
         try:
-            outputs = self._inferred(node)
+            outputs, dynamic = self._inferred(node), False
         except (ValueError, LookupError):
             outputs = [self._guess(name, node) for name in names]
-        context.opaque(node.op_type, reads(node), outputs)
+            dynamic = not all(_declared(name, self._stated.get(name, onnx.TypeProto())) for name in names)
+        bodies = list(inner_graphs(node))
+        inner = [each for body in bodies for each in body.node]
+        quantized = any(
+            each.domain not in _DOCUMENTED_DOMAINS or QUANTIZED_NAME.search(each.op_type) for each in (node, *inner)
+        )
+        stored = [tensor for body in bodies for tensor in body.initializer]
+        stored += [attribute.t for each in inner for attribute in each.attribute if attribute.HasField("t")]
+        constants = [Tensor(t.name, DTYPES_BY_CODE.get(t.data_type, OTHER), tuple(t.dims)) for t in stored]
+        context.opaque(node.op_type, list(dict.fromkeys(reads(node))), outputs, constants, quantized, dynamic)
         for tensor in outputs:
             context.undecided(tensor)
 
@@ -109,18 +134,22 @@ class _Reader:
         first = self._context.tensors[node.input[0]] if node.input and node.input[0] else Tensor("", "float32", (1,))
         return Tensor(name, first.dtype, first.shape)
 
+    def _type_code(self, tensor: Tensor, is_dequantized: bool) -> int:
+        if tensor.dtype == OTHER:
+            return self._type_codes[tensor.name]
+        return ELEMENT_TYPES["float32" if is_dequantized else tensor.dtype]
+
     def _inferred(self, node: onnx.NodeProto) -> list[Tensor]:
         """Raises ValueError unless ONNX's inference gives every output in full."""
         inputs = [self._context.tensors[name] for name in node.input if name]
         dequantized = [t for t in inputs if t.quantization and t.data is not None]
         types = {
-            t.name: onnx.helper.make_tensor_type_proto(
-                ELEMENT_TYPES["float32" if t in dequantized else t.dtype], t.shape
-            )
-            for t in inputs
+            t.name: onnx.helper.make_tensor_type_proto(self._type_code(t, t in dequantized), t.shape) for t in inputs
         }
         small = [t for t in inputs if t.data is not None and t.data.size <= 64 and t not in dequantized]
         values = {t.name: onnx.numpy_helper.from_array(np.asarray(t.data)) for t in small}
+        pinned = self._context.parameters
+        values |= {t.name: onnx.numpy_helper.from_array(pinned[t.name]) for t in inputs if t.name in pinned}
         try:
             schema = onnx.defs.get_schema(node.op_type, self._opsets[node.domain], node.domain)
             found = onnx.shape_inference.infer_node_outputs(
@@ -128,6 +157,7 @@ class _Reader:
             )
         except (onnx.defs.SchemaError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             raise ValueError(error) from None
+        self._type_codes.update((name, kind.tensor_type.elem_type) for name, kind in found.items())
         outputs = [_declared(name, found[name]) for name in node.output if name]
         if not all(outputs):
             raise ValueError("a shape depends on data")

@@ -9,11 +9,12 @@ from math import prod, sqrt
 import numpy as np
 
 from difftest.formats.assembler import Assembler
-from difftest.formats.model import MAX_ELEMENTS, Model, Shapes
+from difftest.formats.model import Model, Shapes
 from difftest.formats.tengine.operators import READERS, Call
 from difftest.formats.tengine.source import TengineSource
 from difftest.formats.tengine.tables import CODES, CONSTANT, DTYPES, Entry, File
 from difftest.graph import INTEGER_RANGE, Array, Quantization, Tensor
+from difftest.ops.cost import MAX_ELEMENTS
 from difftest.results.errors import UsageError
 
 _NAMES = {code: name for name, code in CODES.items()}

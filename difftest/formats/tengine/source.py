@@ -1,10 +1,10 @@
 """Cuts pieces out of a .tmfile."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from difftest.formats.tengine.tables import CONSTANT, INPUT, VARIABLE, File, Step, Writer
-from difftest.graph import Graph, Tensor
+from difftest.graph import Array, Graph, Tensor
 from difftest.results.errors import Unsupported
 
 
@@ -15,6 +15,7 @@ class TengineSource:
 
     def __init__(self, file: File, declared: Sequence[Tensor]) -> None:
         self.data, self._file, self._declared = file.data, file, declared
+        self.parameters: Mapping[str, Array] = {}
         self._index = {tensor.name: index for index, tensor in enumerate(declared)}
 
     def shows(self, name: str) -> bool:

@@ -21,13 +21,17 @@ _NO_SCALE = Quantization((), ())
 
 @dataclass
 class Call:
-    """One operator of the file. `names` are those of its inputs, with "" for an absent one."""
+    """One operator of the file. `names` are those of its inputs, with "" for an absent one.
+
+    If it `is_dynamic`, the shapes that the file states for its outputs are only placeholders.
+    """
 
     assembler: Assembler
     op: str
     names: list[str]
     outputs: list[Tensor]
     options: Any
+    is_dynamic: bool = False
 
     def tensor(self, position: int) -> Tensor:
         require(self.names[position] in self.assembler.tensors, "reads a variable, sparse or block-quantized tensor")
@@ -37,8 +41,8 @@ class Call:
         return [self.tensor(i) for i in positions or range(len(self.names)) if i < len(self.names) and self.names[i]]
 
     def integers(self, position: int) -> Any:
-        data = self.tensor(position).data
-        require(data is not None, "a shape, an axis or an index is computed")
+        data = self.assembler.parameter(self.tensor(position))
+        require(data is not None, "a shape, an axis or an index is computed, or an input that --inputs lacks")
         return data.tolist()  # type: ignore[union-attr]
 
     def axis(self, axis: Any, rank: int | None = None) -> int:
@@ -129,8 +133,9 @@ def _resize(call: Call) -> None:
 
 def _reshape(call: Call) -> None:
     x, stated = call.tensor(0), call.outputs[0].shape
-    if len(call.names) > 1 and call.names[1] and call.tensor(1).data is not None and len(call.tensor(1).shape) == 1:
-        stated = tuple(call.integers(1))
+    if len(call.names) > 1 and call.names[1] and len(call.tensor(1).shape) == 1:
+        if call.is_dynamic or call.assembler.parameter(call.tensor(1)) is not None:
+            stated = tuple(call.integers(1))
     elif getattr(call.options, "newShape", None) is not None:
         stated = tuple(int(length) for length in call.options.newShape if length)
     known = prod(length for length in stated if length != -1)

@@ -2,6 +2,7 @@
 
 import struct
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -12,9 +13,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from difftest.formats.assembler import Assembler
 from difftest.formats.model import Model, Shapes
+from difftest.formats.tflite import subgraphs
 from difftest.formats.tflite.operators import READERS, Call
 from difftest.formats.tflite.source import TfliteSource, contents, indices
-from difftest.graph import Array, Quantization, Tensor
+from difftest.graph import OPAQUE, Array, Quantization, Tensor
 from difftest.graph.tensor import DTYPES, OTHER, SUB_BYTE
 from difftest.results.errors import UsageError
 
@@ -24,36 +26,97 @@ def _names_of(enumeration: type) -> dict[int, str]:
 
 
 _OPS, _TYPES = _names_of(schema.BuiltinOperator), _names_of(schema.TensorType)
+_SHAPES_FROM_VALUES = ("where", "unique", "non_max_suppression_v4", "non_max_suppression_v5", "while", "if", "custom")
 
 
-def read(data: bytes, shapes: Shapes) -> Model:
+def read(data: bytes, shapes: Shapes, observed: Mapping[str, Array] | None = None) -> Model:
+    """`observed` holds the values that a run gave for the `guessed` tensors of an earlier reading."""
     try:
-        return _read(data, shapes)
+        return _Reader(data, observed or {}).read(shapes)
     except (struct.error, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise UsageError(f"is a truncated or damaged .tflite file ({error})") from None
 
 
-def _read(data: bytes, shapes: Shapes) -> Model:
-    model = schema.ModelT.InitFromPackedBuf(data, 0)
-    body, notes = model.subgraphs[0], list[str]()
-    names = [(entry.name or b"").decode(errors="replace") for entry in body.tensors]
-    counts = Counter(names)
-    names = [name if name and counts[name] == 1 else f"{name}#{index}" for index, name in enumerate(names)]
-    declared = [_tensor(name, entry, model, data) for name, entry in zip(names, body.tensors)]
-    inputs, outputs = ([names[index] for index in indices(vector)] for vector in (body.inputs, body.outputs))
-    fixed = shapes.fixed({names[i]: _dimensions(body.tensors[i], shapes) for i in indices(body.inputs)}, notes)
-    assembler = Assembler()
-    for tensor in declared:
-        if tensor.name in fixed or tensor.data is not None:
-            assembler.declare(replace(tensor, shape=fixed.get(tensor.name, tensor.shape)))
-    resized = any(tensor.shape != fixed.get(tensor.name, tensor.shape) for tensor in declared)
-    for operator in body.operators or ():
-        _add(assembler, operator, model.operatorCodes[operator.opcodeIndex], declared, resized)
-    graph, source = assembler.graph(inputs, outputs), TfliteSource(data, model, names)
-    if resized:
-        source.data = source.cut(graph)
-        notes.append("The file was rewritten with the given input shapes.")
-    return Model(graph, "tflite", source, assembler.problems, notes)
+class _Reader:
+    def __init__(self, data: bytes, observed: Mapping[str, Array]) -> None:
+        self._data, self._observed, self._assembler = data, observed, Assembler()
+        self._model = schema.ModelT.InitFromPackedBuf(data, 0)
+        self._body = self._model.subgraphs[0]
+        names = [(entry.name or b"").decode(errors="replace") for entry in self._body.tensors]
+        counts = Counter(names)
+        self._names = [name if name and counts[name] == 1 else f"{name}#{i}" for i, name in enumerate(names)]
+        self._declared = [_tensor(n, entry, self._model, data) for n, entry in zip(self._names, self._body.tensors)]
+        # Tensors whose stated shapes are placeholders, whose values follow from shapes alone, and whose shapes vary.
+        self._placeholders, self._from_shapes, self._varying = set[str](), set[str](), set[str]()
+
+    def read(self, shapes: Shapes) -> Model:
+        body, names, assembler, notes = self._body, self._names, self._assembler, list[str]()
+        inputs, outputs = ([names[index] for index in indices(vector)] for vector in (body.inputs, body.outputs))
+        fixed = shapes.fixed({names[i]: _dimensions(body.tensors[i], shapes) for i in indices(body.inputs)}, notes)
+        assembler.given = shapes.constant_inputs(fixed)
+        resized = any(tensor.shape != fixed.get(tensor.name, tensor.shape) for tensor in self._declared)
+        for tensor, entry in zip(self._declared, body.tensors):
+            if tensor.name in fixed or tensor.data is not None:
+                assembler.declare(replace(tensor, shape=fixed.get(tensor.name, tensor.shape)))
+            elif resized or min(indices(entry.shapeSignature), default=0) < 0:
+                self._placeholders.add(tensor.name)
+        for operator in body.operators or ():
+            self._add(operator)
+        graph = assembler.graph(inputs, outputs)
+        folded = {name: self._observed[name] for name in self._from_shapes if name in self._observed}
+        source = TfliteSource(self._data, self._model, names, graph, folded, assembler.parameters)
+        if resized:
+            source.data = source.cut(graph)
+        unsure = {*self._placeholders, *self._from_shapes}
+        guessed = []
+        if any(node.op == OPAQUE and not unsure.isdisjoint(node.outputs) for node in graph.nodes):
+            guessed = [name for name in graph.producers if name in unsure and graph.tensors[name].dtype != OTHER]
+        return Model(
+            graph,
+            "tflite",
+            source,
+            assembler.problems,
+            notes,
+            guessed=tuple(guessed),
+            left_out=tuple(subgraphs.left_out(self._model, notes)),
+            has_quantized_constants=assembler.has_quantized_constants,
+            is_rewritten=resized,
+        )
+
+    def _add(self, operator: Any) -> None:
+        code, assembler = self._model.operatorCodes[operator.opcodeIndex], self._assembler
+        op = _OPS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "unknown")
+        label = (code.customCode or b"").decode(errors="replace") or op
+        names = [self._names[index] if index >= 0 else "" for index in indices(operator.inputs)]
+        outputs = [self._declared[index] for index in indices(operator.outputs)]
+        written = [y.name for y in outputs]
+        outputs = [replace(y, shape=self._observed[y.name].shape) if y.name in self._observed else y for y in outputs]
+        if op in _SHAPES_FROM_VALUES or not self._varying.isdisjoint(names):
+            self._varying.update(written)
+        elif self._needs_only_shapes(op, names):
+            self._from_shapes.update(written)
+            if self._observed.keys() >= set(written):
+                for y in outputs:
+                    assembler.declare(replace(y, data=self._observed[y.name]))
+                return
+        dynamic = not self._placeholders.isdisjoint(written)
+        if op in READERS and outputs:
+            call = Call(assembler, op, names, outputs, operator.builtinOptions, dynamic)
+            if assembler.translated(partial(READERS[op], call), label, outputs[0].name):
+                return
+        unread = [
+            self._declared[i] for i in indices(operator.inputs) if i >= 0 and self._names[i] not in assembler.tensors
+        ]
+        quantized = op in ("custom", "unknown") or subgraphs.calls_quantized(self._model, operator)
+        assembler.opaque(label, names, outputs, unread, quantized, dynamic or op == "custom")
+
+    def _needs_only_shapes(self, op: str, names: list[str]) -> bool:
+        if op in ("shape", "rank"):
+            return True
+        tensors = self._assembler.tensors
+        computed = [name for name in names if name and (name not in tensors or tensors[name].data is None)]
+        is_fixed = self._from_shapes.issuperset(computed) and not op.startswith(("random", "multinomial"))
+        return is_fixed and not self._from_shapes.isdisjoint(names)
 
 
 def _dimensions(entry: Any, shapes: Shapes) -> tuple[int | None, ...]:
@@ -85,17 +148,3 @@ def _values(name: str, raw: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
     if values.size < prod(shape) or min(shape, default=1) < 0:
         raise ValueError(f"{name!r} has {values.size} values for the shape {list(shape)}")
     return values[: prod(shape)].reshape(shape)
-
-
-def _add(assembler: Assembler, operator: Any, code: Any, declared: list[Tensor], resized: bool) -> None:
-    op = _OPS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "unknown")
-    label = (code.customCode or b"").decode(errors="replace") or op
-    names = [declared[index].name if index >= 0 else "" for index in indices(operator.inputs)]
-    outputs = [declared[index] for index in indices(operator.outputs)]
-    if op in READERS and outputs:
-        call = Call(assembler, op, names, outputs, operator.builtinOptions)
-        if assembler.translated(partial(READERS[op], call), label, outputs[0].name):
-            return
-    if resized:
-        raise UsageError(f"cannot take other shapes than its own: the shapes that {label} gives are not known")
-    assembler.opaque(label, names, outputs)

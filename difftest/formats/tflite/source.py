@@ -1,13 +1,14 @@
 """Cuts pieces out of a .tflite file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from difftest.formats.tflite.writer import AlignedBuffer, serialized
-from difftest.graph import Graph
+from difftest.graph import Array, Graph
 from difftest.results.errors import Unsupported
 
 
@@ -24,26 +25,53 @@ def contents(buffer: Any, data: bytes) -> bytes:
 
 
 class TfliteSource:
+    """`whole` is the file's graph. A piece gets the `folded` shape arithmetic and the `parameters` as constants."""
+
     format = "tflite"
 
-    def __init__(self, data: bytes, model: Any, names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        data: bytes,
+        model: Any,
+        names: Sequence[str],
+        whole: Graph,
+        folded: Mapping[str, Array],
+        parameters: Mapping[str, Array],
+    ) -> None:
         self.data = self._original = data
-        self.model, self.names = model, names
+        self.model, self.names, self.parameters = model, names, parameters
+        self._whole, self._folded = whole, folded
         self._index = {name: index for index, name in enumerate(names)}
 
     def shows(self, name: str) -> bool:
         return name in self._index
+
+    def _operators(self, graph: Graph, constants: Collection[int]) -> list[Any]:
+        """Copies of those that compute the graph's tensors from its inputs."""
+        everything = self.model.subgraphs[0].operators
+        given = {*constants, *(self._index[name] for name in graph.inputs)}
+        needed, operators = {self._index[name] for name in graph.producers if self.shows(name)}, list[Any]()
+        for operator in reversed(everything):
+            if not needed.isdisjoint(indices(operator.outputs)):
+                operators.insert(0, copy(operator))
+                needed.update(set(indices(operator.inputs)) - given)
+        if any(self.model.subgraphs[0].tensors[i].type == schema.TensorType.RESOURCE for i in needed - {-1}):
+            raise Unsupported("the piece reads a variable that the rest of the file sets")
+        if not needed.isdisjoint(self._index[name] for name in self._whole.inputs):
+            raise Unsupported("the piece depends on more of the file than its inputs")
+        return operators
 
     def cut(self, graph: Graph) -> bytes:
         if not all(map(self.shows, (*graph.inputs, *graph.outputs))):
             raise Unsupported("the piece ends inside one of the file's operators")
         model, body = copy(self.model), copy(self.model.subgraphs[0])
         inputs, outputs = ([self._index[name] for name in names] for names in (graph.inputs, graph.outputs))
-        needed, operators = {self._index[name] for name in graph.producers if self.shows(name)}, list[Any]()
-        for operator in reversed(body.operators):
-            if not needed.isdisjoint(indices(operator.outputs)):
-                operators.insert(0, copy(operator))
-                needed.update(set(indices(operator.inputs)) - set(inputs))
+        if len(graph.nodes) == len(self._whole.nodes) and set(graph.inputs) == set(self._whole.inputs):
+            constants, operators = {}, list(map(copy, body.operators))  # also those that only set a variable
+        else:
+            constants = {self._index[name]: values for name, values in {**self._folded, **self.parameters}.items()}
+            constants = {index: values for index, values in constants.items() if index not in inputs}
+            operators = self._operators(graph, constants)
         lists = [(operator, role) for operator in operators for role in ("inputs", "outputs", "intermediates")]
         kept = sorted({*inputs, *outputs, *(i for owner, role in lists for i in indices(getattr(owner, role)))} - {-1})
         position = {-1: -1, **{old: new for new, old in enumerate(kept)}}
@@ -60,6 +88,10 @@ class TfliteSource:
                 operator.opcodeIndex = codes.index(operator.opcodeIndex)
         used = {tensor.buffer for subgraph in model.subgraphs for tensor in subgraph.tensors or ()}
         model.buffers = [AlignedBuffer(contents(b, self._original) * (i in used)) for i, b in enumerate(model.buffers)]
+        for index in constants.keys() & position.keys():
+            tensor = body.tensors[position[index]]
+            tensor.buffer, tensor.shape = len(model.buffers), np.array(constants[index].shape, np.int32)
+            model.buffers.append(AlignedBuffer(constants[index].tobytes()))
         model.signatureDefs = model.metadata = model.metadataBuffer = None
         return serialized(model)
 

@@ -7,9 +7,9 @@ from math import prod
 
 import numpy as np
 
-from difftest.formats.model import MAX_ELEMENTS
 from difftest.graph import INTEGER_RANGE, Quantization, Tensor
 from difftest.graph.tensor import OTHER
+from difftest.ops.cost import MAX_ELEMENTS
 from difftest.results.errors import UsageError
 
 _NODE = re.compile(r"Setup node id\[ *(\d+)\] +uid\[ *-?\d+\] +op\[(\w+)\]")

@@ -1,0 +1,72 @@
+"""The plainest implementations of each format, with which a target is compared where there are no bounds."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from difftest.adapters.base import Definition
+from difftest.adapters.targets import Target
+from difftest.campaign.bench import Bench
+from difftest.campaign.selection import Selected, available
+from difftest.campaign.subject import Subject
+from difftest.graph import Values
+from difftest.results.errors import TargetUnavailable
+from difftest.results.outcome import Kind
+
+_EVALUATOR = "onnx-evaluator"
+PLAINEST = {"tflite": ("litert-ref", "litert-builtin"), "onnx": ("ort-noopt", _EVALUATOR)}
+"""By format, the plainest first. All come with the base install."""
+
+
+class _OnnxEvaluator(Definition, tag="onnx_evaluator", kw_only=True, frozen=True):
+    """It is slow, and wrong on some valid models, so it is no target of its own."""
+
+    packages = ("onnx",)
+
+    format: Literal["onnx"] = "onnx"
+
+
+class Plainest:
+    """Their workers start when they are first needed. The `named` targets serve too, after them."""
+
+    def __init__(self, named: Iterable[Bench] = ()) -> None:
+        self._named = {bench.target.name: bench for bench in named}
+        self._opened: dict[str, Bench] = {}
+        self._outputs: dict[tuple[str, Subject], Values | None] = {}
+        self._too_slow: set[tuple[str, frozenset[str]]] = set()
+
+    def of(self, format: str) -> Iterator[Bench]:
+        for name in PLAINEST.get(format, ()):
+            if name not in self._opened:
+                evaluator = Selected(Target(name, _OnnxEvaluator(), Path.cwd()), "float32")
+                self._opened[name] = Bench(evaluator if name == _EVALUATOR else available(None)[name])
+            yield self._opened[name]
+
+    def for_file(self, subject: Subject) -> list[Bench]:
+        """Those that take the subject's own file."""
+        return [bench for format in PLAINEST for bench in self.of(format) if subject.has_file_for(bench.target)]
+
+    def others(self, target: Target) -> Iterator[Bench]:
+        """Those with which this target can be compared."""
+        plain = PLAINEST.get(target.format, ())
+        named = [b for name, b in self._named.items() if name not in plain and target.format in b.target.reads]
+        yield from (bench for bench in (*self.of(target.format), *named) if bench.target.name != target.name)
+
+    def outputs(self, bench: Bench, subject: Subject) -> Values | None:
+        """What it gives, or None if it does not run the case. The answer is kept for the next target."""
+        key, kind = (
+            (bench.target.name, subject),
+            (bench.target.name, frozenset(n.label for n in subject.case.graph.nodes)),
+        )
+        if key not in self._outputs and kind not in self._too_slow:
+            with suppress(TargetUnavailable):
+                outcome = bench.run(subject).outcome
+                self._outputs[key] = outcome.outputs if outcome.status == "ran" else None
+                if outcome.status == Kind.TIMEOUT:
+                    self._too_slow.add(kind)
+        return self._outputs.get(key)
+
+    def close(self) -> None:
+        for bench in self._opened.values():
+            bench.close()

@@ -1,0 +1,103 @@
+"""What `check` established of one model: on each target, and between targets."""
+
+from dataclasses import dataclass, field
+
+from difftest.results.outcome import Excused
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far the outputs of two runs on equal inputs are apart: the `largest` difference, which is in `tensor`.
+
+    It is in `unit`, "steps" or "" for plain values, and None where only one side is finite. `share` is the part of all
+    elements that differ.
+    """
+
+    first: str
+    second: str
+    tensor: str
+    largest: float | None
+    unit: str
+    share: float
+
+    @property
+    def order(self) -> float:
+        return float("inf") if self.largest is None else self.largest
+
+    def __str__(self) -> str:
+        if self.largest is None:
+            return f"NaN or infinite on one side only, in {self.tensor!r}"
+        if not self.largest:
+            return "equal"
+        unit = "step" if (self.largest, self.unit) == (1, "steps") else self.unit
+        amount = f"{self.largest:.4g} {unit}".strip()
+        return f"up to {amount} apart, in {self.tensor!r}; {self.share:.1%} of elements differ"
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """A node on which a target and an `other` one clearly differ, on equal inputs. `values` gives both results."""
+
+    node: str
+    op: str
+    other: str
+    values: str
+
+
+@dataclass(frozen=True)
+class Untouched:
+    """What a target did with the user's own bytes.
+
+    `result` is "ran", "declined", "down", a kind of failure, or "not given" if it cannot take that file.
+    """
+
+    result: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What `check` established on one target. An edge is a tensor between two nodes, which an optimizer could fuse.
+
+    `wrong` holds (node, operator, symptom) in execution order, and `loose` what was not judged tightly.
+    `grows_from` is the first node that differs from exact rounding, and `difference` the largest at the outputs.
+    `layers` has that difference for each quantized tensor, with its operator.
+
+    Three fields count opaque nodes by operator: `unjudged` the quantized ones, which keep the target from passing,
+    `waived` those that the user let go, and `unjudged_float` the rest. So many were `compared` with another target.
+
+    If the verdict is on a copy of the model, `copy` describes it. If every failure is that of a `variant` that
+    difftest made, that describes it. `settings` says where the runtime's own defaults give something else.
+    """
+
+    status: str
+    nodes: int
+    opaque: int = 0
+    tight_nodes: int = 0
+    edges: int = 0
+    tight_edges: int = 0
+    wrong: list[tuple[str, str, str]] = field(default_factory=list)
+    loose: list[str] = field(default_factory=list)
+    reason: str = ""
+    grows_from: str | None = None
+    difference: float = 0
+    layers: list[tuple[str, str, float]] = field(default_factory=list)
+    captured: bool = False
+    invalid: bool = False
+    notes: list[str] = field(default_factory=list)
+    untouched: Untouched | None = None
+    weight_layers: int = 0
+    judged_weight_layers: int = 0
+    unjudged: dict[str, int] = field(default_factory=dict)
+    waived: dict[str, int] = field(default_factory=dict)
+    unjudged_float: dict[str, int] = field(default_factory=dict)
+    compared: int = 0
+    disagreements: list[Disagreement] = field(default_factory=list)
+    copy: str = ""
+    variant: str = ""
+    settings: list[str] = field(default_factory=list)
+    shortcuts: list[Excused] = field(default_factory=list)
+
+    @property
+    def ran_the_file(self) -> bool:
+        return self.untouched is not None and self.untouched.result == "ran"
