@@ -54,7 +54,7 @@ class Replay(pytest.Item):
         from difftest.campaign.regression import replay
         from difftest.campaign.replay import Benches
         from difftest.corpus import entries
-        from difftest.reports.corpus import explanation
+        from difftest.reports.corpus import explanation, unconfirmed_failure
         from difftest.results.errors import TargetUnavailable, UsageError
 
         workspace = self.path.parents[2]
@@ -69,6 +69,8 @@ class Replay(pytest.Item):
         except (UsageError, TargetUnavailable) as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         self.user_properties.append(("difftest", row.state))
+        if row.unconfirmed:
+            self.warn(pytest.PytestWarning(unconfirmed_failure(row)))
         is_strict = self.config.getoption("--difftest-strict")
         if row.state == "regressed" or row.lacks_verdict or (row.state == "fixed" and is_strict):
             pytest.fail(explanation(row), pytrace=False)

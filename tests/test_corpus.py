@@ -217,3 +217,11 @@ def test_the_suffix_of_a_definition_may_be_in_capitals(workspace):
         (workspace.path / name).write_text(text)
     code, result = workspace.json("fuzz", "--targets=chip", "--profile=tiny", "--ops=relu", "--cases=3", "--seed=1")
     assert (code, result["mean_ops"]) == (0, 1)
+
+
+def test_a_failure_that_does_not_come_again_is_named(workspace, found):
+    workspace.board("if os.path.exists('once'): os.rmdir('once'); os.abort()", "canary = false")
+    workspace.run("corpus", "add", found["arg_max"], "--targets=board")
+    (workspace.path / "once").mkdir()
+    result = workspace.run("corpus", "run", "--targets=board")
+    assert result.returncode == 0 and "failed once on board" in result.stdout

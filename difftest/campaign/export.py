@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
+from difftest.adapters.titles import stored_titles
 from difftest.campaign import evidence
 from difftest.campaign.bench import Bench
 from difftest.campaign.causes import signature_of
@@ -52,7 +53,7 @@ def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool, tar
         trial = bench.attempt(Subject(stored.case, stored.models))
         if trial.outcome.status == "unsupported" and not trial.subject.has_form_for(bench.target):
             raise UsageError(f"{finding.target} cannot take {folder}: {trial.outcome.message}")
-        fails = trial.kind == finding.kind and finding.title in (trial.title, "")
+        fails = trial.kind == finding.kind and finding.title in ("", *stored_titles(trial.outcome))
         if scrub:
             if not fails:
                 raise UsageError(f"{folder} does not fail here as it did, so a scrubbed copy cannot be confirmed")

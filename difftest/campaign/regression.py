@@ -16,6 +16,7 @@ from pathlib import Path
 from msgspec import structs
 
 from difftest import formats
+from difftest.adapters.redaction import without_secrets
 from difftest.campaign import evidence
 from difftest.campaign.bench import ROUND, Bench
 from difftest.campaign.causes import signature_of
@@ -52,7 +53,10 @@ def replay(bench: Bench, entry: Entry, subject: Subject | None = None) -> Replay
     """A surprise must happen again in a fresh worker, since an earlier case may have damaged this one."""
     name, subject = bench.target.name, subject or Subject(entry.case, entry.models)
     expected = entry.expected.of(name, bench.supervisor.version)
+    if expected and expected.error:  # the target's own words are redacted too
+        expected = structs.replace(expected, error=without_secrets(expected.error, bench.target))
     observed, trial = observe(bench, subject)
+    first = observed
     if state_of(expected, observed) in ("regressed", "fixed"):
         bench.supervisor.renew()
         observed, trial = observe(bench, subject)
@@ -60,6 +64,8 @@ def replay(bench: Bench, entry: Entry, subject: Subject | None = None) -> Replay
         raise TargetUnavailable(f"the device is down: {observed.detail}")
     state, wanted = state_of(expected, observed), expected.result if expected else None
     row = Replayed(entry.folder.name, name, state, wanted, observed, entry.expected.ticket)
+    if first.failed and state_of(expected, first) == "regressed" and state != "regressed":
+        row = replace(row, unconfirmed=first)
     if trial is None or state != "regressed":
         return row
     signature = signature_of(bench.target, trial)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from difftest.adapters.titles import stored_titles
 from difftest.campaign.bench import Bench
 from difftest.campaign.selection import require_trusted, select
 from difftest.campaign.subject import Subject
@@ -25,12 +26,12 @@ def observe(bench: Bench, subject: Subject) -> tuple[Observation, Trial | None]:
     detail = (
         f"{alarm.excess:.4g} outside the legal values" if alarm.verdict else " ".join(alarm.outcome.message.split())
     )
-    return Observation(str(alarm.kind), version, alarm.title, detail), alarm
+    return Observation(str(alarm.kind), version, alarm.title, detail, titles=stored_titles(alarm.outcome)), alarm
 
 
 def _ran(examination: Examination) -> bool:
     """Whether the target gave values. A device that was down is undecided too, but with a reason."""
-    return examination.status in ("passed", "undecided") and not (examination.reason or examination.unconfirmed)
+    return examination.status in ("passed", "undecided") and not examination.reason
 
 
 class Benches:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from difftest.corpus.folders import naming, read, refuse_links, replace_file
-from difftest.corpus.runs import Run, TargetRecord, load_all, new_name, time_of
+from difftest.corpus.runs import Mention, Run, TargetRecord, load_all, new_name, time_of
 from difftest.results.errors import UsageError
 from difftest.results.experience import COUNTERS, Experience, Lessons
 from difftest.results.finding import Finding, Signature
@@ -187,6 +187,8 @@ def _unfinished(out: Path) -> dict[str, Run]:
                 run.seed, run.shard = state.options.seed, state.options.shard
                 run.harness_errors = sum(state.harness_errors.values())
                 run.unfiled = sum(each.hits for each in state.failures if each.finding is None)
+                filed = (each.finding for each in state.failures if each.finding)
+                run.findings = [Mention(f.id, "new", f.target, f.kind, f.version) for f in filed]
                 for name, target in state.targets.items():
                     counts: dict[str, Any] = {key: target.counts.get(key, 0) for key in (*STATUSES, "unconfirmed")}
                     run.targets[name] = TargetRecord(target.version, **counts)

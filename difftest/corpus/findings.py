@@ -154,10 +154,12 @@ def load(folder: Path) -> StoredFinding:
 
 
 def load_unlinked(folder: Path) -> StoredFinding:
-    """Load a finding that is to be kept or passed on. Neither its folder nor a findings/ above it may be a link."""
+    """Load a finding that is to be kept or passed on. No folder in it may be a link, nor findings/ above it."""
     refuse_links(folder)
     if folder.parent.name == "findings":
         refuse_links(folder.parent)
+    for parent, names, _ in os.walk(folder):
+        refuse_links(*(Path(parent, name) for name in names))
     return load(folder)
 
 

@@ -55,9 +55,9 @@ class _Problem(msgspec.Struct):
 class Run(msgspec.Struct):
     """What the command printed with --json, as far as a report needs it. `subject` is the model's name.
 
-    Runs that were merged together have one `group`. `required` are the targets that the user named. Older records
-    have neither those nor an `exit_code`. The record of a `killed` run is made from its checkpoint. That of a merge
-    only keeps, in its `notes`, what could not be read.
+    Runs that were merged together have one `group`. `required` are the targets that the user named, and those
+    `without_verdict` kept the run from being a pass. Older records have neither, and no `exit_code`. The record of a
+    `killed` run is made from its checkpoint. That of a merge only keeps, in its `notes`, what could not be read.
     """
 
     command: str
@@ -81,6 +81,7 @@ class Run(msgspec.Struct):
     killed: bool = False
     exit_code: int | None = None
     required: list[str] = []
+    without_verdict: list[str] = []
     baseline: str | None = None
     notes: list[str] = []
     problems: list[_Problem] = []

@@ -65,7 +65,7 @@ def _of_whole_run(run: Run, name: str) -> Iterator[Shortfall]:
     if run.interrupted:
         yield Shortfall(f"{name} was interrupted after {run.cases:,} cases in {run.seconds:.0f} s", 3)
     if run.failure:
-        yield Shortfall(f"{name} stopped: {run.failure}", 3)
+        yield Shortfall(f"{name} is incomplete: {run.failure}", 3)
     if run.harness_errors:
         yield Shortfall(f"in {name}, difftest itself failed on {run.harness_errors} cases", 3)
     if any(problem.severity == "error" for problem in run.problems):
@@ -85,10 +85,11 @@ def _of_targets(run: Run, name: str) -> Iterator[Shortfall]:
     for key, target in run.targets.items():
         if target.error:
             yield Shortfall(f"in {name}, {key} {target.error}", 3)
-        elif not target.judged:
+        elif not target.judged or key in run.without_verdict:
             counts = f"{target.unsupported:,} unsupported, {target.undecided:,} undecided"
-            is_gap = key in run.required or not has_judged
-            yield Shortfall(f"in {name}, {key} judged nothing: {counts}", 3 if is_gap else 0)
+            verb = "gave no verdict" if run.is_of_model else "judged nothing"
+            is_gap = key in (*run.required, *run.without_verdict) or not has_judged
+            yield Shortfall(f"in {name}, {key} {verb}: {counts}", 3 if is_gap else 0)
         if target.unconfirmed:
             yield Shortfall(f"in {name}, {key} raised {target.unconfirmed:,} unconfirmed alarms: no rerun failed", 0)
         if target.failed and key not in explained and not (run.unfiled or run.killed):

@@ -22,6 +22,11 @@ def explanation(row: Replayed) -> str:
     return f"{row.state} on {row.target} {row.observed.version}: {expected}, got {got}{ticket}"
 
 
+def unconfirmed_failure(row: Replayed) -> str:
+    got = textwrap.shorten(str(row.unconfirmed), 300, placeholder=" ...")
+    return f"failed once on {row.target}, and not again in a fresh worker: {got}"
+
+
 def _by_target(run: CorpusRun) -> dict[str, list[Replayed]]:
     rows: dict[str, list[Replayed]] = {name: [] for name in run.unavailable}
     for row in run.rows:
@@ -43,6 +48,8 @@ def run_parts(run: CorpusRun) -> Iterator[RenderableType]:
     for row in run.rows:
         if row.state in ("regressed", "fixed") or row.lacks_verdict or row.entry not in judged:
             yield from (Text(f"corpus/{row.entry}", _STYLES[row.state]), Text(f"  {explanation(row)}"))
+        if row.unconfirmed:
+            yield Text(f"corpus/{row.entry} {unconfirmed_failure(row)}", "yellow")
     rows = table("target", "version", *STATES, numbers_from=2)
     for name, own in _by_target(run).items():
         states = Counter(row.state for row in own)
@@ -89,6 +96,7 @@ def run_object(run: CorpusRun) -> dict[str, Any]:
                 "state": r.state,
                 "expected": r.expected,
                 "result": r.observed.result,
+                "unconfirmed": r.unconfirmed.result if r.unconfirmed else None,
             }
             for r in run.rows
         ],

@@ -16,6 +16,7 @@ class Observation:
     """`result` is one of RESULTS. `error` is the scrubbed text of a failure, and `detail` is for people.
 
     `unknown_ops` are the operators that difftest could not judge in a case that ran and showed nothing wrong.
+    `titles` are all the texts under which this failure may have been stored.
     """
 
     result: str
@@ -23,13 +24,14 @@ class Observation:
     error: str = ""
     detail: str = ""
     unknown_ops: tuple[str, ...] = ()
+    titles: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:
         return self.result in tuple(Kind)
 
     def shows(self, result: str, error: str | None) -> bool:
-        return self.result == result and error in (None, self.error)
+        return self.result == result and error in (None, self.error, *self.titles)
 
     def is_rid_of(self, failure: str | None) -> bool:
         """Whether this kind of failure is gone. A case that runs to its end no longer crashes, even without a pass."""
@@ -47,7 +49,10 @@ class Observation:
 
 @dataclass(frozen=True)
 class Replayed:
-    """One entry on one target. `state` is one of STATES. A regression that is a failure has a `finding`."""
+    """One entry on one target. `state` is one of STATES. A regression that is a failure has a `finding`.
+
+    `unconfirmed` is a failure that came once, and not again in a fresh worker.
+    """
 
     entry: str
     target: str
@@ -56,6 +61,7 @@ class Replayed:
     observed: Observation
     ticket: str = ""
     finding: Finding | None = None
+    unconfirmed: Observation | None = None
 
     @property
     def lacks_verdict(self) -> bool:
