@@ -91,13 +91,14 @@ def activations(graph: Graph, node: Node) -> list[Tensor]:
 def broken_rules(graph: Graph, node: Node) -> Iterator[tuple[Tensor, str]]:
     """What makes a .tflite file invalid, and in which tensor."""
     x, *others = tensors = activations(graph, node)
+    y = tensors[-1]
     if node.op == "cast" or not all(tensor.is_float or tensor.quantization for tensor in tensors):
         return
     for tensor in tensors:
         if tensor.quantization and tensor.quantization.axis is not None and node.op not in ("quantize", "dequantize"):
             yield tensor, "activations are quantized per tensor"
             return
-        if tensor.dtype == "int16" and np.any(tensor.zero_point) and node.op not in ("softmax", "quantize"):
+        if tensor.dtype == "int16" and np.any(tensor.zero_point) and not _may_offset_int16(node, x, y):
             yield tensor, "int16 has zero point 0"
         if tensor.quantization and min(tensor.quantization.scale) < 0:
             yield tensor, "scales are positive"
@@ -107,10 +108,20 @@ def broken_rules(graph: Graph, node: Node) -> Iterator[tuple[Tensor, str]]:
         yield from _weight_rules(node, *graph.inputs_of(node))
     if node.op in KEEPS_PARAMETERS and (node.op, x.dtype) != ("concatenation", "uint8"):
         yield from ((t, f"{node.op} keeps its input's scale and zero point") for t in others if not t.same_encoding(x))
-    y = tensors[-1]
     fixed = fixed_parameters(node.op, y.dtype) if y.dtype == x.dtype else None
+    if _is_widening_softmax(node, x, y):
+        fixed = Quantization.per_tensor(2.0**-16, -32768)
     if fixed and y.quantization != fixed:
         yield y, f"{node.op} gives scale 1/{1 / fixed.scale[0]:g} and zero point {fixed.zero_point[0]}"
+
+
+def _is_widening_softmax(node: Node, x: Tensor, y: Tensor) -> bool:
+    return node.op == "softmax" and x.dtype in ("int8", "uint8") and y.dtype == "int16"
+
+
+def _may_offset_int16(node: Node, x: Tensor, y: Tensor) -> bool:
+    """Whether the node's int16 tensor may have a zero point. Only the kernels that change the type take one."""
+    return (node.op == "quantize" and x.dtype != y.dtype) or _is_widening_softmax(node, x, y)
 
 
 def _weight_rules(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Iterator[tuple[Tensor, str]]:
@@ -178,12 +189,6 @@ def limits(graph: Graph, node: Node) -> Iterator[str]:
         return
     if node.op not in ("quantize", "dequantize") and any(tensor.dtype != x.dtype for tensor in others):
         yield "an operator's activations have one type"
-    if (
-        node.op == "quantize"
-        and all(t.dtype == "int16" for t in tensors)
-        and any(np.any(t.zero_point) for t in tensors)
-    ):
-        yield "from int16 to int16, zero points are 0"
     if not has_kernel(node.op, x.dtype):
         yield f"{node.op} takes no {x.dtype}"
     if node.op == "concatenation" and not all(map(x.same_encoding, others)):
