@@ -60,23 +60,31 @@ def test_it_follows_the_reference_kernels_of_litert(bench):
     npu, reference, stream = bench("npu-litert"), bench("litert-ref"), CaseStream(cases((1, 1), ops, portable=1), 2)
     subjects = [Subject(stream.case(number)) for number in range(900)]
     int8 = [s for s in subjects if s.case.graph.tensors[s.case.graph.outputs[0]].dtype == "int8"]
-    results = [(npu.attempt(subject).outcome.outputs, reference.attempt(subject).outcome.outputs) for subject in int8]
-    same = [all(np.array_equal(ours[name], theirs[name]) for name in ours) for ours, theirs in results if theirs]
-    assert len(same) > 500 and all(same)
+    results = [(npu.attempt(subject).outcome, reference.attempt(subject).outcome.outputs) for subject in int8]
+    compared = [(ours, theirs) for ours, theirs in results if theirs]
+    assert len(compared) > 500
+    for ours, theirs in compared:
+        assert ours.status == "ran", ours.message
+        np.testing.assert_equal(ours.outputs, theirs)
 
 
 PLAIN = "conv_2d,depthwise_conv_2d,fully_connected,add,mul,relu,max_pool_2d,pad,reshape,logistic"
 GUILTY = {
     "truncate": {*conv.OPERATORS, "add", "sub", "mul", "prelu", "relu", "relu6", "quantize", "max_pool_2d"},
-    "clamp-off-by-one": set(OPERATORS) - {"dequantize"},
+    "clamp-off-by-one": {*conv.WEIGHTED, "add", "mul", "relu", "quantize", "max_pool_2d"},
     "pad-with-zero": {"conv_2d", "depthwise_conv_2d", "pad", "max_pool_2d"},
     "channel-0-scale": set(conv.OPERATORS),
     "accumulator-16-bit": set(conv.OPERATORS),
 }
 
 
+def assert_only_the_upper_clamp_is_wrong(case, chip, sound):
+    (wrong,), (right,) = (target.attempt(Subject(case)).outcome.outputs.values() for target in (chip, sound))
+    assert np.array_equal(wrong, np.minimum(right, int(right.max()) - 1))
+
+
 @pytest.mark.parametrize("fault", GUILTY)
-def test_a_planted_fault_is_found_pinned_and_reduced(workspace, fault):
+def test_a_planted_fault_is_found_pinned_and_reduced(workspace, bench, fault):
     workspace.define("chip", f'adapter = "npu"\nfaults = ["{fault}"]')
     words = ("--cases", 25, "--size", 5, "--ops", PLAIN, "--seed", 1, "--jobs", 1, "--profile", "ordinary")
     code, result = workspace.json("fuzz", "--targets", "chip,npu", *words)
@@ -87,5 +95,8 @@ def test_a_planted_fault_is_found_pinned_and_reduced(workspace, fault):
         (node,) = case.graph.nodes
         assert (finding["kind"], finding["reduced"], finding["node"]) == ("mismatch", True, node.name)
         assert node.op in GUILTY[fault]
+        assert bench("npu").examine(Subject(case), by_layers=False).status == "passed"
+        if fault == "clamp-off-by-one":
+            assert_only_the_upper_clamp_is_wrong(case, bench("chip"), bench("npu"))
         assert sum(values.size for values in case.inputs.values()) <= 32
     assert workspace.repro(result["findings"][0]).returncode == 1
