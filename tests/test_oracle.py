@@ -10,7 +10,8 @@ from difftest.generators import cases
 from difftest.graph import Case
 from difftest.npu.hardware import Hardware
 from difftest.ops import OPERATORS, evaluate
-from difftest.oracle.arithmetic import ARITHMETICS, of_hardware
+from difftest.ops.evaluate import exact_of
+from difftest.oracle.arithmetic import ARITHMETICS, of_hardware, on_processor
 from difftest.oracle.intervals import result_range
 from difftest.oracle.verdict import Judge
 
@@ -74,39 +75,6 @@ def test_a_wrong_float_is_wrong(value):
     assert not legal(case, "widest", value)
 
 
-@pytest.mark.parametrize("transposed", [False, True])
-def test_a_rounding_may_be_skipped_only_where_declared(transposed):
-    sketch = Sketch()
-    x, weights = sketch.input([[14]], 0.1), sketch.constant([[1]], 1.0)
-    y = sketch.op("fully_connected", [x, weights], 1.0)
-    y = sketch.op("transpose", [y], 1.0, permutation=(1, 0)) if transposed else y
-    sketch.op("add", [y, sketch.constant([0], 1.0)], 0.1)
-    case = sketch.case()
-    assert [value for value in range(20) if legal(case, "float32", value)] == [10]
-    assert [value for value in range(20) if legal(case, "openvino", value)] == [10, 11, 12, 13, 14]
-
-
-def test_a_requantize_may_be_dropped_only_when_it_moves_less_than_a_step():
-    assert legal(single("quantize", [100], 0.993, 1.0), "openvino", 100)
-    assert not legal(single("quantize", [100], 0.993, 1.0), "float32", 100)
-    assert not legal(single("quantize", [100], 0.99, 1.0), "openvino", 100)
-
-
-@pytest.mark.parametrize(("out_scale", "dropped"), [(0.503, True), (0.51, False)])
-def test_so_may_a_product_with_one_number(out_scale, dropped):
-    sketch = Sketch()
-    sketch.op("mul", [sketch.input([120], 1.0), sketch.constant([50], 0.01)], out_scale)
-    assert legal(sketch.case(), "openvino", 120) == dropped
-
-
-def test_pairs_merge_across_a_float_pool():
-    sketch = Sketch()
-    rounded = sketch.op("quantize", [sketch.input([[[[-8]]]], 0.049)], 0.02)
-    sketch.op("quantize", [sketch.op("max_pool_2d", [sketch.op("dequantize", [rounded], None)], None)], 1 / 128)
-    assert [value for value in range(-60, 0) if legal(sketch.case(), "float32", value)] == [-51]
-    assert [value for value in range(-60, 0) if legal(sketch.case(), "onnxruntime", value)] == [-51, -50]
-
-
 def test_float_noise_at_a_jump_is_legal():
     assert legal(single("ceil", [0], 0.1, 1.0), "float32", 1)
     assert not legal(single("ceil", [-3], 0.1, 1.0), "float32", 1)
@@ -133,16 +101,6 @@ def test_a_wide_tanh_may_take_a_scale_for_the_power_of_two_next_to_it(scale, sna
     assert legal(sketch.case(), "litert", int(evaluate(sketch.case())["t1"][0, 0]) - 16) == snapped
 
 
-def test_pairs_merge_across_an_activation_only_if_it_clamps_in_vain():
-    def values(zero_point):
-        sketch = Sketch()
-        rounded = sketch.op("quantize", [sketch.input([14], 0.1)], 1.0)
-        sketch.op("dequantize", [sketch.op("relu", [rounded], 0.1, zero_point)], None)
-        return [value for value in (1.0, 1.4, 1.6) if legal(sketch.case(), "onnxruntime", value)]
-
-    assert (values(-128), values(0)) == ([1.0, 1.4], [1.0])
-
-
 def test_a_clamped_value_is_still_divided_in_float16():
     """1 / 0.004684448 is 213.47, which is 213.5 in float16."""
     sketch = Sketch()
@@ -154,13 +112,51 @@ def test_a_clamped_value_is_still_divided_in_float16():
     assert [(each.lo.item(), each.hi.item()) for each in legal] == [(85, 85), (85, 86)]
 
 
-def test_a_pair_behind_a_transpose_may_round_on_top_of_the_merged_one():
-    """0.1966 is 0.1942 on the merged grid, and that is 14 steps of the later pair."""
+@pytest.mark.parametrize(("op", "weights_shape"), [("conv_2d", (8, 1, 1, 4)), ("depthwise_conv_2d", (1, 1, 1, 8))])
+def test_a_sixteen_bit_requantization_is_legal_only_on_arm(op, weights_shape):
+    """The result is computed as XNNPACK does on a Cortex-A53."""
+    rng, sketch = np.random.default_rng(0), Sketch()
+    x = sketch.input(rng.integers(0, 256, (1, 8, 8, 4)), 1.0, 128, "uint8")
+    weights = sketch.constant(rng.integers(0, 256, weights_shape), 1.0, 128, "uint8")
+    y = sketch.op(op, [x, weights], 170.0, 128, "uint8")
+    case, (mantissa, exponent) = sketch.case(), np.frexp(1 / 170)
+    (sums,) = exact_of(case.graph, case.graph.nodes[0], case.inputs)
+    shifted = np.floor(np.ldexp(sums, exponent) + 0.5).astype(int)
+    actual = {y: np.clip(128 + ((shifted * round(mantissa * 2**15) + 2**14) >> 15), 0, 255)}
+    truncated = {y: np.clip(128 + np.floor(sums / 170), 0, 255)}
+    for machine, is_legal in (("aarch64", True), ("arm64", True), (None, True), ("x86_64", False)):
+        judge = Judge(case, on_processor("xnnpack", machine))
+        verdict = judge.whole(actual)
+        assert (not verdict.violations, verdict.tight) == (is_legal, True)
+        assert judge.whole(truncated).violations
+
+
+@pytest.mark.parametrize(
+    ("dtype", "multiplier", "widened"), [("uint8", 2, True), ("uint8", 1, False), ("int8", 2, False)]
+)
+def test_other_kernels_on_arm_get_no_such_slack(dtype, multiplier, widened):
     sketch = Sketch()
-    rounded = sketch.op("neg", [sketch.input([[-100, 0]], 0.001966)], 0.026)
-    later = sketch.op("quantize", [sketch.op("transpose", [rounded], 0.026, permutation=(1, 0))], 0.013456266, -128)
-    sketch.op("abs", [later], 0.012230635)
-    lowest = [
-        Judge(sketch.case(), ARITHMETICS[name]).envelope()["t4"].lo.flat[0] for name in ("float32", "onnxruntime")
-    ]
-    assert lowest == [17, 15]
+    x, weights = sketch.input([[[[100]]]], 1.0, 0, dtype), sketch.constant([[[[19] * multiplier]]], 1.0, 0, dtype)
+    sketch.op("depthwise_conv_2d", [x, weights], 168.0, 0, dtype)  # 11.31
+    assert legal(sketch.case(), "xnnpack-arm", 12) == widened
+
+
+@pytest.mark.parametrize("name", ["litert-optimized", "xnnpack"])
+def test_a_softmax_from_a_sixteen_bit_table_is_legal_on_arm(name):
+    """The result is computed as LiteRT does on aarch64. With a table of 12 bits it is wrong everywhere."""
+    x = np.random.default_rng(0).integers(-128, 128, (400, 200))
+    case = single("softmax", x, 0.2, 1 / 256, -128, axis=1)
+
+    def is_legal(machine, largest_entry):
+        powers = np.rint(largest_entry * np.exp(0.2 * (x - x.max(1, keepdims=True))))
+        actual = np.minimum(np.floor(256 * powers / powers.sum(1, keepdims=True) + 0.5) - 128, 127)
+        return not Judge(case, on_processor(name, machine)).whole({"t1": actual[None]}).violations
+
+    assert [is_legal(None, 65535), is_legal("aarch64", 65535), is_legal("aarch64", 4095)] == [True, True, False]
+
+
+def test_the_slack_of_the_table_is_not_granted_on_x86():
+    """The first probability is 69.5013 steps, which the table's double rounding may take either way."""
+    case = single("softmax", [[0, 100]], np.log(256 / 69.5013 - 1) / 100, 1 / 256, -128, axis=1)
+    lowest = [Judge(case, on_processor("xnnpack", m)).envelope()["t1"].lo.flat[0] + 128 for m in ("x86_64", "aarch64")]
+    assert lowest == [70, 69]

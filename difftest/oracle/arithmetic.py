@@ -1,6 +1,6 @@
 """The arithmetic that each kind of target declares. Nothing else widens a bound."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,9 @@ from difftest.npu.activation import NEVER_RESCALED, TABLES
 from difftest.npu.hardware import Hardware
 from difftest.ops import OPERATORS, conv
 from difftest.oracle import shortcuts, slack
+from difftest.oracle.deviation import Shortcut
 from difftest.oracle.floating import floating_point
-from difftest.oracle.shortcuts import Shortcut
+from difftest.oracle.shortcuts import Optimizer
 from difftest.oracle.site import Rule, Site
 
 Kernels = Mapping[str, tuple[Rule, ...]]
@@ -27,7 +28,7 @@ class Arithmetic:
     """
 
     kernels: tuple[Kernels, ...] = ()
-    optimizers: tuple[Callable[[Graph], Iterable[Shortcut]], ...] = ()
+    optimizers: tuple[Optimizer, ...] = ()
     emulated: Hardware | None = None
 
     def slack(self, site: Site) -> Any:
@@ -66,13 +67,25 @@ _XNNPACK: Kernels = {
     **dict.fromkeys(("add", "sub"), (slack.twenty_bit_multipliers,)),
     "resize_bilinear": (slack.eleven_bit_weights,),
 }
+_OPTIMIZED_ARM: Kernels = {"softmax": (slack.sixteen_bit_powers,)}
+_XNNPACK_ARM: Kernels = dict.fromkeys(conv.WEIGHTED, (slack.sixteen_bit_requantization,))
 _ONNXRUNTIME = (shortcuts.merged_pairs, shortcuts.quantized_weights)
 _OPENVINO = (
     shortcuts.fused_post_ops,
+    shortcuts.unrounded_requantizes,
     shortcuts.near_identities,
     shortcuts.integer_averages,
     shortcuts.stripped_wide_pairs,
 )
+_ANY_OPTIMIZER = (
+    *_ONNXRUNTIME,
+    shortcuts.limited(shortcuts.fused_post_ops),
+    shortcuts.unrounded_requantizes,
+    shortcuts.near_identities,
+    shortcuts.integer_averages,
+    shortcuts.limited(shortcuts.stripped_wide_pairs),
+)
+"""For a runtime that is not known. It may lose a rounding only where that hardly changes what the model computes."""
 
 ARITHMETICS = {
     "float32": Arithmetic(),
@@ -80,10 +93,22 @@ ARITHMETICS = {
     "litert": Arithmetic((_LITERT,)),
     "litert-optimized": Arithmetic((_LITERT, _OPTIMIZED)),
     "xnnpack": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK)),
+    "litert-optimized-arm": Arithmetic((_LITERT, _OPTIMIZED, _OPTIMIZED_ARM)),
+    "xnnpack-arm": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK, _OPTIMIZED_ARM, _XNNPACK_ARM)),
     "ethos-u": Arithmetic((_LITERT,)),
     "openvino": Arithmetic(optimizers=_OPENVINO),
-    "widest": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK), (*_ONNXRUNTIME, *_OPENVINO)),
+    "widest": Arithmetic((_LITERT, _OPTIMIZED, _XNNPACK, _OPTIMIZED_ARM, _XNNPACK_ARM), _ANY_OPTIMIZER),
 }
+
+
+def on_processor(name: str, machine: str | None) -> Arithmetic:
+    """The built-in arithmetic `name` on a processor that `platform.machine()` calls `machine`.
+
+    None is a processor that is not known, as for a board or a dump. It gets the slack of the Arm kernels too.
+    """
+    if machine is None or machine.lower().startswith(("arm", "aarch")):
+        return ARITHMETICS.get(f"{name}-arm", ARITHMETICS[name])
+    return ARITHMETICS[name]
 
 
 def of_hardware(hardware: Hardware, exact: bool = False) -> Arithmetic:

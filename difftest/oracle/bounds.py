@@ -1,6 +1,7 @@
 """Carries the legal range of every tensor through a graph."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from difftest.npu.compiler import compile_graph
 from difftest.npu.verify import verify
 from difftest.ops import OPERATORS, activate
 from difftest.oracle.arithmetic import Arithmetic
+from difftest.oracle.deviation import Shortcut
 from difftest.oracle.floating import BASE, HALF_ROUNDING, STEEP, WIDE_BASE, dequantization_error
 from difftest.oracle.intervals import Interval, result_range
-from difftest.oracle.shortcuts import Shortcut
 from difftest.oracle.site import Site
 from difftest.results.outcome import Bounds
 
@@ -32,43 +33,110 @@ def propagate(
     A node reads a `recorded` tensor in place of its bounds. Over a shortcut that is `taken` it reads what that gives,
     and over one that is `possible` anything from there to the plain value.
     """
-    graph = case.graph
-    known = {**case.inputs, **(recorded or {})}
-    rounded: dict[str, Interval | None] = {}
-    unrounded: dict[str, Interval] = {}
-    shortcuts: dict[tuple[str, str], list[Shortcut]] = {}
-    for shortcut in (*possible, *taken):
-        shortcuts.setdefault((shortcut.tensor, shortcut.reader), []).append(shortcut)
-
-    def read(tensor: Tensor, node: Node) -> Interval | None:
-        if tensor.data is None and tensor.name not in rounded:
-            rounded[tensor.name] = _real(tensor, known[tensor.name], known[tensor.name])
-        value = rounded[tensor.name] if tensor.data is None else (tensor.real_data,) * 2
-        for shortcut in sorted(shortcuts.get((tensor.name, node.name), ()), key=lambda s: not s.unrounded):
-            if value is not None:
-                lo, hi = unrounded.get(tensor.name, value) if shortcut.unrounded else value
-                lo, hi = lo - shortcut.blur, hi + shortcut.blur
-                value = (lo, hi) if shortcut in taken else (np.minimum(lo, value[0]), np.maximum(hi, value[1]))
-        return value
-
-    bounds, wanted = {}, {*graph.outputs, *known}
+    graph, known = case.graph, {**case.inputs, **(recorded or {})}
+    walk, wanted = _Walk(graph, arithmetic, known, taken, possible), {*graph.outputs, *known}
+    bounds: dict[str, Bounds] = {}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
-            operands = [read(tensor, node) for tensor in graph.inputs_of(node) if node.op != OPAQUE]
-            results = _emulated(graph, node, operands, arithmetic) or _results(graph, node, operands, arithmetic)
-            for tensor, result in zip(graph.outputs_of(node), results):
-                legal = _rounded(tensor, result)
-                if tensor.name in wanted:
-                    bounds[tensor.name] = legal
-                if shortcuts and result and tensor.quantization:
-                    unrounded[tensor.name] = _ordered(tensor, *(tensor.real(tensor.clamp(end)) for end in result))
-                if tensor.name not in known and graph.consumers[tensor.name]:
-                    rounded[tensor.name] = result and _real(tensor, legal.lo, legal.hi)
-            for name in node.inputs:
-                if graph.consumers[name][-1] is node:  # a real model's intervals would fill the memory
-                    rounded.pop(name, None)
-                    unrounded.pop(name, None)
+            bounds.update((name, legal) for name, legal in walk.visit(node).items() if name in wanted)
     return bounds
+
+
+class _Walk:
+    """The real intervals of the tensors that are still to be read, while the nodes are visited in order.
+
+    From a limited shortcut to the next tensor that is really rounded, a second interval is carried along: the one
+    without that shortcut. The first is cut down to it there, and wherever a tensor is judged.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        arithmetic: Arithmetic,
+        known: Values,
+        taken: Collection[Shortcut],
+        possible: Collection[Shortcut],
+    ) -> None:
+        self._graph, self._arithmetic, self._known, self._taken = graph, arithmetic, known, taken
+        self._rounded: dict[str, Interval | None] = {}
+        self._unrounded: dict[str, Interval] = {}
+        self._as_written: dict[str, Interval | None] = {}
+        self._shortcuts: dict[tuple[str, str], list[Shortcut]] = {}
+        for shortcut in sorted((*possible, *taken), key=lambda shortcut: not shortcut.unrounded):
+            self._shortcuts.setdefault((shortcut.tensor, shortcut.reader), []).append(shortcut)
+        self._limited = {(shortcut.tensor, shortcut.reader) for shortcut in (*possible, *taken) if shortcut.limited}
+
+    def visit(self, node: Node) -> dict[str, Bounds]:
+        """Give the bounds of the node's outputs, and keep what its readers need."""
+        graph, bounds = self._graph, {}
+        outputs, results = graph.outputs_of(node), self._results(node, with_limited=True)
+        for tensor, result in zip(outputs, results):
+            legal = bounds[tensor.name] = _rounded(tensor, result)
+            if self._shortcuts and result and tensor.quantization:
+                self._unrounded[tensor.name] = _ordered(tensor, *(tensor.real(tensor.clamp(end)) for end in result))
+            if self._is_carried(tensor):
+                self._rounded[tensor.name] = result and _real(tensor, legal.lo, legal.hi)
+        if self._limited and any(x in self._as_written or (x, node.name) in self._limited for x in node.inputs):
+            for tensor, result in zip(outputs, self._results(node, with_limited=False)):
+                if result:
+                    bounds[tensor.name] = self._limit(tensor, bounds[tensor.name], _rounded(tensor, result))
+        for name in node.inputs:
+            if graph.consumers[name][-1] is node:  # a real model's intervals would fill the memory
+                for intervals in (self._rounded, self._unrounded, self._as_written):
+                    intervals.pop(name, None)
+        return bounds
+
+    def _is_carried(self, tensor: Tensor) -> bool:
+        return tensor.name not in self._known and bool(self._graph.consumers[tensor.name])
+
+    def _limit(self, tensor: Tensor, legal: Bounds, as_written: Bounds) -> Bounds:
+        """Cut `legal` down to what lies within a tight width of the bounds without limited shortcuts."""
+        width = tight_width(tensor, as_written)
+        near = Bounds(*(np.clip(end, as_written.lo - width, as_written.hi + width) for end in (legal.lo, legal.hi)))
+        if self._is_carried(tensor):
+            edges = ((tensor.name, reader.name) for reader in self._graph.consumers[tensor.name])
+            if tensor.is_float or not self._limited.isdisjoint(edges):
+                self._as_written[tensor.name] = _real(tensor, as_written.lo, as_written.hi)
+            else:
+                self._rounded[tensor.name] = _real(tensor, near.lo, near.hi)
+        return near
+
+    def _results(self, node: Node, with_limited: bool) -> list[Interval | None]:
+        graph, arithmetic = self._graph, self._arithmetic
+        operands = [self._read(tensor, node, with_limited) for tensor in graph.inputs_of(node) if node.op != OPAQUE]
+        emulated = _emulated(graph, node, operands, arithmetic)
+        return emulated or _results(graph, node, operands, arithmetic, partial(self._changed, node.name, node))
+
+    def _read(self, tensor: Tensor, node: Node, with_limited: bool) -> Interval | None:
+        name = tensor.name
+        if tensor.data is None and name not in self._rounded:
+            self._rounded[name] = _real(tensor, self._known[name], self._known[name])
+        value = self._rounded[name] if tensor.data is None else (tensor.real_data,) * 2
+        if not with_limited:
+            value = self._as_written.get(name, value)
+        return value and self._changed(name, node, value, with_limited)
+
+    def _changed(self, name: str, node: Node, value: Interval, with_limited: bool = True) -> Interval:
+        """Apply the shortcuts by which `node` sees the tensor `name`."""
+        for shortcut in self._shortcuts.get((name, node.name), ()):
+            if with_limited or not shortcut.limited:
+                lo, hi = shortcut.moved(self._unrounded.get(name, value) if shortcut.unrounded else value)
+                value = (lo, hi) if shortcut in self._taken else (np.minimum(lo, value[0]), np.maximum(hi, value[1]))
+        return value
+
+
+def tight_width(tensor: Tensor, legal: Bounds) -> float:
+    """How far apart the legal values of an element may lie for it to count as judged, in stored units.
+
+    That is one step for 8 bits, and 31 for more: an eighth of an 8-bit step. A plain integer must have one value. A
+    float may vary by one 8-bit step of a symmetric range that holds the tensor, or by 1e-4 if that is more.
+    """
+    if tensor.is_float:
+        sizes = np.maximum(-legal.lo, legal.hi)
+        return max(float(sizes.max(where=np.isfinite(sizes), initial=0)) / 127, 1e-4)
+    if tensor.quantization is None:
+        return 0
+    return 1 if tensor.storage in ("int8", "uint8") else 31
 
 
 def _ordered(tensor: Tensor, lo: Array, hi: Array) -> Interval:
@@ -106,8 +174,14 @@ def _emulated(graph: Graph, node: Node, read: list[Interval | None], arithmetic:
     return [(np.array([run[name] for run in runs], np.float64),) * 2 for name in node.outputs]
 
 
-def _results(graph: Graph, node: Node, read: list[Interval | None], arithmetic: Arithmetic) -> list[Interval | None]:
-    """In steps, with the target's slack applied before the fused activation, which is exact."""
+def _results(
+    graph: Graph,
+    node: Node,
+    read: list[Interval | None],
+    arithmetic: Arithmetic,
+    changed: Callable[[Interval], Interval],
+) -> list[Interval | None]:
+    """In steps. The target's slack, and then what a shortcut has `changed`, come before the fused activation."""
     inputs, outputs, operands = graph.inputs_of(node), graph.outputs_of(node), [x for x in read if x]
     if node.op == OPAQUE or len(operands) < len(read):
         return [None] * len(outputs)
@@ -122,7 +196,8 @@ def _results(graph: Graph, node: Node, read: list[Interval | None], arithmetic: 
     for tensor, (lo, hi) in zip(outputs, result_range(node, operands)):
         size = np.abs(lo) if lo is hi else np.maximum(-lo, hi)
         error = arithmetic.slack(Site(node, inputs, operands, tensor, size)) * tensor.step
-        lo, hi = activate(node, lo - error), activate(node, hi + error)
+        lo, hi = changed((lo - error, hi + error))
+        lo, hi = activate(node, lo), activate(node, hi)
         if tensor.is_float:
             limits = np.finfo(tensor.dtype)  # a runtime may flush anything below the smallest normal number to zero
             lo, hi, defined = lo - float(limits.tiny), hi + float(limits.tiny), size < float(limits.max) / 2

@@ -38,7 +38,7 @@ def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: A
             wider = graph.cone([*wider, *writers], recorded)
         context = graph.window(wider)
         known = {name: recorded[name] for name in context.producers if name in recorded}
-        judge = Judge(Case.fed(replace(context, outputs=tuple(outputs)), recorded), arithmetic)
+        judge = Judge(Case.fed(replace(context, outputs=tuple(outputs)), recorded), arithmetic, graph)
         verdict = judge.layers(outputs, known)
         # The reader may also have its own copy of the writer, which breaks a tie the other way.
         if verdict.violations and not judge.whole(outputs).violations:

@@ -8,6 +8,7 @@ import numpy as np
 from difftest.graph import INTEGER_RANGE
 from difftest.npu.activation import table_gap, table_knots
 from difftest.npu.hardware import Hardware
+from difftest.ops import conv
 from difftest.ops.activation import FUNCTIONS
 from difftest.ops.window import nhwc
 from difftest.oracle.site import Rule, Site, U
@@ -103,6 +104,43 @@ def twenty_bit_multipliers(site: Site) -> Any:
     """XNNPACK's add keeps 20 bits of the larger of its two multipliers."""
     lowest, highest = INTEGER_RANGE[site.inputs[0].dtype]
     return (highest - lowest) * 2.0**-20 * max(site.multipliers)
+
+
+def sixteen_bit_requantization(site: Site) -> Any:
+    """XNNPACK's uint8 kernels for Cortex-A53 and A55 (rndnu16) round the accumulator to 16 bits before they multiply.
+
+    With M = m 2^e and m in [0.5, 1), acc 2^e is rounded first, which costs m / 2 unless e >= 0. Then m is cut to 15
+    bits, which costs 2^-15 of the result. Kernels compute M in float32, so at a power of two the larger slack holds.
+    """
+    if site.inputs[0].dtype != "uint8" or _has_depthwise_kernel(site):
+        return 0.0
+    first_rounding: Any = 0.0
+    for noise in (1 - 4 * U, 1 + 4 * U):
+        mantissa, exponent = np.frexp(site.multipliers[0] * noise)
+        first_rounding = np.maximum(first_rounding, np.where(exponent < 0, mantissa / 2, 0))
+    return first_rounding + (site.steps + 1) * 2.0**-15
+
+
+def _has_depthwise_kernel(site: Site) -> bool:
+    """XNNPACK has one for up to 25 weights and one output for each input channel. The rest are grouped convolutions."""
+    if site.node.op != "depthwise_conv_2d":
+        return False
+    x, weights = site.inputs[:2]
+    channels_in, channels_out = (nhwc(site.node.attrs, tensor.shape)[3] for tensor in (x, site.output))
+    return channels_in == channels_out and conv.reduction_length(site.node, weights.shape) <= 25
+
+
+def sixteen_bit_powers(site: Site) -> Any:
+    """LiteRT's optimized 8-bit softmax on aarch64 (SoftmaxInt8LUT) takes round(65535 exp(x - max)) from a table.
+
+    Each of a row's n powers is then off by up to d = 0.5 / 65535, and a probability p by d (1 + n p) / Z, where 1 / Z
+    is the row's largest probability. The division by their sum, which is 65535 or more, rounds twice.
+    """
+    if site.is_wide or site.output.dtype not in ("int8", "uint8"):
+        return 0.0
+    largest = site.size.max(axis=site.node.attrs["axis"] + 1, keepdims=True)
+    table = 0.5 / 65535 * (1 + site.count * site.size) * largest / site.output.step
+    return table + _second_rounding(1 / (65535 * site.output.step))
 
 
 def short_multiplier(bits: int) -> Rule:

@@ -7,11 +7,11 @@ from itertools import combinations
 
 import numpy as np
 
-from difftest.graph import OPAQUE, Array, Case, Tensor, Values
+from difftest.graph import OPAQUE, Array, Case, Graph, Tensor, Values
 from difftest.ops import evaluate
 from difftest.oracle.arithmetic import Arithmetic
-from difftest.oracle.bounds import propagate
-from difftest.oracle.shortcuts import Shortcut
+from difftest.oracle.bounds import propagate, tight_width
+from difftest.oracle.deviation import Shortcut
 from difftest.results.outcome import Bounds, Excused, Verdict, Violation
 
 TIGHT_SHARE = 0.9
@@ -20,10 +20,13 @@ _ENUMERATED_SHORTCUTS = 6
 
 
 class Judge:
-    """For one case under one arithmetic. Targets with the same arithmetic share it."""
+    """For one case under one arithmetic. Targets with the same arithmetic share it.
 
-    def __init__(self, case: Case, arithmetic: Arithmetic) -> None:
-        self._case, self._arithmetic = case, arithmetic
+    A case that ran as a part of a larger `model` may take the shortcuts that the nodes around it allow.
+    """
+
+    def __init__(self, case: Case, arithmetic: Arithmetic, model: Graph | None = None) -> None:
+        self._case, self._arithmetic, self._model = case, arithmetic, model or case.graph
 
     @cached_property
     def _plain(self) -> dict[str, Bounds]:
@@ -65,9 +68,13 @@ class Judge:
         return verdict
 
     def _with_excuses(self, outputs: Values, plain: Verdict, recorded: Values | None) -> Verdict:
-        """Judge outputs that the plain bounds refuse: by the first choice of shortcuts that admits them, or else by the
-        envelope of all choices."""
+        """Judge outputs that the plain bounds refuse, by the first choice of shortcuts that admits them.
+
+        If none does, the envelope of all choices decides. A value that lies only between the results of two choices
+        raises no alarm, but nothing explains it either, so that verdict is not tight.
+        """
         envelope, needed = plain.bounds, self._shortcuts
+        explained = {name: legal.admit(outputs[name]) for name, legal in plain.bounds.items()}
         for taken, possible in self._choices():
             bounds = propagate(self._case, self._arithmetic, recorded, taken, possible)
             verdict = self._compare(outputs, bounds)
@@ -75,8 +82,11 @@ class Judge:
                 needed = [*taken, *self._needed_of(possible, taken, outputs, recorded)]
                 break
             envelope = {name: _union(old, bounds[name]) for name, old in envelope.items()}
+            explained = {name: old | bounds[name].admit(outputs[name]) for name, old in explained.items()}
         else:
             verdict = self._compare(outputs, envelope)
+            if not (verdict.violations or all(each.all() for each in explained.values())):
+                verdict = replace(verdict, tight=False)
         wrong = {violation.tensor for violation in verdict.violations}
         saved = [violation for violation in plain.violations if violation.tensor not in wrong]
         excused = (each for violation in saved for each in self._excuses(violation, needed, recorded))
@@ -117,7 +127,7 @@ class Judge:
 
     @cached_property
     def _shortcuts(self) -> list[Shortcut]:
-        return self._arithmetic.shortcuts(self._case.graph)
+        return [each for each in self._arithmetic.shortcuts(self._model) if each.reader in self._case.graph.producers]
 
     def _choices(self) -> Iterator[tuple[Sequence[Shortcut], Sequence[Shortcut]]]:
         """The shortcuts that are taken, fewest first, and those that are only possible."""
@@ -150,15 +160,6 @@ def _violation(name: str, actual: Array, legal: Bounds) -> Violation | None:
 
 
 def is_tight(tensor: Tensor, legal: Bounds, width: Array | None = None) -> bool:
-    """Nine elements in ten have at most two legal values.
-
-    With 16 bits or more, 32 values count: an eighth of an 8-bit step. A plain integer must have one. A float may vary
-    by one 8-bit step of a symmetric range that holds the tensor, or by 1e-4 if that is more.
-    """
+    """Whether the bounds of nine elements in ten are no wider than `tight_width`."""
     width = legal.hi - legal.lo if width is None else width
-    if tensor.is_float:
-        sizes = np.maximum(-legal.lo, legal.hi)
-        allowed = max(sizes.max(where=np.isfinite(sizes), initial=0) / 127, 1e-4)
-    else:
-        allowed = 0 if tensor.quantization is None else 1 if tensor.storage in ("int8", "uint8") else 31
-    return bool(np.count_nonzero(width <= allowed) >= TIGHT_SHARE * width.size)
+    return bool(np.count_nonzero(width <= tight_width(tensor, legal)) >= TIGHT_SHARE * width.size)
