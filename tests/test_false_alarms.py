@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from x86 import for_any_x86
 
 from difftest.campaign.subject import Subject
 from difftest.generators import CaseStream, cases
@@ -17,15 +18,6 @@ from difftest.oracle.deviation import Shortcut
 from difftest.oracle.verdict import Judge
 
 FUSED_OPS = ("quantize", "dequantize", "transpose", "average_pool_2d", "add", "sub", *conv.WEIGHTED)
-
-
-def for_any_x86(case):
-    """Make 8-bit weights small and even. Without VNNI, kernels add pairs of products in 16 bits, or halve weights."""
-    graph = case.graph
-    weights = [graph.inputs_of(node)[1] for node in graph.nodes if node.op in conv.WEIGHTED]
-    offsets = {"int8": 0, "uint8": 64}
-    small = [replace(w, data=w.data // 4 * 2 + offsets[w.dtype]) for w in weights if w.dtype in offsets]
-    return replace(case, graph=graph.with_tensors(*small))
 
 
 def trials(target, count, ops, dtypes, **options):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 from graphs import Sketch, single, small_network
 from test_oracle import amplified_tie
+from x86 import for_any_x86
 
 from difftest.adapters.registry import known_targets
 from difftest.campaign.subject import Subject
@@ -37,7 +38,10 @@ def test_every_target_runs_a_small_network(bench, name):
 @pytest.mark.parametrize(("name", "portable"), [("npu", 1), ("ort-noopt", 0.5), ("litert-ref", 1)])
 def test_plain_kernels_raise_no_alarm(bench, name, portable):
     target, stream = bench(name), CaseStream(cases((1, 6), PLAIN_OPS, portable), 5)
-    counts = Counter(target.examine(Subject(stream.case(n)), by_layers=True).status for n in range(400))
+    drawn = map(stream.case, range(400))
+    if name == "ort-noopt":  # its QLinear kernels saturate without VNNI
+        drawn = map(for_any_x86, drawn)
+    counts = Counter(target.examine(Subject(case), by_layers=True).status for case in drawn)
     assert counts["failed"] == 0 and counts["undecided"] < 8 and counts["passed"] > 360
 
 
