@@ -48,7 +48,7 @@ def chip(workspace, hardware=None, faults=(), settings="", fate=None):
     (workspace.path / "fate").write_text(json.dumps(fate or {}))
 
 
-def test_a_board_that_hangs_and_goes_down_gives_its_one_bug_and_no_other(workspace):
+def test_a_board_that_hangs_and_goes_down_gives_its_bug_and_its_hangs_and_nothing_else(workspace):
     settings = """
         timeout = 2
         max_jobs = 1
@@ -60,7 +60,8 @@ def test_a_board_that_hangs_and_goes_down_gives_its_one_bug_and_no_other(workspa
     fate = {"9": "hang", "30": "wedged", "60": "down", "130": "garbage", "190": "hang"}
     chip(workspace, faults=["channel-0-scale"], settings=settings, fate=fate)
     code, result = workspace.json(*FUZZ, "--cases=40", "--jobs=2")
-    (finding,), counts = result["findings"], result["targets"]["board"]
+    (finding, hang), counts = result["findings"], result["targets"]["board"]
+    assert (hang["kind"], hang["hits"], hang["rate"]["failures"]) == ("timeout", 2, 1)
     assert (workspace.path / "calls").stat().st_size > 190
     assert (code, finding["kind"], finding["needs"], finding["version"]) == (
         1,

@@ -6,15 +6,21 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from difftest.adapters.boards import Command, layouts_of
+from difftest.adapters.redaction import redacted
+from difftest.adapters.registry import known_targets
 from difftest.adapters.runners import command_runner
 from difftest.adapters.supervisor import collected
+from difftest.adapters.targets import Target
 from difftest.campaign.bench import Bench
 from difftest.campaign.causes import signature_of
 from difftest.campaign.desk import Desk
+from difftest.campaign.history import History
+from difftest.campaign.intermittent import localized
 from difftest.campaign.job import taker_of
 from difftest.campaign.peers import Peers
 from difftest.campaign.plan import Plan
@@ -34,6 +40,7 @@ from difftest.graph import Case, stored
 from difftest.reports.folder import templates
 from difftest.results.errors import UsageError
 from difftest.results.experience import Experience
+from difftest.results.finding import Preceding, Rate
 from difftest.results.outcome import Kind, Outcome
 from difftest.results.tally import Summary, Tally
 
@@ -78,7 +85,8 @@ def emit(plan: Plan, choice: Selected, folder: Path) -> Batch:
         names.append(f"{number:06}")
     fitting = [each for each in map(Subject, canaries()) if each.has_form_for(target)]
     write(CANARY, next((s for s in fitting if s.case.graph.tensors["x"].dtype in plan.profile.types), fitting[0]))
-    fields = (batches.VERSION, target.name if plan.required else None, target.format, tensors, plan.seed, names)
+    name = target.name if plan.required else None
+    fields = (batches.VERSION, name, target.format, tensors, plan.seed, names, plan.private)
     batch = msgspec.convert(dict(zip(Batch.__struct_fields__, fields)), Batch)
     script = templates().get_template("run.sh.j2")
     with naming(folder):
@@ -88,48 +96,119 @@ def emit(plan: Plan, choice: Selected, folder: Path) -> Batch:
     return batch
 
 
+class _BatchSummary(Summary):
+    """Its `failure` says that results are missing. That gives 3, unless those that came back show a new bug."""
+
+    @property
+    def exit_code(self) -> int:
+        if self.failure and replace(self, failure="").exit_code == 1:
+            return 1
+        return super().exit_code
+
+
+class _Result(NamedTuple):
+    """What came back for a case. An intermittent `trial` is a first attempt whose failure the second did not show."""
+
+    name: str
+    trial: Trial
+    is_intermittent: bool = False
+
+
 def check_batch(folder: Path, workspace: Path, arithmetic: str | None, out: Path) -> Summary:
     """Nothing can be run again, so nothing is reduced. A small failure stands for larger ones that have all it has."""
     started, batch = time.monotonic(), batches.load(folder)
-    choice = capturing(workspace, arithmetic or batch.target, batch.format, batch.target)
-    tally, failures = Tally.empty([choice.target.name]), list[tuple[Trial, str]]()
-    target, absent = tally.targets[choice.target.name], 0
+    # The name in batch.json is data. It chooses the arithmetic, and labels findings only if the user has that target.
+    named = known_targets(workspace).get((batch.target or "").partition("@")[0])
+    choice = capturing(workspace, arithmetic or batch.target, batch.format, named.name if named else None)
+    tally, failures, history = Tally.empty([choice.target.name]), list[_Result](), History()
+    target, absent, loose = tally.targets[choice.target.name], 0, 0
     with closing(Bench(choice)) as bench:
-        for name in batch.cases:
-            trial = _returned(bench, folder / Path(name).name, batch)
-            tally.cases, tally.nodes = tally.cases + 1, tally.nodes + len(trial.case.graph.nodes)
-            status = {"unsupported": "unsupported", "down": "undecided"}.get(trial.outcome.status, "failed")
-            if trial.verdict and not trial.kind:
-                status = "passed" if trial.verdict.tight else "undecided"
-            target.counts[status] += 1
-            absent += trial.outcome.status == "down"
-            target.declined.update([trial.title] * (trial.outcome.status in ("unsupported", "down")))
-            failures += [(_localized(bench, trial), name)] if trial.kind else []
-        canary = _returned(bench, folder / CANARY, batch)
-        if canary.kind and not (canary.kind == Kind.MISMATCH and target.counts["passed"]):
-            cause = canary.outcome.message or "the result is wrong"
+        for name in dict.fromkeys(batch.cases):
+            tally.cases += 1
+            result = _result(bench, folder / name, named or choice.target, history)
+            if isinstance(result, str):
+                absent += 1
+                target.declined[result] += 1
+                continue
+            trial = result.trial
+            tally.nodes += len(trial.case.graph.nodes)
+            if trial.kind:
+                target.counts["failed"] += 1
+                failures.append(result)
+            elif trial.verdict is None:
+                target.counts["unsupported"] += 1
+                target.declined[trial.title] += 1
+            elif trial.verdict.tight:
+                target.counts["passed"] += 1
+            else:
+                loose += 1
+        target.counts["undecided"] += absent + loose
+        canary = _result(bench, folder / CANARY, named or choice.target, History())
+        if not isinstance(canary, str) and canary.trial.kind == Kind.MISMATCH and target.counts["passed"]:
+            failures.append(canary)  # the set-up works, so this is a wrong result like any other
+        elif not isinstance(canary, str) and canary.trial.kind:
+            cause = canary.trial.outcome.message or "the result is wrong"
             target.error = f"failed a known-good case, so the set-up is at fault: {cause}"
             target.counts["undecided"] += target.counts.pop("failed", 0)
             failures = []
-        triage = Triage(Desk(FindingStore(out)), tally, Peers(()), lambda: False, None, private=False)
-        for trial, name in sorted(
-            failures, key=lambda pair: (len(pair[0].case.graph.nodes), len(marks(pair[0].case.graph)))
-        ):
-            signature = replace(signature_of(bench.target, trial), ops=tuple(trial.case.graph.ops), needs=(), habit="")
-            if not (known := triage.desk.claim(signature, rough=True)):
-                origin = f"case {name} of a batch with seed {batch.seed}"
-                tally.filed[signature] = triage.write(bench, trial, signature, origin, reduced=False)
-            tally.hits[known or signature] += 1
-    notes = [f"{absent:,} of the {tally.cases:,} cases came back without a result"] * bool(absent)
-    return Summary(tally, time.monotonic() - started, (choice.target.name,), batch.seed, notes=notes)
+        triage = Triage(Desk(FindingStore(out)), tally, Peers(()), lambda: False, None, batch.private)
+        _file(bench, triage, failures, batch.seed)
+    failure = f"{absent:,} of the {tally.cases:,} cases came back without a result" if absent else ""
+    notes = [failure] if absent else []
+    if loose:
+        notes.append(f"{loose:,} of the {tally.cases:,} cases are undecided: their results lie within loose bounds")
+    seconds = time.monotonic() - started
+    return _BatchSummary(tally, seconds, (choice.target.name,), batch.seed, notes=notes, failure=failure)
 
 
-def _returned(bench: Bench, folder: Path, batch: Batch) -> Trial:
-    """A file that cannot be read may have been damaged on its way, so the board is not blamed for it."""
-    (case, files), back = read_case(folder), batches.returned(folder)
-    subject, graph = Subject(case, models_in(files)), case.graph
-    if back.status:
-        return Trial(subject, _failure(back.status, back.log))
+def _file(bench: Bench, triage: Triage, failures: list[_Result], seed: int) -> None:
+    def size(result: _Result) -> tuple[int, int]:
+        return len(result.trial.case.graph.nodes), len(marks(result.trial.case.graph))
+
+    for name, trial, is_intermittent in sorted(failures, key=size):
+        origin = f"case {name} of a batch with seed {seed}"
+        if is_intermittent:
+            triage.count_intermittent(bench, trial, origin, lambda failure: (failure.before, Rate(1, 2)))
+            continue
+        signature = replace(signature_of(bench.target, trial), ops=tuple(trial.case.graph.ops), needs=(), habit="")
+        if not (known := triage.desk.claim(signature, rough=True)):
+            triage.tally.filed[signature] = triage.write(bench, trial, signature, origin, reduced=False)
+        triage.tally.hits[known or signature] += 1
+
+
+def _result(bench: Bench, folder: Path, board: Target, history: History) -> _Result | str:
+    """Judge what came back for a case, or say why it has no result. The secrets of `board` are removed from its log.
+
+    A file that cannot be read may have been damaged on its way, so the board is not blamed for it.
+    """
+    if batches.holds_links(folder):
+        return "its folder holds a symbolic link"
+    try:
+        case, files = read_case(folder)
+        first, last = batches.returned(folder, batches.FIRST_ATTEMPT), batches.returned(folder)
+    except UsageError:
+        return "its folder is missing or damaged"
+    subject = Subject(case, models_in(files))
+    if not subject.has_form_for(bench.target):
+        return "its folder is missing or damaged"
+    before = history.add(Preceding(*subject.model_for(bench.target), case))
+    outcome = _failure(last.status, redacted(last.log, board)) if last.status else _outputs(folder, case)
+    trial = bench.judged(Trial(subject, outcome), layered=False)
+    if trial.verdict and (trial.kind or not trial.verdict.tight):
+        trial = bench.judged(trial, layered=True)
+    if trial.verdict and trial.kind:
+        trial = localized(bench, trial, trial.verdict.violations[0].tensor) or trial
+    if outcome.status == "down":
+        return trial.title
+    if first.status and not trial.kind:
+        failed = Trial(subject, _failure(first.status, redacted(first.log, board)), before=before)
+        if failed.kind:
+            return _Result(folder.name, failed, is_intermittent=True)
+    return _Result(folder.name, trial)
+
+
+def _outputs(folder: Path, case: Case) -> Outcome:
+    graph = case.graph
     try:
         if (folder / "outputs.npz").exists():
             arrays = read_typed(folder / "outputs.npz")
@@ -137,11 +216,11 @@ def _returned(bench: Bench, folder: Path, batch: Batch) -> Trial:
         elif any(folder.glob("outputs/*.bin")):
             results = command_runner.read_outputs(str(folder / "outputs"), list(graph.outputs), layouts_of(graph))
         else:
-            return Trial(subject, Outcome("down", message="no outputs came back"))
+            return Outcome("down", message="no outputs came back")
     except (UsageError, KeyError, command_runner.CommandError):
-        return Trial(subject, Outcome("down", message="its outputs are damaged, or some are missing"))
-    trial = bench.judged(Trial(subject, collected(case, results)), layered=False)
-    return trial if trial.verdict is None or (trial.verdict.tight and not trial.kind) else bench.judged(trial, True)
+        return Outcome("down", message="its outputs are damaged, or some are missing")
+    outcome = collected(case, results)
+    return replace(outcome, status="down") if outcome.status == "unsupported" else outcome  # the board did not refuse
 
 
 def _failure(status: int, log: str) -> Outcome:
@@ -157,16 +236,3 @@ def _failure(status: int, log: str) -> Outcome:
     if meaning in ("unsupported", "down"):
         return Outcome("down" if meaning == "down" else "unsupported", message=message)
     return Outcome(Kind(meaning), message=message, stage="compile" if meaning == Kind.COMPILE_ERROR else "run", log=log)
-
-
-def _localized(bench: Bench, trial: Trial) -> Trial:
-    """The nodes that lead to the first wrong tensor from those that the board gave, with its own values."""
-    if trial.verdict is None:
-        return trial
-    graph, wrong = trial.case.graph, trial.verdict.violations[0].tensor
-    values = {**trial.case.inputs, **trial.outcome.outputs}
-    piece = replace(graph.window(graph.cone([graph.producers[wrong]], values)), outputs=(wrong,))
-    if not piece.inputs or (piece.nodes, piece.outputs) == (graph.nodes, graph.outputs):
-        return trial
-    smaller = Trial(Subject(Case.fed(piece, values)), Outcome("ran", {wrong: values[wrong]}))
-    return smaller if (smaller := bench.judged(smaller, layered=False)).kind else trial

@@ -11,23 +11,29 @@ from difftest.adapters.redaction import redacted_outcome
 from difftest.adapters.supervisor import Run, Supervisor
 from difftest.campaign import host
 from difftest.campaign.board import Board
+from difftest.campaign.history import History
 from difftest.campaign.selection import Selected
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Examination, Trial
 from difftest.ops.evaluate import stays_in_domain
 from difftest.results.errors import Stopped, TargetUnavailable, Unsupported
+from difftest.results.finding import Preceding
 from difftest.results.outcome import Kind, Outcome
 
 _DOWN_LIMIT = 5
 """A device that is down so many times in a row is given up."""
 
+_ENDS_THE_WORKER = (Kind.CRASH, Kind.TIMEOUT)
 _QUICK_SECONDS = 0.004
 ROUND = 32
 """A quick target has so many cases drawn, then exported, run and judged. So each step stays in the cache."""
 
 
 class Bench:
-    """A `strict` one takes running an invalid case for a failure."""
+    """A `strict` one takes running an invalid case for a failure.
+
+    `flaky` holds the kinds of failure that this target has been seen to give by chance.
+    """
 
     def __init__(self, selected: Selected, stopping: Callable[[], bool] = lambda: False, strict: bool = True) -> None:
         self.selected, self.stopping, self._strict = selected, stopping, strict
@@ -36,7 +42,9 @@ class Bench:
         self.seconds_per_run = 0.0
         self.wrong_copies: dict[int, bool] = {}
         self._down = 0
-        self._ahead: dict[Subject, Outcome] = {}
+        self.flaky: set[Kind | None] = set()
+        self._history = History()
+        self._ahead: dict[Subject, Trial] = {}
         self.board = Board(self.supervisor, self._judged_run, stopping) if self.target.is_board else None
 
     @property
@@ -58,6 +66,16 @@ class Bench:
 
     def close(self) -> None:
         self.supervisor.close()
+        self._forget()
+
+    def renew(self) -> None:
+        """Have the next case run in a fresh worker."""
+        self.supervisor.renew()
+        self._forget()
+
+    def _forget(self) -> None:
+        if not self.board:  # a board keeps its state when its worker is replaced
+            self._history.clear()
 
     def run(self, subject: Subject, timeout: float | None = None, options: Mapping[str, Any] | None = None) -> Trial:
         """Without a verdict. `options` override the runner's."""
@@ -70,8 +88,7 @@ class Bench:
         return self._run(subject, timeout, options)
 
     def _run(self, subject: Subject, timeout: float | None, options: Mapping[str, Any] | None) -> Trial:
-        run = Run(subject.model_for(self.target)[1], subject.case, options or {})
-        return self._trial(subject, *self._outcomes([run], timeout))
+        return self._interpreted(*self._trials({subject: options or {}}, timeout))
 
     def _judged_run(
         self, subject: Subject, timeout: float | None = None, options: Mapping[str, Any] | None = None
@@ -94,11 +111,22 @@ class Bench:
             whole.add(subject)
             for each in (subject, subject.exposed_for(self.target)) if by_layers and not subject.defect else (subject,):
                 if each not in runs and each.has_form_for(self.target):
-                    runs[each] = Run(each.model_for(self.target)[1], each.case, {"watch": watch and each is subject})
-        self._ahead = dict(zip(runs, self._outcomes(list(runs.values())))) if runs else {}
-        for subject, outcome in self._ahead.items():
-            if outcome.status == "ran" and subject in whole and not subject.defect:
+                    runs[each] = {"watch": watch and each is subject}
+        self._ahead = dict(zip(runs, self._trials(runs))) if runs else {}
+        for subject, trial in self._ahead.items():
+            if trial.outcome.status == "ran" and subject in whole and not subject.defect:
                 subject.judge(self.arithmetic).prepare()
+
+    def _trials(self, options: Mapping[Subject, Mapping[str, Any]], timeout: float | None = None) -> list[Trial]:
+        """Run each subject with its options, in turn. The outcomes are the supervisor's own."""
+        sent = [Preceding(*subject.model_for(self.target), subject.case) for subject in options]
+        outcomes = self._outcomes([Run(s.model, s.case, own) for s, own in zip(sent, options.values())], timeout)
+        trials = []
+        for (subject, own), latest, outcome in zip(options.items(), sent, outcomes):
+            trials.append(Trial(subject, outcome, before=self._history.add(latest), watched=bool(own.get("watch"))))
+            if outcome.status in _ENDS_THE_WORKER:
+                self._forget()
+        return trials
 
     def _outcomes(self, runs: Sequence[Run], timeout: float | None = None) -> list[Outcome]:
         self.supervisor.start()
@@ -110,10 +138,11 @@ class Bench:
         return outcomes
 
     def _recalled(self, subject: Subject, watch: bool = False) -> Trial:
-        outcome = self._ahead.pop(subject, None)
-        return self._trial(subject, outcome) if outcome else self.run(subject, options={"watch": watch})
+        trial = self._ahead.pop(subject, None)
+        return self._interpreted(trial) if trial else self.run(subject, options={"watch": watch})
 
-    def _trial(self, subject: Subject, outcome: Outcome) -> Trial:
+    def _interpreted(self, trial: Trial) -> Trial:
+        subject, outcome = trial.subject, trial.outcome
         self._down = self._down + 1 if outcome.status == "down" else 0
         if outcome.status != "ran":
             outcome = redacted_outcome(outcome, self.target)
@@ -124,7 +153,8 @@ class Bench:
             outcome = Outcome(
                 "unsupported", message=f"it refuses values outside an operator's domain: {outcome.message}"
             )
-        return Trial(subject, _of_invalid(outcome) if subject.defect else outcome)
+        outcome = _of_invalid(outcome) if subject.defect else outcome
+        return trial if outcome is trial.outcome else replace(trial, outcome=outcome)
 
     def attempt(
         self,
@@ -135,21 +165,29 @@ class Bench:
     ) -> Trial:
         return self.judged(self.run(subject, timeout, options), layered)
 
+    def attempt_after(self, before: Sequence[Preceding], subject: Subject) -> Trial:
+        """Run these cases without judging them, and then attempt the subject. No other job uses a board meanwhile."""
+
+        def run() -> Trial:
+            for earlier in before:
+                self._outcomes([Run(earlier.model, earlier.case, {})])
+            return self._judged_run(subject)
+
+        if not subject.has_form_for(self.target):
+            return self.attempt(subject)
+        return self.board.vouched(run, alone=True) if self.board else run()
+
     def judged(self, trial: Trial, layered: bool) -> Trial:
         if trial.outcome.status != "ran":
             return trial
         judge = trial.subject.judge(self.arithmetic)
-        return Trial(
-            trial.subject, trial.outcome, (judge.layers if layered else judge.whole)(trial.outcome.outputs), layered
-        )
+        verdict = (judge.layers if layered else judge.whole)(trial.outcome.outputs)
+        return Trial(trial.subject, trial.outcome, verdict, layered, trial.before, trial.watched)
 
     def examine(self, subject: Subject, by_layers: bool, watch: bool = False) -> Examination:
         """Judge the untouched model, then its layers: on request, after an alarm, and when its bounds are loose."""
-        flakes = self.board and self.board.flakes
         whole = self.judged(self._recalled(subject, watch), layered=False)
         found = self._examined(whole, by_layers)
-        if self.board and self.board.flakes != flakes and not found.alarm:
-            return Examination("undecided", unconfirmed=True)
         kernels, on_cpu = whole.outcome.kernels, whole.outcome.on_cpu
         return replace(found, kernels=kernels, on_cpu=on_cpu) if kernels or on_cpu else found
 

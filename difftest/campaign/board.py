@@ -19,6 +19,7 @@ from difftest.campaign.sources import open_model
 from difftest.campaign.specimens import canaries
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Trial
+from difftest.graph import Case
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.outcome import Kind, Outcome
 
@@ -38,7 +39,7 @@ def _failed(trial: Trial) -> bool:
 class Board:
     """`attempt` runs and judges a case, with no questions asked.
 
-    `flakes` counts the failures that went away although the canary was well, and `recoveries` the times it was not.
+    `recoveries` counts the times that the canary failed, and came back.
     """
 
     def __init__(
@@ -49,9 +50,9 @@ class Board:
         self._target, self._settings = supervisor.target, supervisor.target.definition
         self._turns = Turns(self._target, self._settings.max_jobs, stopping)
         self._canary: Subject | None = None
-        self._repeated: set[tuple[Kind | None, str]] = set()
+        self._users_canaries: list[Case] = []
         self._started, self._created = False, time.monotonic()
-        self.flakes = self.recoveries = 0
+        self.recoveries = 0
         self.machine = host.Machine()
 
     def start(self) -> None:
@@ -63,31 +64,32 @@ class Board:
                     self.machine = host.from_answer(self._printed([*SSH, *ssh, f"exec sh -c '{host.QUESTION}'"]))
             self._started = True
 
-    def vouched(self, run: Callable[[], Trial]) -> Trial:
+    def vouched(self, run: Callable[[], Trial], alone: bool = False) -> Trial:
         """A failure stands if the canary passes after it. Otherwise it must come back on the board that has recovered.
 
-        One that gives no values must come back in any case, the first time that it is seen.
+        With `alone`, no other job has the board during the run.
         """
         self.start()
-        with self._turns.shared():
+        with self._turns.alone() if alone else self._turns.shared():
             last_reset, first = self._turns.last_reset, run()
         if not _failed(first) or not self._settings.canary:
             return self._with_log(first) if _failed(first) else first
         with self._turns.alone():
             first = self._with_log(first)
             self._require_health()
-            was_well = self._turns.last_reset == last_reset
-            if was_well and (first.kind == Kind.MISMATCH or (first.kind, first.title) in self._repeated):
+            if first.kind and self._turns.last_reset == last_reset:
                 return first
             if not _failed(second := run()):
-                self.flakes += was_well and first.kind is not None
                 return second
             second = self._with_log(second)
             self._require_health()
             if self._turns.last_reset != last_reset and not second.fails_like(first):
                 return Trial(second.subject, Outcome("down", message="it fails in one way after another"))
-            self._repeated.add((second.kind, second.title))
             return second
+
+    def is_users_canary(self, case: Case) -> bool:
+        """Whether the case comes from the model that the definition names as `canary`, which may be private."""
+        return any(case is each for each in self._users_canaries)
 
     def _with_log(self, trial: Trial) -> Trial:
         return replace(trial, outcome=replace(trial.outcome, board_log=self._output(self._settings.log_command)))
@@ -143,6 +145,7 @@ class Board:
                 raise UsageError(f"{path} has no {self._target.format} form")
         except UsageError as error:
             raise TargetUnavailable(f"has no canary: {error}") from None
+        self._users_canaries.append(subject.case)
         return [subject]
 
     def _wait(self, is_done: Callable[[], bool], seconds: float) -> None:

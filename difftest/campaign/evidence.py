@@ -12,11 +12,11 @@ from difftest.campaign.bench import Bench
 from difftest.campaign.trial import Trial
 from difftest.features import needs
 from difftest.formats.defects import DEFECTS, defect_of
-from difftest.graph import Case, Graph, Values
+from difftest.graph import Graph, Values
 from difftest.ops import conv, evaluate
 from difftest.reports.folder import Evidence
 from difftest.results.errors import Unsupported
-from difftest.results.finding import Finding, Signature
+from difftest.results.finding import INTERMITTENT, Finding, Signature
 from difftest.results.outcome import Bounds, Kind
 
 _SATURATION_NOTE = (
@@ -30,7 +30,8 @@ _NEGATIVE_NOTE = "This needs a negative scale. ONNX does not forbid one, but whe
 def gather(bench: Bench, trial: Trial) -> Evidence:
     """Samples after the failing one are left out."""
     case, graph = trial.case, trial.case.graph
-    last = trial.verdict.violations[0].sample if trial.verdict else case.samples - 1
+    kept = trial.failing_case
+    last = kept.samples - 1
     bounds = trial.subject.judge(bench.arithmetic).envelope()
     exact = evaluate(case, lambda y: made_up(np.random.default_rng(0), graph, y, case.samples))
     expected = {name: exact[name] for name in bounds}
@@ -42,7 +43,7 @@ def gather(bench: Bench, trial: Trial) -> Evidence:
 
     return Evidence(
         bench.target,
-        Case(graph, {name: values[: last + 1] for name, values in case.inputs.items()}),
+        kept,
         _model(bench, trial),
         trial.outcome,
         failing(expected),
@@ -51,6 +52,7 @@ def gather(bench: Bench, trial: Trial) -> Evidence:
             for n, b in bounds.items()
         },
         failing(trial.outcome.outputs),
+        trial.before,
     )
 
 
@@ -96,7 +98,7 @@ def describe(
         + [_SATURATION_NOTE] * _may_saturate(bench, trial)
         + [_NEGATIVE_NOTE] * _has_negative_scale(graph)
         + [_CAUSE_NOTE.format(signature.title)] * bool(trial.verdict and signature.title),
-        needs=list(needs(graph) if reduced else signature.needs),
+        needs=[need for need in (needs(graph) if reduced else signature.needs) if need != INTERMITTENT],
         defect=DEFECTS[defect].meaning if defect else None,
     )
 

@@ -60,7 +60,7 @@ class _Run:
         self._tally.baseline = plan.baseline
         self._tally.add(checkpoint.tally)
         for signature, finding in self._tally.filed.items():
-            if finding.reduced or not plan.reduce:
+            if finding.reduced or finding.rate or not plan.reduce:
                 self._desk.claim(signature, rough=False)
         self._timeline = [*checkpoint.position.timeline] or [(0.0, 0, 0, 0)]
         self._posts: dict[Connection, Post] = {}
@@ -140,6 +140,10 @@ class _Run:
             self._waiting.append(post)
 
     def _answer(self, post: Post, call: Call) -> object:
+        if call.method == "release":
+            self._claims[post].remove(call.arguments[0])
+            self._release(call.arguments[0])
+            return None
         with self._writing():
             answer = getattr(self._desk, call.method)(*call.arguments)
             if call.method == "claim" and answer is None:
@@ -175,11 +179,15 @@ class _Run:
         self._waiting = [other for other in self._waiting if other is not post]
         self._schedule.leave(post)
         for signature in self._claims.pop(post):
-            self._desk.release(signature)
-            for released in self._released.values():
-                released.append(signature)
+            self._release(signature)
         if trouble := post.finish():
             self._tally.harness_errors[trouble] += 1
+
+    def _release(self, signature: Signature) -> None:
+        """The next job that meets this failure files it, also one that has been told that it was claimed."""
+        self._desk.release(signature)
+        for released in self._released.values():
+            released.append(signature)
 
     def dismiss(self) -> None:
         for post in list(self._posts.values()):

@@ -81,6 +81,9 @@ class Parent:
     def claim(self, signature: Signature, rough: bool) -> Signature | None:
         return self._ask(Call("claim", (signature, rough)))
 
+    def release(self, signature: Signature) -> None:
+        self._ask(Call("release", (signature,)))
+
     def earlier(self, id: str) -> list[StoredFinding]:
         return self._ask(Call("earlier", (id,)))
 

@@ -21,7 +21,7 @@ def process(
     with guarded(bench, triage.tally, origin) as target:
         examination = bench.examine(subject, by_layers, watch)
         status, hit = examination.status, triage.handle(bench, examination, origin) if examination.alarm else None
-        if examination.unconfirmed or (examination.alarm and not hit):
+        if examination.alarm and not hit:
             status = "undecided"
             target.counts["unconfirmed"] += 1
         target.counts["invalid"] += subject.defect and status != "unsupported"

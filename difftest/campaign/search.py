@@ -28,6 +28,8 @@ _CLEAR_ERROR = 4
 _CLEAR_DISTANCE = 0.7
 """Nor may an error of one step drift towards a tie, where a reader would take it for rounding."""
 _BOARD_REPEATS = 2
+FLAKY_RUNS = 8
+"""On a target that has failed by chance, a failure counts as steady only after so many runs in a row."""
 
 
 class _AllowanceSpent(Exception):
@@ -86,11 +88,20 @@ class Search:
         trial = self._repeated(subject) or self._bench.attempt(subject, timeout=self._patience)
         if not self._is_same(trial) or (self._keep_size and not self._is_as_clear(trial)):
             return False
+        if self._is_flaky and not self._fails_again(subject, _BOARD_REPEATS):
+            return False
         if self._keep_size and trial.verdict and not self._is_a_copy and any(wrong_copies(self._bench, case)):
             return False
         self.differs = self.differs if self.best else self.contrasts(trial)
         self.best, self._ordinary = trial, self._ordinary or EXTREMES.isdisjoint(marks(case.graph))
         return True
+
+    @property
+    def _is_flaky(self) -> bool:
+        return self._alarm.kind in self._bench.flaky
+
+    def _fails_again(self, subject: Subject, times: int) -> bool:
+        return all(self._is_same(self._bench.attempt(subject)) for _ in range(times))
 
     def _repeated(self, subject: Subject) -> Trial | None:
         """A spelling that changes no byte needs no run."""
@@ -147,7 +158,7 @@ class Search:
         dtype = "uint8" if "int8" in self._bench.target.definition.lacks else "int8"
         if not all(map(self._holds, plainest_cases(dtype))):
             self.best = found
-        elif self._bench.target.is_vendors:
+        elif self._bench.target.is_vendors and self.best and self.confirm(self.best.subject):
             raise TargetUnavailable(f"fails even on a lone relu: {found.outcome.message}")
 
     def reduce_marks(self, seconds: float) -> None:
@@ -196,12 +207,12 @@ class Search:
 
     def confirm(self, subject: Subject) -> Trial | None:
         """Run in a fresh worker, as repro.py will. A board may also fail by chance, so it must do so several times."""
-        self._bench.supervisor.renew()
+        self._bench.renew()
         trial = self._bench.attempt(subject)
         if not self._is_same(trial):
             return None
-        for _ in range(_BOARD_REPEATS if self._bench.board and not self.confirmed else 0):
-            if not self._is_same(self._bench.attempt(subject)):
-                return None
+        repeats = FLAKY_RUNS if self._is_flaky else _BOARD_REPEATS if self._bench.board else 0
+        if not (self.confirmed or self._fails_again(subject, repeats)):
+            return None
         self.confirmed = True
         return trial

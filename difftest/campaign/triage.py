@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from difftest.adapters.titles import MEMORY_CORRUPTION
 from difftest.campaign import evidence
 from difftest.campaign.bench import Bench
 from difftest.campaign.causes import cause_of, signature_of
 from difftest.campaign.desk import Desk
 from difftest.campaign.diagnosis import diagnose
+from difftest.campaign.intermittent import Cases, Measurement, unrepeated
 from difftest.campaign.parent import Parent
 from difftest.campaign.peers import Peers
-from difftest.campaign.search import Search
+from difftest.campaign.search import FLAKY_RUNS, Search
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Examination, Trial
 from difftest.features import marks
@@ -22,12 +24,18 @@ from difftest.graph import Case
 from difftest.reports.folder import render
 from difftest.results.errors import Stopped
 from difftest.results.experience import Experience
-from difftest.results.finding import Diagnosis, Finding, Signature
+from difftest.results.finding import INTERMITTENT, Diagnosis, Finding, Rate, Signature
 from difftest.results.outcome import Kind
 from difftest.results.tally import Tally
 
 _DOUBT_EVERY, _IN_FULL_EVERY = 3, 24
 """Lest a known cause hide another, one in so many repeats has its needs found anew, and one is reduced in full."""
+
+_DECIDING_RUNS = 4
+"""So many reruns tell whether an alarm that reduction could not confirm is intermittent."""
+
+_UNREDUCED_SECONDS = 5.0
+"""Stands for the allowance in measuring an intermittent failure, where nothing is reduced."""
 
 
 class Hit(NamedTuple):
@@ -59,17 +67,46 @@ class Triage:
     known: Mapping[str, Experience] = field(default_factory=dict)
 
     def handle(self, bench: Bench, examination: Examination, origin: str) -> Hit | None:
-        """None when the alarm could not be made to happen again, and is not reported."""
+        """File an alarm, or count it on a finding that is there.
+
+        Return None if it is not reported: it shows only with the target's intermediate values exposed, the device was
+        down when it was run again, or the run ended first.
+        """
         alarm = examination.alarm
         assert alarm
-        known, is_baseline = self.replayed, bench.target.name == self.peers.baseline
-        search = Search(bench, alarm, self.stopping, self.peers.contrast(bench), is_baseline)
+        known = self.replayed
         if known and (known.target, known.kind, known.title) == (bench.target.name, alarm.kind, alarm.title):
-            replayed = replace(signature_of(bench.target, alarm), differs=search.contrasts(alarm))
+            replayed = replace(signature_of(bench.target, alarm), differs=self._search(bench, alarm).contrasts(alarm))
             self.tally.filed[replayed], self.tally.hits[replayed] = known, 1
             return Hit(replayed, alarm.case)
         try:
-            signature = self._identify(bench, search, alarm, examination.layers)
+            is_flaky = alarm.kind in bench.flaky
+            # Reducing a failure that came by chance would take long, and lead anywhere.
+            if (is_flaky or bench.board) and (failure := unrepeated(bench, alarm, FLAKY_RUNS if is_flaky else 1)):
+                return self._intermittent(bench, failure, origin)
+            if hit := self._steady(bench, alarm, examination.layers, origin):
+                return hit
+            if failure := unrepeated(bench, alarm, _DECIDING_RUNS):
+                return self._intermittent(bench, failure, origin)
+            if alarm.layered or not self._search(bench, alarm).confirm(alarm.subject):
+                return None
+            # The alarm is steady, so its reduction was led astray by a failure that is not.
+            _note_flaky(bench, alarm)
+            hit = self._steady(bench, alarm, examination.layers, origin)
+            return hit or self._unreduced(bench, self._search(bench, alarm), origin)
+        except Stopped:
+            if alarm.layered or bench.target.name == self.peers.baseline:
+                raise
+            return None
+
+    def _search(self, bench: Bench, alarm: Trial) -> Search:
+        return Search(bench, alarm, self.stopping, self.peers.contrast(bench), bench.target.name == self.peers.baseline)
+
+    def _steady(self, bench: Bench, alarm: Trial, layers: Trial | None, origin: str) -> Hit | None:
+        """Reduce and file a failure. Return None if no case that it comes down to fails in a fresh worker."""
+        search, is_baseline = self._search(bench, alarm), bench.target.name == self.peers.baseline
+        try:
+            signature = self._identify(bench, search, alarm, layers)
             if signature is None or search.best is None:
                 return None
             witness, signature = search.best.case, replace(signature, differs=search.differs)
@@ -80,24 +117,70 @@ class Triage:
                 search.best = search.confirm((alarm if keep_whole else search.best).subject)
                 if search.best is None:
                     return None
-                if self.desk.claim(signature, False) is None:
-                    self.tally.filed[signature] = self._file(bench, search, signature, origin)
+                self._claim(signature, lambda: self._file(bench, search, signature, origin))
         except Stopped:
             if search.best is None or (is_baseline and not search.differs):
                 raise
             if search.best is alarm and alarm.kind == Kind.CRASH:  # whatever ends the run may have killed the worker
-                return None
-            if bench.board and not search.confirmed:
-                return None
-            rough, witness = self._rough(bench, search), search.best.case
-            repeated = self.desk.claim(rough, True)
-            if repeated is None:
-                self.tally.filed[rough] = self.write(
-                    bench, search.best, replace(rough, needs=()), origin, reduced=False
-                )
-            signature = repeated or rough
+                raise
+            if (bench.board or alarm.kind in bench.flaky) and not search.confirmed:
+                raise
+            return self._unreduced(bench, search, origin)
         self.tally.hit(signature, bench.machine.cpu)
         return Hit(signature, witness)
+
+    def _unreduced(self, bench: Bench, search: Search, origin: str) -> Hit:
+        best, rough = search.best, self._rough(bench, search)
+        assert best
+        signature = self._claim(
+            rough, lambda: self.write(bench, best, replace(rough, needs=()), origin, reduced=False), rough=True
+        )
+        self.tally.hit(signature, bench.machine.cpu)
+        return Hit(signature, best.case)
+
+    def _claim(self, signature: Signature, file: Callable[[], Finding], rough: bool = False) -> Signature:
+        """Call `file`, unless the failure is claimed already. Return the signature under which it counts.
+
+        If filing raises, the claim is given back, so that the failure is filed when it is next met.
+        """
+        if claimed := self.desk.claim(signature, rough):
+            return claimed
+        try:
+            self.tally.filed[signature] = file()
+        except Exception:
+            self.desk.release(signature)
+            raise
+        return signature
+
+    def _intermittent(self, bench: Bench, failure: Trial, origin: str) -> Hit:
+        _note_flaky(bench, failure)
+        seconds = 2 * (self.allowance or _UNREDUCED_SECONDS)
+        return self.count_intermittent(
+            bench, failure, origin, lambda trial: Measurement(bench, trial, self.stopping, seconds).run()
+        )
+
+    def count_intermittent(
+        self, bench: Bench, failure: Trial, origin: str, measure: Callable[[Trial], tuple[Cases, Rate]]
+    ) -> Hit:
+        """File or count a failure that a rerun did not show. All with the same kind and error text are one finding.
+
+        `measure` gives the preceding cases to keep and the rate. It is called only if a folder is to be written.
+        """
+        assert failure.kind
+        differs = self.peers.baseline not in (None, bench.target.name)
+        signature = Signature(bench.target.name, failure.kind, failure.title, (), (INTERMITTENT,), differs=differs)
+
+        def file() -> Finding:
+            for stored in () if self.one_model else self.desk.earlier(signature.id):
+                if stored.finding.version == bench.supervisor.version:
+                    return stored.finding
+            before, rate = measure(failure)
+            return self.write(bench, replace(failure, before=before), signature, origin, reduced=False, rate=rate)
+
+        if signature not in self.tally.hits:
+            self._claim(signature, file)
+        self.tally.hit(signature, bench.machine.cpu)
+        return Hit(signature, failure.case)
 
     def _identify(self, bench: Bench, search: Search, alarm: Trial, layers: Trial | None) -> Signature | None:
         """As few runs as it takes to tell a repeat from something new."""
@@ -152,6 +235,8 @@ class Triage:
             if earlier := self._still_failing(bench, search, cause, examined):
                 return earlier
             diagnosis = diagnose(bench, trial, rough, cause, self.peers.others(bench))
+            if diagnosis.reproduced < diagnosis.runs:
+                _note_flaky(bench, trial)
             papers = self._papers(bench, trial, cause, origin, small is not None, diagnosis)
             while True:  # another job or run may come to the same cause meanwhile
                 found = self.desk.write(*papers, None if self.one_model else examined)
@@ -174,15 +259,34 @@ class Triage:
                 return stored.finding
         return None
 
-    def write(self, bench: Bench, trial: Trial, signature: Signature, origin: str, reduced: bool) -> Finding:
-        finding = self.desk.write(*self._papers(bench, trial, signature, origin, reduced, None), None)
+    def write(
+        self, bench: Bench, trial: Trial, signature: Signature, origin: str, reduced: bool, rate: Rate | None = None
+    ) -> Finding:
+        finding = self.desk.write(*self._papers(bench, trial, signature, origin, reduced, None, rate), None)
         assert finding
         return finding
 
     def _papers(
-        self, bench: Bench, trial: Trial, signature: Signature, origin: str, reduced: bool, diagnosis: Diagnosis | None
+        self,
+        bench: Bench,
+        trial: Trial,
+        signature: Signature,
+        origin: str,
+        reduced: bool,
+        diagnosis: Diagnosis | None,
+        rate: Rate | None = None,
     ) -> tuple[Finding, Case, dict[str, bytes]]:
         proof = evidence.gather(bench, trial)
         finding = evidence.describe(bench, trial, proof, signature, origin, reduced)
-        finding = structs.replace(finding, diagnosis=diagnosis, private=self.private)
+        holds_canary = rate and bench.board and any(bench.board.is_users_canary(each.case) for each in trial.before)
+        finding = structs.replace(finding, diagnosis=diagnosis, rate=rate, private=bool(self.private or holds_canary))
         return finding, proof.case, render(finding, proof)
+
+
+def _note_flaky(bench: Bench, failure: Trial) -> None:
+    """Have later failures of this kind rerun more often, before and while they are reduced.
+
+    Hangs take too long for that. Corrupted memory crashes a runtime by chance, yet has a cause that reduction finds.
+    """
+    if failure.kind != Kind.TIMEOUT and (bench.board or failure.title != MEMORY_CORRUPTION):
+        bench.flaky.add(failure.kind)

@@ -7,21 +7,33 @@ from difftest.adapters.titles import title_of
 from difftest.analysis.patterns import Errors
 from difftest.campaign.subject import Subject
 from difftest.graph import Case
+from difftest.results.finding import Preceding
 from difftest.results.outcome import Kind, Outcome, Verdict
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """There is a verdict when the target ran. A `layered` one rests on the target's own intermediate values."""
+    """There is a verdict when the target ran. A `layered` one rests on the target's own intermediate values.
+
+    `before` are the cases that its worker ran just before. It was `watched` if the runtime was asked for its kernels.
+    """
 
     subject: Subject
     outcome: Outcome
     verdict: Verdict | None = None
     layered: bool = False
+    before: tuple[Preceding, ...] = ()
+    watched: bool = False
 
     @property
     def case(self) -> Case:
         return self.subject.case
+
+    @property
+    def failing_case(self) -> Case:
+        """The case without the samples after the one that is wrong."""
+        count = self.verdict.violations[0].sample + 1 if self.verdict and self.kind else self.case.samples
+        return Case(self.case.graph, {name: values[:count] for name, values in self.case.inputs.items()})
 
     @property
     def kind(self) -> Kind | None:
@@ -55,8 +67,7 @@ class Trial:
 class Examination:
     """`alarm` is the failed trial. `layers` is the layer check, if there was one.
 
-    `reason` is a title to count by, and `refusal` the target's own words. It is `unconfirmed` if a board
-    failed on it once, and then passed.
+    `reason` is a title to count by, and `refusal` the target's own words.
     """
 
     status: str
@@ -66,4 +77,3 @@ class Examination:
     refusal: str = ""
     kernels: tuple[str, ...] = ()
     on_cpu: tuple[str, ...] = ()
-    unconfirmed: bool = False

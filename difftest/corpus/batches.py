@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -10,17 +10,23 @@ from difftest.corpus.folders import naming, read
 
 VERSION = 1
 MANIFEST, CANARY = "batch.json", "canary"
+FIRST_ATTEMPT = "first-"
+"""run.sh puts this before the names of the status and the log of a failure, when it runs the case again."""
 
 
 class Batch(msgspec.Struct, frozen=True):
-    """`cases` are the folders' names. Without a `target`, the arithmetic is the widest."""
+    """`cases` are the folders' names. Without a `target`, the arithmetic is the widest.
+
+    It is `private` if it was drawn around a user's model. One that does not say is taken to be.
+    """
 
     version: int
     target: str | None
     format: Literal["onnx", "tflite", "tmfile"]
     tensors: Literal["npz", "raw"]
     seed: int
-    cases: list[str]
+    cases: list[Annotated[str, msgspec.Meta(pattern=r"\A[0-9]+\Z")]]
+    private: bool = True
 
 
 @dataclass(frozen=True)
@@ -39,9 +45,14 @@ def load(folder: Path) -> Batch:
         return batch
 
 
-def returned(folder: Path) -> Return:
-    status, log = (
-        read(p).decode("utf-8-sig", "replace") if p.exists() else "" for p in (folder / "status", folder / "log")
-    )
-    with naming(folder / "status"):
+def returned(folder: Path, prefix: str = "") -> Return:
+    """Raises UsageError if the status is damaged."""
+    paths = folder / f"{prefix}status", folder / f"{prefix}log"
+    status, log = (read(path).decode("utf-8-sig", "replace") if path.exists() else "" for path in paths)
+    with naming(paths[0]):
         return Return(int(status) if status.strip() else None, log[-4096:].strip())
+
+
+def holds_links(folder: Path) -> bool:
+    """A link in a batch that came back could bring any file of this machine into a finding."""
+    return folder.is_symlink() or any(path.is_symlink() for path in folder.rglob("*"))

@@ -65,11 +65,14 @@ def gist(text: str) -> str:
 def headline(finding: Finding) -> str:
     ops = " > ".join(finding.ops) if len(finding.ops) <= 4 else f"{len(finding.ops)} nodes"
     needs = f", with {', '.join(finding.needs)}" * bool(finding.needs)
-    return f"{finding.target} {finding.kind} in {ops}{f', made invalid: {finding.defect}' if finding.defect else needs}"
+    kind = f"intermittent {finding.kind}" if finding.rate else finding.kind
+    return f"{finding.target} {kind} in {ops}{f', made invalid: {finding.defect}' if finding.defect else needs}"
 
 
 def diagnosis_lines(finding: Finding) -> list[str]:
     lines = [f"The same came of {', '.join(finding.also_in)}."] * bool(finding.also_in)
+    if finding.rate:
+        lines.append(f"It failed in {finding.rate.failures} of {finding.rate.runs} runs.")
     if (found := finding.diagnosis) is None:
         return lines
     lines += [f"Pattern: {'; '.join(found.patterns)}."] * bool(found.patterns)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import textwrap
 import zipfile
 from dataclasses import dataclass
@@ -20,10 +21,13 @@ from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, TFLITE_FLAGS, ops
 from difftest.graph import Array, Case, Values, stored
 from difftest.reports.describe import cell, diagnosis_lines, fenced, gist, headline, listing, plain, printable, symptom
 from difftest.reports.private import settings_of, shareable
-from difftest.results.finding import Finding
+from difftest.results.finding import PRECEDING_FOLDER, Finding, Preceding, Rate
 from difftest.results.outcome import Bounds, Kind, Outcome
 
 _WRONG_ELEMENTS_SHOWN = 8
+_MOST_WORKERS = 20
+"""The replays of an intermittent failure are spread over so many fresh processes."""
+
 _HOW = "Run `{} repro.py` in this folder. It exits 1 for this failure, 0 if that is gone, 2 if it could not run."
 
 
@@ -31,7 +35,7 @@ _HOW = "Run `{} repro.py` in this folder. It exits 1 for this failure, 0 if that
 class Evidence:
     """The failure shows on the last sample of `case`, to which `expected`, `bounds` and `actual` belong.
 
-    The texts of the `outcome` are redacted.
+    The texts of the `outcome` are redacted. The cases `before` it are written only for an intermittent finding.
     """
 
     target: Target
@@ -41,10 +45,11 @@ class Evidence:
     expected: Values
     bounds: dict[str, Bounds]
     actual: Values
+    before: tuple[Preceding, ...] = ()
 
 
 def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
-    files = {**_data(evidence), "report.md": report(finding, evidence, _how(evidence.target)).encode()}
+    files = {**_data(finding, evidence), "report.md": report(finding, evidence, _how(evidence.target)).encode()}
     files["repro.py"] = _reproducer(finding, evidence).encode()
     if evidence.outcome.board_log:
         files["board.log"] = printable(evidence.outcome.board_log).encode()
@@ -65,7 +70,7 @@ def standalone(finding: Finding, evidence: Evidence, as_test: bool = False) -> s
     archive = io.BytesIO()
     own = {"case.json": stored.dumps(evidence.case)} if evidence.target.format == "graph" else {}
     with zipfile.ZipFile(archive, "w") as packed:
-        for name, data in (_data(evidence) | own).items():
+        for name, data in (_data(finding, evidence) | own).items():
             packed.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
     return _reproducer(finding, evidence, textwrap.fill(base64.b64encode(archive.getvalue()).decode(), 116), as_test)
 
@@ -74,7 +79,7 @@ def _input_files(case: Case) -> list[str]:
     return [*(f"inputs_before_{i + 1}.npz" for i in range(case.samples - 1)), "inputs.npz"]
 
 
-def _data(evidence: Evidence) -> dict[str, bytes]:
+def _data(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
     case, files = evidence.case, files_of(evidence.models)
     for sample, name in enumerate(_input_files(case)):
         files[name] = _npz({key: case.inputs[key][sample] for key in case.graph.inputs})
@@ -82,7 +87,22 @@ def _data(evidence: Evidence) -> dict[str, bytes]:
     files["bounds.npz"] = _npz(
         {f"{name}.{end}": getattr(legal, end) for name, legal in evidence.bounds.items() for end in ("lo", "hi")}
     )
+    for folder, earlier in _preceding(finding, evidence).items():
+        own = {"case.json": stored.dumps(earlier.case), "inputs.npz": _npz(_inputs_in_order(earlier.case))}
+        if earlier.format != "graph":
+            own |= files_of({earlier.format: earlier.model})
+        files |= {f"{folder}/{name}": data for name, data in own.items()}
     return files
+
+
+def _inputs_in_order(case: Case) -> Values:
+    return {name: case.inputs[name] for name in case.graph.inputs}
+
+
+def _preceding(finding: Finding, evidence: Evidence) -> dict[str, Preceding]:
+    """The cases that run before an intermittent finding's own, by folder."""
+    before = evidence.before if finding.rate else ()
+    return {f"{PRECEDING_FOLDER}/{number:02}": earlier for number, earlier in enumerate(before, 1)}
 
 
 def _npz(arrays: Values) -> bytes:
@@ -140,6 +160,7 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
             finding=shareable(finding, evidence.target),
             looks_up=bool(settings.options_to_find or settings.variables_to_find),
             how=how,
+            preceding=len(_preceding(finding, evidence)),
             wrong=_wrong_elements(evidence, finding.kind == Kind.DISAGREEMENT),
             listing=listing(evidence.case),
             opset=opset_of(graph) if "onnx" in evidence.models else None,
@@ -152,6 +173,18 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
             log=evidence.outcome.log.strip()[-2000:],
         )
     )
+
+
+def _replay_settings(rate: Rate, preceding: dict[str, Preceding], evidence: Evidence) -> dict[str, Any]:
+    """repro.py judges only the last sample's values, while an error in any sample shows."""
+    definition = evidence.target.definition
+    before = [
+        (folder, MODEL_FILES.get(format, ("case.json",)), case.graph.outputs, definition.options_for(case.graph))
+        for folder, (format, _, case) in preceding.items()
+    ]
+    replays = rate.replays(len(before), evidence.case.samples if evidence.actual else 1)
+    workers = min(replays, _MOST_WORKERS)
+    return {"BEFORE": before, "WORKERS": workers, "REPEATS": math.ceil(replays / workers)}
 
 
 def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test: bool = False) -> str:
@@ -173,6 +206,8 @@ def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test
         "TIMEOUT": repeats * target.definition.timeout * allowance_for(size / 2**20, len(graph.outputs)),
         "MEMORY_MB": target.definition.memory_mb if finding.message == OUT_OF_MEMORY else None,
     }
+    if finding.rate:
+        settings |= _replay_settings(finding.rate, _preceding(finding, evidence), evidence)
     if own.options_to_find or own.variables_to_find:
         settings["DEFINITION"] = f"adapters/{target.source.name}" if target.source else None
         settings |= {"PRIVATE_OPTIONS": own.options_to_find, "PRIVATE_VARIABLES": own.variables_to_find}

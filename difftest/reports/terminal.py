@@ -73,7 +73,10 @@ def warnings(summary: Summary) -> Iterator[str]:
                 cause = target.declined.most_common(1)[0][0]
             yield f"{name} judged nothing: {cause}"
         if unconfirmed := target.counts["unconfirmed"]:
-            yield f"{name} raised {counted(unconfirmed, 'alarm')} that a rerun did not confirm, counted as undecided"
+            yield (
+                f"{name} raised {counted(unconfirmed, 'alarm')} that no case showed by itself, counted as undecided: "
+                "such an alarm needs intermediate values exposed, or its rerun was cut short"
+            )
         if recoveries := target.counts["recoveries"]:
             yield f"{name} failed its canary {counted(recoveries, 'time')}, and came back"
         if target.on_cpu:
@@ -82,7 +85,7 @@ def warnings(summary: Summary) -> Iterator[str]:
     if unfiled := summary.tally.unfiled:
         failures = counted(unfiled, "failure")
         yield f"{failures} got no folder: --max-findings was reached, or the run was cut short"
-    if summary.failure:
+    if summary.failure and summary.failure not in summary.notes:
         yield f"The run stopped early: {summary.failure}"
     for trace, number in summary.tally.harness_errors.most_common(3):
         yield f"difftest itself failed on {counted(number, 'case')}. This is no finding; please report it:\n{trace}"
@@ -95,6 +98,8 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[Text]:
         found = finding.diagnosis or Diagnosis()
         clues = [*found.patterns, *(f"vanishes {remedy}" for remedy in found.vanishes[:1])]
         clues += [f"also in {', '.join(finding.also_in)}"] * bool(finding.also_in)
+        if finding.rate:
+            clues.append(f"failed in {finding.rate.failures} of {counted(finding.rate.runs, 'run')}")
         yield Text("  " + "; ".join([textwrap.shorten(symptom(finding), 220, placeholder=" ..."), *clues]))
         yield Text(f"  {finding.path}", "dim")
 

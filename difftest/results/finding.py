@@ -1,11 +1,14 @@
 """A failure worth reporting, and what makes two failures the same."""
 
 import hashlib
+import math
 import re
 from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
 
 import msgspec
 
+from difftest.graph import Case
 from difftest.results.outcome import Kind
 
 EXTREMES = frozenset(("huge-multiplier", "extreme-scale"))
@@ -17,8 +20,40 @@ RANKS = (
     "error",
     "disputed",
     "invalid input",
+    "intermittent",
 )
-"""The classes of findings, gravest first."""
+"""The classes of findings, gravest first, except that intermittent ones are listed right after crashes and hangs."""
+
+_LISTING_ORDER = (0, 1, 6, 2, 3, 4, 5)
+
+INTERMITTENT = "intermittent"
+"""Stands for the operators and needs in the signature of an intermittent failure, which may strike any case."""
+
+MOST_PRECEDING, PRECEDING_FOLDER = 64, "before"
+_MOST_REPLAYED_CASES = 2000
+
+
+class Preceding(NamedTuple):
+    """A case that a worker ran before another, with the model's bytes as the target got them."""
+
+    format: str
+    model: bytes
+    case: Case
+
+
+class Rate(msgspec.Struct, frozen=True):
+    """How often an intermittent failure came, when its case was run after the preceding cases that are kept."""
+
+    failures: Annotated[int, msgspec.Meta(ge=1)]
+    runs: Annotated[int, msgspec.Meta(ge=1)]
+
+    def replays(self, preceding: int, samples: int = 1) -> int:
+        """How many replays miss a failure of this rate less than once in 1,000 times, within a limit on the work.
+
+        Where only one of the case's `samples` is judged, the failure is so many times rarer.
+        """
+        wanted = math.ceil(7 * samples * self.runs / self.failures)
+        return min(wanted, _MOST_REPLAYED_CASES // (1 + preceding))
 
 
 @dataclass(frozen=True)
@@ -78,6 +113,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     `defect` says what was planted, if the case is invalid on purpose. A `private` case may hold a user's weights.
     `also_in` are other operators whose failures came down to this one, and `cpus` those that it was seen on.
     `standing` belongs to one run: "new", "known" to the corpus, or against a baseline "unchanged" or "fixed".
+    Only an intermittent finding has a `rate`.
     """
 
     id: str
@@ -103,10 +139,13 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     also_in: list[str] = []
     cpus: list[str] = []
     standing: str = "new"
+    rate: Rate | None = None
 
     @property
     def rank(self) -> int:
         """An index into RANKS."""
+        if self.rate:
+            return RANKS.index(INTERMITTENT)
         if self.defect or "negative-scale" in self.needs:
             return 5 if self.defect else 4
         if self.kind == Kind.DISAGREEMENT:
@@ -117,4 +156,4 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def order(self) -> tuple[int, str, str]:
-        return self.rank, self.target, self.id
+        return _LISTING_ORDER.index(self.rank), self.target, self.id
