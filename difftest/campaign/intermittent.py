@@ -11,7 +11,7 @@ from difftest.adapters.channel import OUT_OF_MEMORY
 from difftest.campaign.bench import Bench
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Trial
-from difftest.corpus.folders import models_in, read_case
+from difftest.corpus.folders import models_in, read_case, refuse_links
 from difftest.graph import Case
 from difftest.results.errors import Stopped
 from difftest.results.finding import MOST_PRECEDING, PRECEDING_FOLDER, Finding, Preceding, Rate
@@ -151,7 +151,9 @@ def replay(bench: Bench, subject: Subject, finding: Finding) -> Trial:
     """
     if finding.rate is None:
         return bench.attempt(subject)
-    stored = map(read_case, sorted(Path(finding.path).glob(f"{PRECEDING_FOLDER}/*/"))[-MOST_PRECEDING:])
+    folder = Path(finding.path, PRECEDING_FOLDER)
+    refuse_links(folder, *folder.rglob("*"))
+    stored = map(read_case, sorted(folder.glob("*/"))[-MOST_PRECEDING:])
     earlier = [Subject(case, models_in(files)) for case, files in stored]
     before = tuple(Preceding(*s.model_for(bench.target), s.case) for s in earlier if s.has_form_for(bench.target))
     for number in range(finding.rate.replays(len(before))):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from difftest.adapters.titles import MEMORY_CORRUPTION
+from difftest.adapters.titles import MEMORY_CORRUPTION, stored_titles
 from difftest.campaign import evidence
 from difftest.campaign.bench import Bench
 from difftest.campaign.causes import cause_of, signature_of
@@ -75,7 +75,8 @@ class Triage:
         alarm = examination.alarm
         assert alarm
         known = self.replayed
-        if known and (known.target, known.kind, known.title) == (bench.target.name, alarm.kind, alarm.title):
+        is_alike = known and (known.target, known.kind) == (bench.target.name, alarm.kind)
+        if known and is_alike and known.title in stored_titles(alarm.outcome):
             replayed = replace(signature_of(bench.target, alarm), differs=self._search(bench, alarm).contrasts(alarm))
             self.tally.filed[replayed], self.tally.hits[replayed] = known, 1
             return Hit(replayed, alarm.case)

@@ -13,6 +13,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from difftest.adapters.channel import ENVIRONMENT, OUT_OF_MEMORY
+from difftest.adapters.runners.command_runner import npz
 from difftest.adapters.supervisor import allowance_for
 from difftest.adapters.targets import Target
 from difftest.adapters.titles import MEMORY_CORRUPTION, pattern_of
@@ -53,7 +54,7 @@ def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
     files["repro.py"] = _reproducer(finding, evidence).encode()
     if evidence.outcome.board_log:
         files["board.log"] = printable(evidence.outcome.board_log).encode()
-    return files | ({"actual.npz": _npz(evidence.actual)} if evidence.actual else {})
+    return files | ({"actual.npz": npz(dict(evidence.actual))} if evidence.actual else {})
 
 
 def _how(target: Target) -> str:
@@ -82,20 +83,20 @@ def _input_files(case: Case) -> list[str]:
 def _data(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
     case, files = evidence.case, files_of(evidence.models)
     for sample, name in enumerate(_input_files(case)):
-        files[name] = _npz({key: case.inputs[key][sample] for key in case.graph.inputs})
-    files["expected.npz"] = _npz(evidence.expected)
-    files["bounds.npz"] = _npz(
+        files[name] = npz({key: case.inputs[key][sample] for key in case.graph.inputs})
+    files["expected.npz"] = npz(dict(evidence.expected))
+    files["bounds.npz"] = npz(
         {f"{name}.{end}": getattr(legal, end) for name, legal in evidence.bounds.items() for end in ("lo", "hi")}
     )
     for folder, earlier in _preceding(finding, evidence).items():
-        own = {"case.json": stored.dumps(earlier.case), "inputs.npz": _npz(_inputs_in_order(earlier.case))}
+        own = {"case.json": stored.dumps(earlier.case), "inputs.npz": npz(_inputs_in_order(earlier.case))}
         if earlier.format != "graph":
             own |= files_of({earlier.format: earlier.model})
         files |= {f"{folder}/{name}": data for name, data in own.items()}
     return files
 
 
-def _inputs_in_order(case: Case) -> Values:
+def _inputs_in_order(case: Case) -> dict[str, Array]:
     return {name: case.inputs[name] for name in case.graph.inputs}
 
 
@@ -103,15 +104,6 @@ def _preceding(finding: Finding, evidence: Evidence) -> dict[str, Preceding]:
     """The cases that run before an intermittent finding's own, by folder."""
     before = evidence.before if finding.rate else ()
     return {f"{PRECEDING_FOLDER}/{number:02}": earlier for number, earlier in enumerate(before, 1)}
-
-
-def _npz(arrays: Values) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:  # np.savez would take a tensor named "file" for its own argument
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w") as member:
-                np.save(member, array, allow_pickle=False)
-    return buffer.getvalue()
 
 
 @cache
