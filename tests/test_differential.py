@@ -56,7 +56,7 @@ def test_a_wrong_result_on_a_float_file_does_not_hide_behind_its_copy(workspace)
     workspace.board("if b'QuantizeLinear' not in model: model = model.replace(b'Tanh', b'Relu')")
     from_text("m.onnx", "g (float[8] x) => (float[8] y) { a = Abs(x)  b = Exp(a)  y = Tanh(b) }")
     summary = api.check("m.onnx", targets=["board"])
-    assert (summary.exit_code, [(f.kind, f.ops) for f in summary.findings]) == (1, [("disagreement", ["tanh"])])
+    assert (summary.exit_code, [(f.kind, f.ops) for f in summary.findings]) == (1, [("mismatch", ["tanh"])])
 
 
 def test_rounding_activations_on_the_fly_is_no_disagreement(workspace):

@@ -224,3 +224,9 @@ def test_an_unwritable_folder_gives_status_3_and_still_the_verdict(workspace):
     save(workspace.path / "m.tflite", deep_network(depth=2))
     result = workspace.run("check", "m.tflite", "--targets", "chip", "--out", "m.tflite/out")
     assert result.returncode == 3 and "first wrong node" in result.stdout and "cannot write" in result.stdout
+
+
+def test_a_float_model_with_an_empty_tensor_is_calibrated_around_it():
+    text = "g (float[4] x) => (float[0] e, float[4] y) <int64[1] i = {9}> { e = Slice(x, i, i)  y = Tanh(x) }"
+    summary, coverage = checked(text, "ort-noopt")
+    assert (summary.exit_code, coverage.untouched.result, coverage.unjudged) == (3, "ran", {"Slice": 1})

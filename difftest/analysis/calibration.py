@@ -44,6 +44,11 @@ def _without_negation(graph: Graph) -> Graph:
     return graph
 
 
+def _gets_a_scale(tensor: Tensor) -> bool:
+    """Only opaque nodes touch an empty tensor, and it stays as it is."""
+    return tensor.is_float and all(tensor.shape)
+
+
 def _fitting(real: list[Array], dtype: str) -> Quantization:
     finite = [part[np.isfinite(part)] for part in real]
     low, high = min(float(part.min(initial=0)) for part in finite), max(float(part.max(initial=0)) for part in finite)
@@ -56,7 +61,7 @@ class _Quantizer:
         self._float, self._names, self._dtype = graph, Names(graph), dtype
         self._nodes: list[Node] = []
         self._tensors = dict(graph.tensors)
-        groups = {name: {name} for name, tensor in graph.tensors.items() if tensor.is_float}
+        groups = {name: {name} for name, tensor in graph.tensors.items() if _gets_a_scale(tensor)}
         for node in graph.nodes:
             if node.op in rules.KEEPS_PARAMETERS:
                 joined = set().union(*(groups[name] for name in node.inputs + node.outputs if name in groups))
@@ -117,7 +122,7 @@ class _Quantizer:
         twins = {
             t.name: self._declare(replace(t, name=self._names.fresh(f"{t.name}_float")))
             for t in self._float.inputs_of(node) + self._float.outputs_of(node)
-            if t.is_float
+            if _gets_a_scale(t)
         }
         computed = [name for name in dict.fromkeys(node.inputs) if name in twins and self._tensors[name].data is None]
         self._nodes += [Node("dequantize", (name,), (twins[name],)) for name in computed]

@@ -27,11 +27,18 @@ def judge_captured(
 ) -> Coverage:
     """Vouches only for the tensors in `recorded`, which holds the inputs too, as far as they are known."""
     graph = subject.case.graph
-    tight, wrong, loose = set[str](), [], []
+    waived_nodes = [node for node in graph.nodes if scope.is_waived(node, waived)]
+    let_go = {each.name for node in waived_nodes for each in scope.with_conversions(graph, node)}
+    unknown = [node for node in graph.nodes if node.op == OPAQUE and node.name not in let_go]
+    tight, wrong, loose = (
+        set[str](),
+        [],
+        [node.name for node in unknown if not recorded.keys().isdisjoint(node.outputs)],
+    )
     judged, shortcuts = set[str](), list[Excused]()
     for nodes in pieces(graph, recorded):
         last, window = nodes[-1], graph.window(nodes)
-        if any(scope.is_waived(node, waived) for node in nodes):
+        if let_go.issuperset(node.name for node in nodes):
             continue
         if not all(name in recorded for name in window.inputs):
             loose.append(last.name)

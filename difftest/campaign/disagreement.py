@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
+from difftest.analysis.difference import are_within
 from difftest.campaign import evidence
 from difftest.campaign.bench import Bench
 from difftest.campaign.differential import Difference
@@ -46,7 +47,9 @@ def report(bench: Bench, difference: Difference, node: Node | None, triage: Tria
     graph, target = difference.trial.case.graph, bench.target.name
     node = node or next((each for each in graph.nodes if each.op == OPAQUE), graph.nodes[-1])
     found = Disagreement(node.name, node.label, difference.other, both_values(target, difference))
-    signature, replayed = Signature(target, Kind.DISAGREEMENT, "", (node.plain_label,)), triage.replayed
+    contrast, replayed = triage.peers.contrast(bench), triage.replayed
+    differs = bool(contrast and are_within(difference.bounds, contrast.run(difference.trial.subject).outcome.outputs))
+    signature = Signature(target, Kind.DISAGREEMENT, "", (node.plain_label,), differs=differs)
     if replayed and (replayed.target, replayed.kind) == (target, Kind.DISAGREEMENT):
         triage.tally.filed[signature] = replayed
     if signature not in triage.tally.filed:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,9 @@ from difftest.results.errors import TargetUnavailable
 from difftest.results.outcome import Kind
 
 _EVALUATOR = "onnx-evaluator"
+_EVALUATOR_ELEMENTS = 1 << 17
+"""It computes some operators element by element in Python, so larger cases would take minutes."""
+
 PLAINEST = {"tflite": ("litert-ref", "litert-builtin"), "onnx": ("ort-noopt", _EVALUATOR)}
 """By format, the plainest first. All come with the base install."""
 
@@ -25,6 +29,11 @@ class _OnnxEvaluator(Definition, tag="onnx_evaluator", kw_only=True, frozen=True
     packages = ("onnx",)
 
     format: Literal["onnx"] = "onnx"
+
+
+def _elements(subject: Subject) -> int:
+    tensors = subject.case.graph.tensors.values()
+    return subject.case.samples * sum(prod(tensor.shape) for tensor in tensors if tensor.data is None)
 
 
 class Plainest:
@@ -55,6 +64,8 @@ class Plainest:
 
     def outputs(self, bench: Bench, subject: Subject) -> Values | None:
         """What it gives, or None if it does not run the case. The answer is kept for the next target."""
+        if bench.target.name == _EVALUATOR and _elements(subject) > _EVALUATOR_ELEMENTS:
+            return None
         key, kind = (
             (bench.target.name, subject),
             (bench.target.name, frozenset(n.label for n in subject.case.graph.nodes)),

@@ -124,7 +124,13 @@ class TargetCheck:
         ]
         is_explained = found or coverage.status == "failed"
         if not is_explained and (difference := self._comparison.of_whole(bench, shaped, self._forms.is_float)):
-            found.append(disagreement.report(bench, difference, None, self._triage, self._origin))
+            piece = bench.judged(difference.trial, layered=False)  # bounds settle it if its operators are known
+            if piece.kind and self._file(bench, piece):
+                node = piece.case.graph.nodes[-1]
+                wrong = [(node.name, node.op, f"{piece.kind} by {piece.excess:.4g}")]
+                coverage = replace(coverage, status="failed", wrong=wrong, copy="")
+            elif not (piece.verdict and piece.verdict.tight) or piece.kind:
+                found.append(disagreement.report(bench, difference, None, self._triage, self._origin))
         coverage = replace(coverage, compared=len(results), disagreements=found)
         return _undecided(coverage, "") if found else coverage
 
@@ -177,7 +183,7 @@ def _described(trial: Trial | None, subject: Subject, bench: Bench) -> Untouched
         formats = " or ".join(bench.target.reads)
         detail = "it gets the graph" if formats == "graph" else f"it reads {formats}, so it gets a translation"
         return Untouched("not given", detail if subject.has_file else "there is no model file")
-    status = str(trial.outcome.status)
+    status = str(trial.outcome.status) if subject.has_form_for(bench.target) else "not run"
     return Untouched(_RESULTS.get(status, status), " ".join(trial.outcome.message.split()))
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from difftest.formats.model import MAX_FILE_BYTES
 from difftest.graph import INTEGER_RANGE, Array, Shape, Tensor
+from difftest.graph.tensor import OTHER, SUB_BYTE
 from difftest.ops.window import TO_FIRST, TO_LAST
 from difftest.results.errors import UsageError
 
@@ -131,6 +132,8 @@ def _numbers(text: str, tensor: Tensor, shape: Shape) -> Array:
 
 def stored(values: Array, tensor: Tensor) -> Array:
     """With a leading axis of samples. Floats are taken as dequantized values, if they lie on the tensor's steps."""
+    if tensor.dtype == OTHER or (tensor.dtype in SUB_BYTE and values.dtype.name == tensor.dtype):
+        raise UsageError(f"{tensor.name!r} is given as {values.dtype}, a type that difftest cannot pass to a runtime")
     if values.dtype.kind not in "biuf":
         raise UsageError(f"{tensor.name!r} is {tensor.dtype} in the model, not {values.dtype}")
     if values.shape != tensor.shape and values.shape[1:] != tensor.shape:

@@ -11,6 +11,8 @@ from difftest.results.coverage import Coverage, Distance
 from difftest.results.outcome import Excused
 from difftest.results.tally import Summary
 
+_NO_RESULT = {"declined": "declines the untouched file", "not run": "cannot be given the file", "down": "is down"}
+
 
 def _shortened(text: str, width: int = 240) -> str:
     """Keep both ends: a runtime names its places first, and the cause last."""
@@ -30,7 +32,7 @@ def answer(coverage: Coverage) -> str:
     if coverage.copy and verdict:
         verdict = f"on {coverage.copy}: {verdict}"
     if file and file.result not in ("ran", "not given"):
-        did = {"declined": "declines the untouched file", "down": "is down"}.get(file.result)
+        did = _NO_RESULT.get(file.result)
         lead = f"{did or f'fails on the untouched file, {file.result}'}: {_shortened(file.detail)}"
         return f"{lead.rstrip('.')}. Apart from that, {verdict}" if verdict else lead
     if coverage.variant:

@@ -48,7 +48,8 @@ class Disagreement:
 class Untouched:
     """What a target did with the user's own bytes.
 
-    `result` is "ran", "declined", "down", a kind of failure, or "not given" if it cannot take that file.
+    `result` is "ran", "declined", "down" or a kind of failure. It is "not given" if the target reads another format,
+    and "not run" if difftest knows that it cannot take the file's types.
     """
 
     result: str
