@@ -70,6 +70,8 @@ def bisect(
     """A finding or a corpus entry is looked for as it was stored. For a model, the first failure met is the one."""
     opened = open_model(path, None, {}, seed=0)
     finding = entries.as_finding(entries.load(path), target) if entries.is_entry(path) else opened.finding
+    if finding and finding.rate:
+        raise UsageError(f"{path} is intermittent, so a release that passes once cannot be called good")
     if opened.errors:
         raise UsageError(f"{path} is invalid: {opened.errors[0]}")
     if not (target := target or (finding.target if finding else next(iter(opened.targets), None))):

@@ -1,7 +1,7 @@
 """Turns a finding into a test for the runtime's own repository."""
 
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from difftest.adapters.titles import stored_titles
 from difftest.campaign import evidence
 from difftest.campaign.bench import Bench
 from difftest.campaign.causes import signature_of
+from difftest.campaign.intermittent import replay
 from difftest.campaign.replay import Benches
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Trial
@@ -48,9 +49,13 @@ def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool, tar
         raise UsageError(f"{out} is there already. Name a new folder with --out")
     if finding.target == "outputs":
         raise UsageError(f"{folder} was judged from captured outputs: say with --target what is to run it")
+    if finding.rate and scrub:
+        raise UsageError(f"{folder} is intermittent, so a scrubbed copy cannot be confirmed")
+    if finding.rate and form not in ("pytest", "finding"):
+        raise UsageError(f"{folder} is intermittent, and --as {form} holds a single run. Use --as pytest or finding")
     with closing(Benches(workspace, [target] if target else [])) as benches:
         bench = benches.get(finding.target)
-        trial = bench.attempt(Subject(stored.case, stored.models))
+        trial = replay(bench, Subject(stored.case, stored.models), stored.finding)
         if trial.outcome.status == "unsupported" and not trial.subject.has_form_for(bench.target):
             raise UsageError(f"{finding.target} cannot take {folder}: {trial.outcome.message}")
         fails = trial.kind == finding.kind and finding.title in ("", *stored_titles(trial.outcome))
@@ -58,12 +63,14 @@ def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool, tar
             if not fails:
                 raise UsageError(f"{folder} does not fail here as it did, so a scrubbed copy cannot be confirmed")
             trial = _scrubbed(bench, stored, trial)
-        proof = evidence.gather(bench, trial if trial.kind else replace(trial, verdict=None))  # no wrong sample
+        proof = evidence.gather(bench, trial)
         if scrub:
             signature, origin = signature_of(bench.target, trial), "a model whose names and values were replaced"
             fresh = evidence.describe(bench, trial, proof, signature, origin, finding.reduced)
             finding = structs.replace(fresh, id=finding.id, private=False, hits=1, notes=[])
-        elif fails and (is_entry or finding.target != stored.finding.target):  # nothing stored describes this run
+        elif (
+            fails and not finding.rate and (is_entry or finding.target != stored.finding.target)
+        ):  # nothing stored describes this run
             signature = signature_of(bench.target, trial)
             fresh = evidence.describe(bench, trial, proof, signature, finding.origin, finding.reduced)
             finding = structs.replace(fresh, id=finding.id if is_entry else fresh.id, private=finding.private, hits=1)

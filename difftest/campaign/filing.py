@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from difftest.campaign import evidence, host
+from difftest.campaign import evidence
 from difftest.campaign.replay import Benches, observe
 from difftest.campaign.subject import Subject
 from difftest.corpus import entries, findings
@@ -85,7 +85,8 @@ class Filing:
             written = self._written
             try:
                 filed = self.tracker.find(tickets.key_of(id))
-                if filed and filed[1] is None:
+                # Runs that pass do not show that an intermittent failure is fixed, so there is never news of one.
+                if filed and (filed[1] is None or any(each.finding and each.finding.rate for each in group)):
                     yield Action(id, "known", filed[0])
                 elif filed or group[0].finding:
                     yield self._settle(id, group, filed)
@@ -97,11 +98,11 @@ class Filing:
         """It fails if any of its cases does, and is fixed if all pass."""
         try:
             bench = self.benches.get(group[0].target)
-            seen = [(candidate, *observe(bench, candidate.subject)) for candidate in group]
-        except TargetUnavailable as error:
+            seen = [(c, *observe(bench, c.subject, c.finding)) for c in group]
+        except (TargetUnavailable, UsageError) as error:
             return Action(id, "failed", f"it cannot be run here: {error}")
         failing = [(c, trial) for c, now, trial in seen if trial and now.shows(c.result or now.result, c.error)]
-        fixed, platform = all(now.is_rid_of(c.result) for c, now, _ in seen), host.platform_name()
+        fixed, platform = all(now.is_rid_of(c.result) for c, now, _ in seen), bench.machine.platform
         mark = Mark.of(id, "fixed" if fixed else "failing", bench.supervisor.version, platform)
         if filed:
             url, last = filed
@@ -112,6 +113,8 @@ class Filing:
             if not self.dry and isinstance(self.tracker, GitHub):
                 self.tracker.comment(mark.key, tickets.comment(mark, platform))
             return Action(id, "commented", f"{'fixed' if fixed else 'back'} in {mark.version}: {url}")
+        if not failing and group[0].finding and group[0].finding.rate:
+            return Action(id, "skipped", "it is intermittent, and did not fail in its replays here")
         if not failing or failing[0][0].finding is None:
             return Action(id, "skipped", f"it does not fail here as it did, but gives {seen[0][1].result}")
         finding = msgspec.structs.replace(failing[0][0].finding, version=bench.supervisor.version, platform=platform)

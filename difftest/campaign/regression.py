@@ -170,6 +170,7 @@ def add(
 ) -> Iterator[str]:
     """Says what it did. What is expected is what the finding's target, and the `targets`, do with the case today."""
     loaded, redactor = [findings.load_unlinked(folder) for folder in folders], Redactor(workspace)
+    _refuse_intermittent([stored.finding for stored in loaded])
     if targets:
         select(workspace, targets)  # refuses a wrong name before anything runs
     with closing(Benches(workspace, targets)) as benches:
@@ -190,6 +191,15 @@ def add(
                 yield f"{folder} is there already, and keeps its case and what it expects."
             if ticket or cause:
                 entries.update(folder, {}, ticket=ticket, cause=cause)
+
+
+def _refuse_intermittent(chosen: Sequence[Finding]) -> None:
+    if paths := [finding.path for finding in chosen if finding.rate]:
+        raise UsageError(
+            f"{', '.join(paths)}: an intermittent finding cannot be added. One lucky pass would count as a fix, and "
+            "its id would hide the target's other intermittent failures. Keep it with `difftest export --as pytest`. "
+            "Nothing was added"
+        )
 
 
 def _found(finding: Finding) -> Found:

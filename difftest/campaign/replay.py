@@ -5,17 +5,23 @@ from pathlib import Path
 
 from difftest.adapters.titles import stored_titles
 from difftest.campaign.bench import Bench
+from difftest.campaign.intermittent import replay
 from difftest.campaign.selection import require_trusted, select
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Examination, Trial
 from difftest.graph import OPAQUE
 from difftest.results.errors import TargetUnavailable, UsageError
+from difftest.results.finding import Finding
 from difftest.results.replay import PASS, Observation
 
 
-def observe(bench: Bench, subject: Subject) -> tuple[Observation, Trial | None]:
-    """Run a stored case. Return its result, and the failing run if there is one."""
-    examination = bench.examine(subject, by_layers=False)
+def observe(bench: Bench, subject: Subject, finding: Finding | None = None) -> tuple[Observation, Trial | None]:
+    """Run a stored case. Return its result, and the failing run if there is one.
+
+    The case of an intermittent `finding` is first replayed as often as its rate calls for.
+    """
+    replayed = replay(bench, subject, finding) if finding and finding.rate else None
+    examination = Examination("failed", alarm=replayed) if replayed and replayed.kind else bench.examine(subject, False)
     alarm, version = examination.alarm, bench.supervisor.version
     unknown_ops = tuple(sorted({node.label for node in subject.case.graph.nodes if node.op == OPAQUE}))
     if alarm is None and unknown_ops and not subject.defect and _ran(examination):

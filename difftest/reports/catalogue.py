@@ -12,7 +12,7 @@ from difftest.corpus.entries import Entry, Found
 from difftest.corpus.folders import read
 from difftest.reports.folder import templates
 from difftest.results.errors import UsageError
-from difftest.results.finding import RANKS
+from difftest.results.finding import INTERMITTENT, RANKS
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,13 @@ def catalogue(workspace: Path, out: Path) -> Catalogue:
         links = {e.folder.name: quote(os.path.relpath(e.folder, (workspace / out).parent)) for e, *_ in group}
         causes.append(Cause(runtime, text, group[0][2], group[0][1], links))
     runtimes = sorted({cause.runtime for cause in causes})
+    used = {cause.found.rank for cause in causes}
+    ranks = [rank for rank in RANKS if rank != INTERMITTENT or rank in used]  # `corpus add` takes none of those
     about = workspace / "corpus" / "README.md"
     preface = read(about).decode("utf-8-sig", "replace").strip() if about.exists() else ""
     text = (
         templates()
         .get_template("catalogue.md.j2")
-        .render(causes=causes, ranks=RANKS, runtimes=runtimes, preface=preface)
+        .render(causes=causes, ranks=ranks, runtimes=runtimes, preface=preface)
     )
     return Catalogue(text, Counter(cause.found.rank for cause in causes), damaged)
