@@ -48,6 +48,8 @@ def test_no_command_installs_what_its_data_names(workspace, found, cache):
     results = [
         workspace.run(*words)
         for words in (
+            ("check", found["pad"]),
+            ("check", expected.parent),
             ("corpus", "run"),
             ("corpus", "accept"),
             ("corpus", "add", found["pad"]),
@@ -62,3 +64,5 @@ def test_no_command_installs_what_its_data_names(workspace, found, cache):
         assert result.returncode and f"difftest targets install {WHEEL}" in result.stdout + result.stderr, result.args
     assert workspace.json("corpus", "run", "--installed")[1]["left_out"] == [WHEEL]
     assert not list(cache.glob("onnxruntime*"))
+    assert workspace.run("targets", "install", WHEEL).returncode == 0
+    assert workspace.json("corpus", "run", "--installed")[1]["left_out"] == []
