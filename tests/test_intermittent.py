@@ -11,7 +11,7 @@ from test_boards import chip
 from difftest.campaign import triage as triage_module
 from difftest.campaign.desk import Desk
 from difftest.campaign.history import History
-from difftest.campaign.intermittent import replay, unrepeated
+from difftest.campaign.intermittent import replay
 from difftest.campaign.peers import Peers
 from difftest.campaign.pipeline import process
 from difftest.campaign.subject import Subject
@@ -62,7 +62,7 @@ def lone(op):
 
 
 def two_relus():
-    case = single("relu", [-3, 5], 0.1, 0.1)
+    case = single("relu", [5], 0.125, 0.25)
     graph, (y,) = case.graph, case.graph.outputs
     nodes = (*graph.nodes, replace(graph.nodes[0], inputs=(y,), outputs=("z",)))
     tensors = {**graph.tensors, "z": replace(graph.tensors[y], name="z")}
@@ -141,12 +141,15 @@ def test_a_failure_that_never_comes_back_keeps_all_the_cases_before_it(workspace
     assert len(list(workspace.path.glob("reports/findings/*/before/*"))) == 3
 
 
-@pytest.mark.parametrize(("condition", "is_intermittent"), [("True", False), ("len(seen) == 2", True)])
-def test_an_alarm_that_needs_exposed_values_is_intermittent_only_if_it_is(workspace, bench, condition, is_intermittent):
-    runtime(workspace, f"if len(results) > 1 and {condition}: results[0] ^= 64")
-    board = bench("board")
-    alarm = board.examine(two_relus(), by_layers=True).alarm
-    assert alarm.layered and bool(unrepeated(board, alarm, reruns=4)) == is_intermittent
+@pytest.mark.parametrize(("condition", "found"), [("True", 0), ("len(seen) == 2", 1)])
+def test_an_alarm_that_needs_exposed_values_is_intermittent_only_if_it_is(workspace, bench, condition, found):
+    """The first relu meets a tie, and the second reads it rounded the other way. As a whole that is legal."""
+    runtime(workspace, f"if len(results) > 1 and {condition}: results[1] = 5 - results[0]")
+    board, triage = bench("board"), triage_in(workspace)
+    examination, _ = process(board, two_relus(), triage, "a test", by_layers=True)
+    counts = triage.tally.targets["board"].counts
+    assert examination.alarm.layered and [bool(finding.rate) for finding in triage.tally.findings] == [True] * found
+    assert counts["unconfirmed"] == counts["undecided"] == 1 - found
 
 
 def test_an_alarm_whose_rerun_finds_the_device_down_is_not_intermittent(workspace, bench):
