@@ -72,6 +72,7 @@ class Inspection:
     def run(self, outcome: Outcome) -> Coverage:
         """`outcome` is that of the model as it is."""
         whole = self._whole = self._bench.judged(Trial(self._subject, outcome), layered=False)
+        self._shortcuts += whole.verdict.excused if whole.verdict else ()
         layers = whole if self._exposed is self._subject or not whole.verdict else self._bench.run(self._exposed)
         if layers.outcome.status == "ran":
             self._in_place(whole, layers)

@@ -1,5 +1,6 @@
 """Which targets a command uses, and the arithmetic by which each is judged."""
 
+import platform
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from difftest.adapters.emulators import NPU
 from difftest.adapters.registry import known_targets
 from difftest.adapters.targets import Target
 from difftest.npu.hardware import Hardware, shipped_profiles
-from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic, of_hardware
+from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic, of_hardware, on_processor
 from difftest.reports.describe import printable
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
 
@@ -27,7 +28,8 @@ class Selected:
 
     def arithmetic(self) -> Arithmetic:
         if isinstance(self.declared, str):
-            return ARITHMETICS[self.declared]
+            runs_elsewhere = self.target.is_board or isinstance(self.target.definition, Captured)
+            return on_processor(self.declared, None if runs_elsewhere else platform.machine())
         return of_hardware(self.declared, self.target.definition.bit_exact)
 
     def ready(self, workspace: Path) -> "Selected":
