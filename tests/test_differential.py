@@ -84,3 +84,14 @@ def test_outputs_whose_shapes_depend_on_the_data_do_not_stop_the_verdict():
     }"""
     summary = api.check(from_text("m.onnx", text), targets=["ort"], waive=["NonZero"])
     assert (summary.exit_code, summary.targets["ort"].coverage.untouched.result) == (0, "ran")
+
+
+def test_a_disagreement_is_kept_in_the_corpus_and_exported_but_not_filed(workspace, disagreement):
+    (finding,) = disagreement.findings
+    assert workspace.run("corpus", "add", finding.path).returncode == 0
+    assert workspace.json("corpus", "run")[1]["results"][0]["state"] == "known"
+    assert workspace.json("export", finding.path, "--as", "c", "--out", "c")[1]["fails"]
+    assert not np.fromfile("c/expected_0.bin", np.uint8).any()
+    assert workspace.json("file", finding.path, "--command", "true")[1]["actions"][0]["verb"] == "skipped"
+    workspace.board()
+    assert workspace.json("corpus", "run")[1]["results"][0]["state"] == "fixed"

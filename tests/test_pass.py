@@ -230,3 +230,24 @@ def test_a_float_model_with_an_empty_tensor_is_calibrated_around_it():
     text = "g (float[4] x) => (float[0] e, float[4] y) <int64[1] i = {9}> { e = Slice(x, i, i)  y = Tanh(x) }"
     summary, coverage = checked(text, "ort-noopt")
     assert (summary.exit_code, coverage.untouched.result, coverage.unjudged) == (3, "ran", {"Slice": 1})
+
+
+def test_check_and_fuzz_name_the_shortcuts_that_they_needed(workspace):
+    text = """g (float[256] x) => (float[256] y) <float s = {0.02}, float t = {0.017}, uint8 z = {128}> {
+        a = QuantizeLinear(x, s, z)  b = DequantizeLinear(a, s, z)
+        c = QuantizeLinear(b, t, z)  d = DequantizeLinear(c, t, z)  y = Tanh(d)
+    }"""
+    summary, coverage = checked(text, "ort")
+    assert summary.exit_code == 0 and coverage.shortcuts and coverage.shortcuts[0].distance > 0
+    _, result = workspace.json(
+        "fuzz",
+        "--targets=ort",
+        "--ops=quantize",
+        "--profile=ordinary",
+        "--size=3",
+        "--cases=200",
+        "--seed=1",
+        "--no-reduce",
+        "--jobs=1",
+    )
+    assert result["targets"]["ort"]["excused"][coverage.shortcuts[0].shortcut]["cases"] > 0

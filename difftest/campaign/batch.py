@@ -132,6 +132,7 @@ def check_batch(folder: Path, workspace: Path, arithmetic: str | None, out: Path
                 continue
             trial = result.trial
             tally.nodes += len(trial.case.graph.nodes)
+            target.excuse_case(trial.verdict.excused if trial.verdict else ())
             if trial.kind:
                 target.counts["failed"] += 1
                 failures.append(result)

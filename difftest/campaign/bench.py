@@ -198,14 +198,14 @@ class Bench:
         if whole.verdict is None:
             return _without_verdict(whole)
         if whole.verdict.tight and not (whole.kind or by_layers):
-            return Examination("passed")
+            return Examination("passed", excused=whole.verdict.excused)
         exposed = subject.exposed_for(self.target)
         layers = self.judged(whole if exposed is subject else self._recalled(exposed), layered=True)
         if whole.kind or layers.kind:
             return Examination("failed", alarm=whole if whole.kind else layers, layers=layers)
-        return Examination(
-            "passed" if whole.verdict.tight or (layers.verdict and layers.verdict.tight) else "undecided"
-        )
+        verdicts = [verdict for verdict in (whole.verdict, layers.verdict) if verdict]
+        status = "passed" if any(verdict.tight for verdict in verdicts) else "undecided"
+        return Examination(status, excused=tuple(each for verdict in verdicts for each in verdict.excused))
 
 
 def _without_verdict(trial: Trial) -> Examination:

@@ -132,7 +132,8 @@ class _ForgivingDesk(Desk):
 
 def _forms(request: Request, path: Path, opened: Opened) -> Forms:
     model = opened.model
-    shaped = untouched = judged = Subject(opened.case(request.seed), opened.files, model.source)
+    shaped = Subject(opened.case(request.seed), opened.files, model.source).with_default_settings(False)
+    untouched = judged = shaped
     copy = ""
     if model.is_rewritten:
         own = open_model(path, None, {}, request.seed, any_shape=True)

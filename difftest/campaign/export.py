@@ -9,11 +9,11 @@ import numpy as np
 from msgspec import structs
 
 from difftest.adapters.titles import stored_titles
-from difftest.campaign import evidence
+from difftest.campaign import disagreement, evidence
 from difftest.campaign.bench import Bench
 from difftest.campaign.causes import signature_of
 from difftest.campaign.intermittent import replay
-from difftest.campaign.replay import Benches
+from difftest.campaign.replay import Benches, difference_on
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Trial
 from difftest.corpus import entries, findings
@@ -25,6 +25,7 @@ from difftest.ops.evaluate import stays_in_domain
 from difftest.reports.exports import FORMS
 from difftest.reports.sharing import Redactor
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
+from difftest.results.outcome import Kind
 
 _TRIES = 200
 
@@ -59,11 +60,15 @@ def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool, tar
         if trial.outcome.status == "unsupported" and not trial.subject.has_form_for(bench.target):
             raise UsageError(f"{finding.target} cannot take {folder}: {trial.outcome.message}")
         fails = trial.kind == finding.kind and finding.title in ("", *stored_titles(trial.outcome))
+        difference = difference_on(bench, trial.subject) if finding.kind == Kind.DISAGREEMENT else None
+        if finding.kind == Kind.DISAGREEMENT and (scrub or not difference):
+            cause = "cannot be written without the user's file" if scrub else "does not show here"
+            raise UsageError(f"{folder} is a disagreement on an unknown operator, which {cause}")
         if scrub:
             if not fails:
                 raise UsageError(f"{folder} does not fail here as it did, so a scrubbed copy cannot be confirmed")
             trial = _scrubbed(bench, stored, trial)
-        proof = evidence.gather(bench, trial)
+        proof = disagreement.gather(bench, difference) if difference else evidence.gather(bench, trial)
         if scrub:
             signature, origin = signature_of(bench.target, trial), "a model whose names and values were replaced"
             fresh = evidence.describe(bench, trial, proof, signature, origin, finding.reduced)
@@ -79,7 +84,7 @@ def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool, tar
         out.parent.mkdir(parents=True, exist_ok=True)
         if not write_whole(out, files, out.parent):
             raise UsageError(f"{out} is there already. Name a new folder with --out")
-    return Exported(list(files), fails, finding.private)
+    return Exported(list(files), fails or difference is not None, finding.private)
 
 
 def _entry_as_finding(folder: Path, target: str | None) -> StoredFinding:

@@ -53,7 +53,9 @@ def candidates(
     found, left = [], [Action("", "failed", message) for message in damaged + more]
     for each in stored:
         f = redactor.finding(each)
-        if f.private and not named:
+        if f.kind == Kind.DISAGREEMENT:
+            left.append(Action(f.id, "skipped", "a disagreement blames no runtime, so it has no tracker to go to"))
+        elif f.private and not named:
             left.append(
                 Action(f.id, "skipped", "it may hold a private model's weights, so it is filed only when named")
             )

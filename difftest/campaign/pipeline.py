@@ -27,6 +27,7 @@ def process(
         target.counts["invalid"] += subject.defect and status != "unsupported"
         target.counts[status] += 1
         target.on_cpu.update(examination.on_cpu)
+        target.excuse_case(examination.excused)
         if examination.reason and (examination.reason in target.declined or len(target.declined) < _REASONS_KEPT):
             target.declined[examination.reason] += 1
         return examination, hit

@@ -1,17 +1,23 @@
 """Runs a stored case again, and files nothing."""
 
 from collections.abc import Collection
+from contextlib import closing
 from pathlib import Path
 
+from difftest.adapters.base import DEFAULT_SETTINGS
 from difftest.adapters.titles import stored_titles
 from difftest.campaign.bench import Bench
+from difftest.campaign.differential import Difference, compare
+from difftest.campaign.disagreement import both_values
 from difftest.campaign.intermittent import replay
+from difftest.campaign.plainest import Plainest
 from difftest.campaign.selection import require_trusted, select
 from difftest.campaign.subject import Subject
 from difftest.campaign.trial import Examination, Trial
 from difftest.graph import OPAQUE
 from difftest.results.errors import TargetUnavailable, UsageError
 from difftest.results.finding import Finding
+from difftest.results.outcome import Kind
 from difftest.results.replay import PASS, Observation
 
 
@@ -21,10 +27,12 @@ def observe(bench: Bench, subject: Subject, finding: Finding | None = None) -> t
     The case of an intermittent `finding` is first replayed as often as its rate calls for.
     """
     replayed = replay(bench, subject, finding) if finding and finding.rate else None
-    examination = Examination("failed", alarm=replayed) if replayed and replayed.kind else bench.examine(subject, False)
+    examination = Examination("failed", alarm=replayed) if replayed and replayed.kind else _examined(bench, subject)
     alarm, version = examination.alarm, bench.supervisor.version
     unknown_ops = tuple(sorted({node.label for node in subject.case.graph.nodes if node.op == OPAQUE}))
     if alarm is None and unknown_ops and not subject.defect and _ran(examination):
+        if difference := difference_on(bench, subject):
+            return Observation(str(Kind.DISAGREEMENT), version, detail=both_values(bench.target.name, difference)), None
         return Observation("undecided", version, unknown_ops=unknown_ops), None
     if alarm is None:
         result = PASS if examination.status == "passed" else examination.status
@@ -33,6 +41,21 @@ def observe(bench: Bench, subject: Subject, finding: Finding | None = None) -> t
         f"{alarm.excess:.4g} outside the legal values" if alarm.verdict else " ".join(alarm.outcome.message.split())
     )
     return Observation(str(alarm.kind), version, alarm.title, detail, titles=stored_titles(alarm.outcome)), alarm
+
+
+def _examined(bench: Bench, subject: Subject) -> Examination:
+    """A case that failed only with the runtime's default settings must run with those, and be legal without them."""
+    if DEFAULT_SETTINGS in subject.case.graph.spelling.flags:
+        if (trial := bench.run(subject)).kind:
+            return Examination("failed", alarm=trial)
+        subject = subject.with_default_settings(False)
+    return bench.examine(subject, False)
+
+
+def difference_on(bench: Bench, subject: Subject) -> Difference | None:
+    """Compare the target with the plainest ones of its format, on a whole stored case."""
+    with closing(Plainest()) as plainest:
+        return compare(bench, bench.run(subject), plainest)[1]
 
 
 def _ran(examination: Examination) -> bool:

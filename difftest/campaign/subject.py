@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from difftest import formats
+from difftest.adapters.base import DEFAULT_SETTINGS
 from difftest.adapters.targets import Target
 from difftest.formats.defects import defect_of
 from difftest.formats.model import Source
@@ -35,7 +36,16 @@ class Subject:
 
     def read_as(self, graph: Graph) -> "Subject":
         """The same file and inputs, described by another graph."""
-        return Subject(Case(graph, self.case.inputs), self._models, self._source)
+        files = {format: self._models[format] for format in self._given_formats}
+        return Subject(Case(graph, self.case.inputs), files, self._source)
+
+    def with_default_settings(self, wanted: bool) -> "Subject":
+        """The same file and inputs, to be run with the runtime's own defaults or without them."""
+        graph = self.case.graph
+        flags = graph.spelling.flags | {DEFAULT_SETTINGS} if wanted else graph.spelling.flags - {DEFAULT_SETTINGS}
+        if flags == graph.spelling.flags:
+            return self
+        return self.read_as(replace(graph, spelling=replace(graph.spelling, flags=flags)))
 
     @property
     def parameters(self) -> Collection[str]:

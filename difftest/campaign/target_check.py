@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from difftest.adapters.base import DEFAULT_SETTINGS
 from difftest.adapters.targets import Target
 from difftest.analysis import scope
 from difftest.analysis.calibration import with_integer_biases
@@ -139,8 +138,7 @@ class TargetCheck:
         forced, subject, graph = bench.target.definition.forced_setting(), strict.subject, strict.case.graph
         if forced is None:
             return coverage
-        spelling = replace(graph.spelling, flags=graph.spelling.flags | {DEFAULT_SETTINGS})
-        trial = bench.run(subject.read_as(replace(graph, spelling=spelling)))
+        trial = bench.run(subject.with_default_settings(True))
         lead = f"It is judged with {forced.key}={forced.value}, since by default {forced.otherwise}."
         if trial.outcome.status != "ran":
             setting = f"{lead} With its defaults: {trial.outcome.status}: {trial.outcome.message}"

@@ -8,7 +8,7 @@ from difftest.analysis.patterns import Errors
 from difftest.campaign.subject import Subject
 from difftest.graph import Case
 from difftest.results.finding import Preceding
-from difftest.results.outcome import Kind, Outcome, Verdict
+from difftest.results.outcome import Excused, Kind, Outcome, Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Trial:
 class Examination:
     """`alarm` is the failed trial. `layers` is the layer check, if there was one.
 
-    `reason` is a title to count by, and `refusal` the target's own words.
+    `reason` is a title to count by, and `refusal` the target's own words. `excused` are the shortcuts that it needed.
     """
 
     status: str
@@ -77,3 +77,4 @@ class Examination:
     refusal: str = ""
     kernels: tuple[str, ...] = ()
     on_cpu: tuple[str, ...] = ()
+    excused: tuple[Excused, ...] = ()

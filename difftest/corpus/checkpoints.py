@@ -17,7 +17,7 @@ from difftest.results.errors import UsageError
 from difftest.results.experience import COUNTERS, Experience, Lessons
 from difftest.results.finding import Finding, Signature
 from difftest.results.progress import Options, Position
-from difftest.results.tally import STATUSES, Tally, TargetTally
+from difftest.results.tally import STATUSES, ShortcutUse, Tally, TargetTally
 
 VERSION = 1
 KEPT = 32
@@ -28,6 +28,7 @@ class _Target(msgspec.Struct):
     counts: dict[str, int]
     declined: dict[str, int]
     on_cpu: dict[str, int]
+    excused: dict[str, ShortcutUse] = {}
 
 
 class _Failure(msgspec.Struct):
@@ -74,7 +75,7 @@ class Checkpoint:
             position,
             tally.cases,
             tally.nodes,
-            {name: _Target(t.version, t.counts, t.declined, t.on_cpu) for name, t in tally.targets.items()},
+            {name: _Target(t.version, t.counts, t.declined, t.on_cpu, t.excused) for name, t in tally.targets.items()},
             [
                 _Failure(s, tally.hits[s], tally.cpus.get(s, set()), tally.filed.get(s))
                 for s in {**tally.filed, **tally.hits}
@@ -92,7 +93,9 @@ class Checkpoint:
         """A finding's folder is looked for beside the checkpoints, wherever those are now."""
         state = _state(self._folder)
         targets = {
-            n: TargetTally(t.version, Counter(t.counts), Counter(t.declined), on_cpu=Counter(t.on_cpu))
+            n: TargetTally(
+                t.version, Counter(t.counts), Counter(t.declined), on_cpu=Counter(t.on_cpu), excused=t.excused
+            )
             for n, t in state.targets.items()
         }
         self.position, self.tally = state.position, Tally(targets, state.cases, state.nodes)

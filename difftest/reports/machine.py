@@ -1,6 +1,7 @@
 """The object that --json prints."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
@@ -23,6 +24,7 @@ def summary_object(summary: Summary) -> dict[str, Any]:
             "operators": target.operators,
             "declined": dict(target.declined.most_common()),
             "on_cpu": dict(target.on_cpu.most_common()),
+            "excused": {name: asdict(use) for name, use in target.excused.items()},
             "error": target.error,
         }
         for name, target in tally.targets.items()
@@ -38,6 +40,7 @@ def summary_object(summary: Summary) -> dict[str, Any]:
         "unfiled": tally.unfiled,
         "baseline": tally.baseline,
         "required": summary.required,
+        "without_verdict": summary.without_verdict,
         "exit_code": summary.exit_code,
         "targets": targets,
         "findings": msgspec.to_builtins(tally.findings),

@@ -79,6 +79,8 @@ def warnings(summary: Summary) -> Iterator[str]:
             )
         if recoveries := target.counts["recoveries"]:
             yield f"{name} failed its canary {counted(recoveries, 'time')}, and came back"
+        for shortcut, use in target.excused.items():
+            yield f"{name} needed a shortcut in {counted(use.cases, 'case')}: {shortcut}, for up to {use.distance:.4g}"
         if target.on_cpu:
             cases = ", ".join(f"{op} in {counted(number, 'case')}" for op, number in target.on_cpu.most_common(8))
             yield f"{name} fell back to the CPU for {cases}" + " ..." * (len(target.on_cpu) > 8)

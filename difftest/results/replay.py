@@ -36,7 +36,7 @@ class Observation:
     def is_rid_of(self, failure: str | None) -> bool:
         """Whether this kind of failure is gone. A case that runs to its end no longer crashes, even without a pass."""
         if self.unknown_ops:
-            return failure in (Kind.CRASH, Kind.TIMEOUT, Kind.COMPILE_ERROR, Kind.RUN_ERROR)
+            return failure in (Kind.CRASH, Kind.TIMEOUT, Kind.COMPILE_ERROR, Kind.RUN_ERROR, Kind.DISAGREEMENT)
         if self.result == Kind.ACCEPTED_INVALID:
             return failure in (Kind.CRASH, Kind.TIMEOUT)
         return self.result == PASS

@@ -1,7 +1,7 @@
 """What a run has done so far. Each job keeps one, and hands the parent what it has added."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -10,12 +10,21 @@ from msgspec.structs import replace
 from difftest.graph.validity import Problem
 from difftest.results.coverage import Coverage, Distance
 from difftest.results.finding import Finding, Signature
+from difftest.results.outcome import Excused
 from difftest.results.progress import Moment
 
 STATUSES = ("passed", "failed", "unsupported", "undecided")
 STANDINGS = ("new", "fixed", "known", "unchanged")
 
 _Key = TypeVar("_Key")
+
+
+@dataclass(frozen=True)
+class ShortcutUse:
+    """In how many `cases` a shortcut was needed, and the largest `distance` that it excused."""
+
+    cases: int
+    distance: float
 
 
 @dataclass
@@ -25,7 +34,7 @@ class TargetTally:
     "invalid" counts the cases with a planted defect, whatever their status. `features` is the number of distinct ones
     in the cases that the target accepted, and `kernels` counts the watched cases by what it ran. `operators`
     counts the cases that it gave values for, and `on_cpu` those in which one fell back from the device. "recoveries"
-    are the times that a board failed its canary, and came back.
+    are the times that a board failed its canary, and came back. `excused` is by the shortcut's name.
     """
 
     version: str = ""
@@ -37,6 +46,21 @@ class TargetTally:
     kernels: Counter[str] = field(default_factory=Counter)
     operators: dict[str, int] = field(default_factory=dict)
     on_cpu: Counter[str] = field(default_factory=Counter)
+    excused: dict[str, ShortcutUse] = field(default_factory=dict)
+
+    def excuse(self, shortcut: str, use: ShortcutUse) -> None:
+        before = self.excused.get(shortcut, ShortcutUse(0, 0))
+        self.excused[shortcut] = ShortcutUse(before.cases + use.cases, max(before.distance, use.distance))
+
+    def excuse_case(self, needed: Sequence[Excused]) -> None:
+        for shortcut in {each.shortcut for each in needed}:
+            self.excuse(shortcut, ShortcutUse(1, max(each.distance for each in needed if each.shortcut == shortcut)))
+
+    def drain(self) -> "TargetTally":
+        """Return what was counted since the last call."""
+        news = TargetTally(self.version, _drained(self.counts), _drained(self.declined), self.error)
+        news.on_cpu, news.excused, self.excused = _drained(self.on_cpu), self.excused, {}
+        return news
 
     def record(self, coverage: Coverage) -> None:
         self.coverage = coverage
@@ -87,6 +111,8 @@ class Tally:
             ours.counts.update(theirs.counts)
             ours.declined.update(theirs.declined)
             ours.on_cpu.update(theirs.on_cpu)
+            for shortcut, use in theirs.excused.items():
+                ours.excuse(shortcut, use)
 
     def hit(self, signature: Signature, cpu: str) -> None:
         self.hits[signature] += 1
@@ -95,10 +121,7 @@ class Tally:
     def drain(self, filed_before: int) -> "Tally":
         """What was counted since the last call. The keys stay here, at zero, so that a repeat is still known as one."""
         news = Tally(
-            {
-                n: TargetTally(t.version, _drained(t.counts), _drained(t.declined), t.error, on_cpu=_drained(t.on_cpu))
-                for n, t in self.targets.items()
-            },
+            {name: target.drain() for name, target in self.targets.items()},
             self.cases,
             self.nodes,
             _drained(self.hits),
