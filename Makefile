@@ -26,7 +26,9 @@ pins: setup
 fuzz: setup
 	$(BIN)/difftest fuzz $(FUZZ) || test $$? -eq 1
 
+# The tests start difftest a thousand times, so it is compiled first, also where Python would not save bytecode.
 test: setup
+	$(BIN)/python -m compileall -q difftest
 	$(BIN)/pytest -n auto
 
 lint: setup

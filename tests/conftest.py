@@ -38,6 +38,14 @@ class Workspace:
         command = json.dumps([sys.executable, script.name, "{model}", "{inputs}", "{outputs}"])
         self.define(name, f'adapter = "command"\nformat = "onnx"\ncommand = {command}\n{settings}')
 
+    def quick_board(self, behaviour="", settings=""):
+        """The same as a persistent command, for tests that run it hundreds of times. It cannot crash or hang."""
+        self.board(behaviour)
+        command = json.dumps([sys.executable, str(Path(__file__).with_name("forking.py")), "board.py"])
+        self.define(
+            "board", f'adapter = "command"\nformat = "onnx"\npersistent = true\ncommand = {command}\n{settings}'
+        )
+
     def start(self, *words, module="difftest"):
         command = [sys.executable, "-m", module, *map(str, words)]
         return subprocess.Popen(command, cwd=self.path, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)

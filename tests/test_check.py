@@ -51,7 +51,7 @@ def test_a_bug_that_needs_two_nodes_and_a_spelling_survives(workspace):
             g = DequantizeLinear(f, s)  h = Exp(g)  y = QuantizeLinear(h, s)
         }""",
     )
-    workspace.board(
+    workspace.quick_board(
         "import onnx; m = onnx.load_from_string(model); g = m.graph; ops = [n.op_type for n in g.node]\n"
         "if 'Sigmoid' in ops and 'Tanh' in ops and len(g.node[0].input) == 2 and "
         "g.node[2].output[0] not in [o.name for o in g.output]:\n"
@@ -72,7 +72,7 @@ def test_a_bug_that_needs_three_nodes_is_seen_behind_a_saturated_layer(workspace
         for i, op in enumerate(steps)
     )
     from_text(workspace.path / "m.onnx", f"g (uint8[8] q0) => (uint8[8] q5) <float s = {{0.011}}> {{ {body} }}")
-    workspace.board(
+    workspace.quick_board(
         "import onnx; m = onnx.load_from_string(model); by_op = {n.op_type: n for n in m.graph.node}\n"
         "if {'Sigmoid', 'Tanh', 'Exp'} <= set(by_op) and not {'q2', 'q3'} & {o.name for o in m.graph.output}:\n"
         "    by_op['Tanh'].op_type = 'Neg'; model = m.SerializeToString()",
@@ -101,7 +101,7 @@ def test_the_rest_is_judged_around_an_unknown_operator(workspace):
 
 def test_a_log_reduces_to_the_node_that_a_driver_refuses(workspace):
     (workspace.path / "driver.log").write_text(LOG)
-    workspace.board("if b'Sigmoid' in model: print('Compile graph fail.'); sys.exit(11)")
+    workspace.quick_board("if b'Sigmoid' in model: print('Compile graph fail.'); sys.exit(11)")
     code, result = workspace.json("check", "driver.log", "--targets", "board,npu")
     assert (code, [(f["kind"], f["ops"]) for f in result["findings"]]) == (1, [("compile-error", ["logistic"])])
     assert any("made up from seed 0" in note for note in result["notes"])

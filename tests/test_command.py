@@ -75,12 +75,12 @@ def test_declining_or_being_down_is_no_finding_and_no_pass(workspace, status, co
     assert result["targets"]["board"][column] > 0
 
 
-def test_a_failure_that_does_not_repeat_is_undecided(workspace):
+def test_a_failure_that_does_not_repeat_is_intermittent(workspace):
     workspace.board("if b'Conv' not in model and not os.path.exists('once'): Path('once').touch(); os.abort()")
-    code, result = workspace.json(*FUZZ)
-    counts = result["targets"]["board"]
-    assert (code, result["findings"]) == (0, [])
-    assert (counts["passed"], counts["undecided"], counts["unconfirmed"]) == (3, 1, 1)
+    code, result = workspace.json(*FUZZ, "--no-reduce")
+    (finding,), counts = result["findings"], result["targets"]["board"]
+    assert (code, finding["kind"], finding["rate"]["failures"]) == (1, "crash", 1)
+    assert (counts["passed"], counts["failed"], counts["unconfirmed"]) == (3, 1, 0)
 
 
 def test_a_missing_program_cannot_start(workspace):

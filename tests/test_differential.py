@@ -23,7 +23,7 @@ def in_the_workspace(workspace, monkeypatch):
 @pytest.fixture
 def disagreement(workspace):
     """The result of a check on a board that takes Sinh for Cosh, on inputs of zero."""
-    workspace.board("model = model.replace(b'Sinh', b'Cosh')")
+    workspace.quick_board("model = model.replace(b'Sinh', b'Cosh')")
     return api.check(from_text("m.onnx", CHAIN), targets=["board"], inputs={"x": np.zeros((2, 8), np.uint8)})
 
 
@@ -40,20 +40,20 @@ def test_a_disagreement_replays_until_it_is_mended(workspace, disagreement):
     (finding,) = disagreement.findings
     assert workspace.repro({"path": finding.path}).returncode == 1
     assert [each.path for each in api.check(finding.path).findings] == [finding.path]
-    workspace.board()
+    workspace.quick_board()
     assert workspace.repro({"path": finding.path}).returncode == 0
     assert api.check(finding.path).findings == []
 
 
 def test_a_wrong_fusion_is_cut_down_to_its_nodes(workspace):
-    workspace.board("if b'Atan' in model and b'Sinh' in model: model = model.replace(b'Sinh', b'Cosh')")
+    workspace.quick_board("if b'Atan' in model and b'Sinh' in model: model = model.replace(b'Sinh', b'Cosh')")
     summary = api.check(from_text("m.onnx", CHAIN), targets=["board"], inputs={"x": np.zeros((2, 8), np.uint8)})
     (finding,) = summary.findings
     assert finding.kind == "disagreement" and {"Atan", "Sinh"} <= set(finding.ops) and "tanh" not in finding.ops
 
 
 def test_a_wrong_result_on_a_float_file_does_not_hide_behind_its_copy(workspace):
-    workspace.board("if b'QuantizeLinear' not in model: model = model.replace(b'Tanh', b'Relu')")
+    workspace.quick_board("if b'QuantizeLinear' not in model: model = model.replace(b'Tanh', b'Relu')")
     from_text("m.onnx", "g (float[8] x) => (float[8] y) { a = Abs(x)  b = Exp(a)  y = Tanh(b) }")
     summary = api.check("m.onnx", targets=["board"])
     assert (summary.exit_code, [(f.kind, f.ops) for f in summary.findings]) == (1, [("mismatch", ["tanh"])])
@@ -67,7 +67,7 @@ def test_rounding_activations_on_the_fly_is_no_disagreement(workspace):
     text = """g (float[1,32] x) => (float[1,8] y) {
         y = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32, accuracy_level=1>(x, w, s)
     }"""
-    workspace.board(
+    workspace.quick_board(
         "import onnx; m = onnx.load_from_string(model)\n"
         "for a in m.graph.node[0].attribute: a.i = 4 if a.name == 'accuracy_level' else a.i\n"
         "model = m.SerializeToString()"
@@ -93,5 +93,5 @@ def test_a_disagreement_is_kept_in_the_corpus_and_exported_but_not_filed(workspa
     assert workspace.json("export", finding.path, "--as", "c", "--out", "c")[1]["fails"]
     assert not np.fromfile("c/expected_0.bin", np.uint8).any()
     assert workspace.json("file", finding.path, "--command", "true")[1]["actions"][0]["verb"] == "skipped"
-    workspace.board()
+    workspace.quick_board()
     assert workspace.json("corpus", "run")[1]["results"][0]["state"] == "fixed"

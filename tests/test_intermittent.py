@@ -84,7 +84,7 @@ def test_a_board_that_fails_at_random_gives_one_finding_with_its_rate(workspace,
     assert replay(bench("board"), Subject(stored.case, stored.models), stored.finding).kind is None
 
 
-def test_a_board_that_fails_after_a_certain_case_keeps_just_that_case(workspace, bench):
+def test_a_board_that_fails_after_a_certain_case_keeps_just_that_case(workspace):
     chip(workspace, fate={"after": "abs"})
     code, result = workspace.json(*FUZZ, "--ops=relu,abs", "--cases=20")
     (finding,) = result["findings"]
@@ -98,9 +98,14 @@ def test_a_board_that_fails_after_a_certain_case_keeps_just_that_case(workspace,
     assert finding["rate"]["failures"] == finding["rate"]["runs"] > 1
     assert "after the case in `before/`" in (folder / "report.md").read_text()
     assert workspace.repro(finding).returncode == 1
-    stored = findings.load(folder)
-    assert replay(bench("board"), Subject(stored.case, stored.models), stored.finding).kind == "mismatch"
+    code, again = workspace.json("check", folder)
+    assert (code, [each["id"] for each in again["findings"]]) == (1, [finding["id"]])
+    assert workspace.run("export", folder, "--as=pytest", "--out=exported").returncode == 0
+    assert workspace.run("exported", module="pytest").returncode == 1
+    assert workspace.run("file", "--command=sh -c 'cat > ticket.json'", "--submit").returncode == 0
+    assert "before/01" in json.loads((workspace.path / "ticket.json").read_text())["body"]
     chip(workspace)
+    assert workspace.run("check", folder).returncode == 0
     assert workspace.repro(finding).returncode == 0
 
 
@@ -201,3 +206,13 @@ def test_the_history_is_bounded_by_count_and_by_size():
 @pytest.mark.parametrize("rate", [Rate(1, 1), Rate(1, 2), Rate(8, 150), Rate(1, 100)])
 def test_the_replays_suffice_for_the_rate(rate):
     assert np.power(1 - rate.failures / rate.runs, rate.replays(preceding=0)) < 1e-3
+
+
+def test_check_files_a_failure_that_comes_once(workspace):
+    (workspace.path / "model.onnx").write_bytes(lone("abs").model("onnx"))
+    runtime(workspace, f"if not os.path.exists('{workspace.path}/once'): os.mkdir('{workspace.path}/once'); os.abort()")
+    code, result = workspace.json("check", "model.onnx", "--targets=board")
+    assert (code, [(f["kind"], f["rate"]["failures"], f["private"]) for f in result["findings"]]) == (
+        1,
+        [("crash", 1, True)],
+    )

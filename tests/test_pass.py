@@ -82,7 +82,7 @@ def test_an_unknown_float_operator_away_from_quantization_is_named_but_passes():
 
 
 def test_a_waiver_covers_only_operators_without_bounds(workspace):
-    workspace.board("model = model.replace(b'Sinh', b'Cosh').replace(b'Tanh', b'Relu')")
+    workspace.quick_board("model = model.replace(b'Sinh', b'Cosh').replace(b'Tanh', b'Relu')")
     summary, coverage = checked(AROUND % "b = Sinh(a)  e = Tanh(b)", "board", waive=["sinh", "tanh"])
     assert (summary.exit_code, coverage.waived, [op for _, op, _ in coverage.wrong]) == (1, {"Sinh": 1}, ["tanh"])
     assert any("--waive tanh does nothing" in note for note in summary.notes)
@@ -90,7 +90,7 @@ def test_a_waiver_covers_only_operators_without_bounds(workspace):
 
 
 def test_an_error_on_the_untouched_file_is_a_finding_whatever_it_holds(workspace):
-    workspace.board("if b'MatMulNBits' in model: print('DMA fault'); sys.exit(1)")
+    workspace.quick_board("if b'MatMulNBits' in model: print('DMA fault'); sys.exit(1)")
     summary, coverage = checked(NBITS % 4, "board", **NBITS_CONSTANTS)
     assert (summary.exit_code, coverage.status, coverage.untouched.result) == (1, "failed", "run-error")
     (finding,) = summary.findings
@@ -103,7 +103,7 @@ def test_a_float_file_itself_runs_and_the_copy_is_labelled(workspace):
     result = workspace.run("check", "m.onnx", "--targets", "ort-noopt")
     assert result.returncode == 0 and "copy passed" in result.stdout and "on a quantized copy: legal" in result.stdout
     for status, code, verdict in ((11, 1, "failed"), (10, 3, "unsupported")):
-        workspace.board(f"if b'QuantizeLinear' not in model: sys.exit({status})")
+        workspace.quick_board(f"if b'QuantizeLinear' not in model: sys.exit({status})")
         summary = api.check("m.onnx", targets=["board"])
         assert (summary.exit_code, summary.targets["board"].coverage.status) == (code, verdict)
 
@@ -120,7 +120,7 @@ def test_nan_scales_of_an_unknown_operator_make_the_model_invalid():
 
 
 def test_a_failure_of_our_variant_says_that_the_file_runs(workspace):
-    workspace.board("import onnx\nif len(onnx.load_from_string(model).graph.output) > 1: sys.exit(11)")
+    workspace.quick_board("import onnx\nif len(onnx.load_from_string(model).graph.output) > 1: sys.exit(11)")
     save(workspace.path / "m.onnx", deep_network(depth=2))
     result = workspace.run("check", "m.onnx", "--targets", "board")
     assert result.returncode == 1
@@ -172,7 +172,7 @@ def test_a_failure_with_only_the_default_settings_is_a_finding(workspace, monkey
 
 
 def test_a_named_target_without_a_verdict_keeps_a_run_from_zero(workspace):
-    workspace.board("sys.exit(10)")
+    workspace.quick_board("sys.exit(10)")
     save(workspace.path / "m.onnx", deep_network(depth=1))
     assert workspace.run("check", "m.onnx", "--targets", "ort-noopt").returncode == 0
     result = workspace.run("check", "m.onnx", "--targets", "ort-noopt,board")
@@ -190,7 +190,7 @@ def test_refusing_invalid_cases_is_no_verdict_on_a_target_that_refuses_all():
 
 
 def test_the_distance_between_the_targets_real_outputs_is_given(workspace):
-    workspace.board("model = model.replace(b'Tanh', b'Relu')")
+    workspace.quick_board("model = model.replace(b'Tanh', b'Relu')")
     x = np.full((2, 8), 100, np.uint8)  # tanh(2) is 48 steps, and relu(2) 100
     summary, _ = checked(AROUND % "e = Tanh(a)", "board", "npu", inputs={"x": x})
     pairs = {(each.first, each.second): each.largest for each in summary.distances}

@@ -36,10 +36,10 @@ def test_parameters_that_are_given_as_inputs_are_judged(workspace):
         "shape": [8],
     }
     assert coverage_of(from_text("m.onnx", text), "ort", inputs=inputs).status == "passed"
-    workspace.board("model = model.replace(b'Tanh', b'Relu')")
+    workspace.quick_board("model = model.replace(b'Tanh', b'Relu')")
     (finding,) = api.check("m.onnx", targets=["board"], inputs=inputs).findings
     assert (finding.kind, finding.ops) == ("mismatch", ["tanh"])
-    workspace.board()
+    workspace.quick_board()
     assert api.check(finding.path).exit_code == 0
 
 

@@ -20,6 +20,7 @@ from difftest.campaign.bench import Bench
 from difftest.campaign.capture import judge_captured
 from difftest.campaign.compiled import compiled_bytes, judge_compiled, require_same_edges, source_of, target_for
 from difftest.campaign.desk import Desk
+from difftest.campaign.intermittent import replay
 from difftest.campaign.peers import Peers
 from difftest.campaign.pipeline import guarded
 from difftest.campaign.plainest import Plainest
@@ -101,7 +102,9 @@ def check(request: Request) -> Summary:
                 for bench in peers.benches.values():
                     with closing(peers), guarded(bench, tally, origin) as target:
                         inspect: Callable[[], Coverage] = partial(checker.run, bench)
-                        if forms.judged.defect:
+                        if opened.finding and opened.finding.rate and request.inputs is None:
+                            inspect = partial(_replay_intermittent, bench, forms.judged, triage, origin, inspect)
+                        elif forms.judged.defect:
                             inspect = partial(_replay_invalid, bench, forms.judged, triage, origin)
                         elif compiled and isinstance(bench.target.definition, EthosU):
                             inspect = partial(judge_compiled, bench, compiled, forms.judged, triage, origin, inspect)
@@ -143,6 +146,17 @@ def _forms(request: Request, path: Path, opened: Opened) -> Forms:
         judged = Subject(calibrated(model, shaped.case, request.seed)[1])
         copy = "a quantized copy"
     return Forms(untouched, shaped, judged, copy, model.left_out)
+
+
+def _replay_intermittent(
+    bench: Bench, subject: Subject, triage: Triage, origin: str, inspect: Callable[[], Coverage]
+) -> Coverage:
+    """Replay the finding as often as its rate calls for. If it does not fail, judge its case like any other."""
+    assert triage.replayed
+    trial = replay(bench, subject, triage.replayed)
+    if trial.kind and triage.handle(bench, Examination("failed", alarm=trial), origin):
+        return Coverage("failed", len(subject.case.graph.nodes), reason=f"the intermittent {trial.kind} came again")
+    return _replay_invalid(bench, subject, triage, origin) if subject.defect else inspect()
 
 
 def _replay_invalid(bench: Bench, subject: Subject, triage: Triage, origin: str) -> Coverage:

@@ -16,9 +16,10 @@ from difftest.graph import OPAQUE, Array, Case, Node, Values
 from difftest.ops import evaluate
 from difftest.oracle.pieces import edge_rounds, judge_piece, pieces, triple_rounds
 from difftest.results.coverage import Coverage
-from difftest.results.outcome import Excused, Outcome, Verdict
+from difftest.results.outcome import Excused, Verdict
 
 _EXPOSED = "the model with inner tensors as further outputs"
+_UNCONFIRMED = "an alarm showed only with inner tensors exposed, or its rerun was cut short"
 _PIECE = "a piece cut from the model"
 
 
@@ -69,9 +70,9 @@ class Inspection:
         self._layers, self._difference = list[tuple[str, str, float]](), 0.0
         self._nodes = len(known)
 
-    def run(self, outcome: Outcome) -> Coverage:
-        """`outcome` is that of the model as it is."""
-        whole = self._whole = self._bench.judged(Trial(self._subject, outcome), layered=False)
+    def run(self, trial: Trial) -> Coverage:
+        """`trial` is the run of the model as it is."""
+        whole = self._whole = self._bench.judged(replace(trial, subject=self._subject), layered=False)
         self._shortcuts += whole.verdict.excused if whole.verdict else ()
         layers = whole if self._exposed is self._subject or not whole.verdict else self._bench.run(self._exposed)
         if layers.outcome.status == "ran":
@@ -124,7 +125,7 @@ class Inspection:
             tight_edges=len(self._tight_edges),
             wrong=[(name, graph.producers[name].op, self._wrong[name]) for name in wrong],
             loose=loose,
-            reason=trouble or ("an alarm did not come back when it was run again" if self._unconfirmed else ""),
+            reason=trouble or (_UNCONFIRMED if self._unconfirmed else ""),
             grows_from=grows_from,
             notes=list(whole.outcome.notes),
             difference=self._difference if grows_from else 0,

@@ -44,7 +44,8 @@ class _Asker:
         self._bench, self.last_refusal = bench, "no case has a form in its format"
 
     def result(self, case: Case) -> Array | None:
-        outcome = self._bench.run(Subject(case)).outcome
+        trial = self._bench.run(Subject(case))
+        outcome = (self._bench.run(trial.subject) if trial.kind else trial).outcome  # a board may fail by chance
         if outcome.status == "down":
             raise TargetUnavailable(f"{self._bench.target.name} is down: {outcome.message}")
         return outcome.outputs.get("y")

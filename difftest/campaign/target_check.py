@@ -111,7 +111,7 @@ class TargetCheck:
         reference = self._references.setdefault(subject, Reference(subject.case))
         if bench.target.definition.rounds_activations:
             subject = subject.read_as(scope.with_opaque_weight_only(subject.case.graph))
-        return Inspection(bench, subject, reference, self._triage, origin, self._waived).run(whole.outcome)
+        return Inspection(bench, subject, reference, self._triage, origin, self._waived).run(whole)
 
     def _compared(self, bench: Bench, shaped: Trial, coverage: Coverage) -> Coverage:
         """A disagreement blames nobody, so it leaves the target undecided."""

@@ -74,7 +74,7 @@ def _of_whole_run(run: Run, name: str) -> Iterator[Shortfall]:
         cause = "--max-findings was reached, or the run was cut short"
         yield Shortfall(f"in {name}, {run.unfiled:,} failures got no folder: {cause}", 1)
     if not run.is_of_model:  # a model's notes say how it was read, not what was left undone
-        for note in run.notes:
+        for note in (note for note in run.notes if note != run.failure):
             is_gap = run.command == "merge" or (run.exit_code != 0 and _MISSING_RESULTS in note)
             yield Shortfall(f"in {name}: {note}", 3 if is_gap else 0)
 
