@@ -83,6 +83,14 @@ def test_no_reduce_keeps_the_case_and_still_counts_repeats(workspace):
     assert workspace.repro(finding).returncode == 1
 
 
+def test_an_interrupted_run_without_findings_is_no_pass(workspace):
+    with workspace.start("fuzz", "--targets=npu", "--time=10m", "--jobs=1", "--seed=1", "--json") as process:
+        next(line for line in process.stderr if "running:" in line)
+        process.terminate()
+        result = json.loads(process.communicate(timeout=60)[0])
+    assert (process.returncode, result["findings"]) == (3, []) and result["targets"]["npu"]["passed"]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_keeps_what_was_found(workspace, number):
     workspace.define("chip", FAULTY)

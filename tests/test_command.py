@@ -75,6 +75,17 @@ def test_declining_or_being_down_is_no_finding_and_no_pass(workspace, status, co
     assert result["targets"]["board"][column] > 0
 
 
+@pytest.mark.parametrize("canary", ["true", "false"])
+def test_a_board_that_is_down_for_many_cases_does_not_pass(workspace, canary):
+    workspace.quick_board("if b'Mul' in model: sys.exit(12)", f"canary = {canary}")
+    code, result = workspace.json("fuzz", "--targets=board", "--ops=mul,relu", "--size=1", "--cases=12", "--seed=1")
+    counts = result["targets"]["board"]
+    assert (code, result["without_verdict"]) == (3, ["board"])
+    assert counts["passed"] > 1 and counts["down"] == counts["undecided"] > 1
+    merged = workspace.run("merge", "reports", "--out=all")
+    assert merged.returncode == 3 and f"board was down for {counts['down']} cases" in merged.stdout
+
+
 def test_a_failure_that_does_not_repeat_is_intermittent(workspace):
     workspace.board("if b'Conv' not in model and not os.path.exists('once'): Path('once').touch(); os.abort()")
     code, result = workspace.json(*FUZZ, "--no-reduce")

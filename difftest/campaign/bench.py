@@ -205,14 +205,15 @@ class Bench:
             return Examination("failed", alarm=whole if whole.kind else layers, layers=layers)
         verdicts = [verdict for verdict in (whole.verdict, layers.verdict) if verdict]
         status = "passed" if any(verdict.tight for verdict in verdicts) else "undecided"
-        return Examination(status, excused=tuple(each for verdict in verdicts for each in verdict.excused))
+        excused = tuple(each for verdict in verdicts for each in verdict.excused)
+        return Examination(status, excused=excused, down=status == "undecided" and layers.outcome.status == "down")
 
 
 def _without_verdict(trial: Trial) -> Examination:
     if trial.kind:
         return Examination("failed", alarm=trial)
     if trial.outcome.status == "down":
-        return Examination("undecided", trial.outcome.message)
+        return Examination("undecided", trial.outcome.message, down=True)
     if trial.outcome.status == "refused":
         return Examination("passed")
     return Examination("unsupported", trial.title, refusal=trial.outcome.message)

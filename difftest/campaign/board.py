@@ -22,12 +22,12 @@ from difftest.campaign.trial import Trial
 from difftest.graph import Case
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.outcome import Kind, Outcome
+from difftest.results.tally import MOST_DOWN
 
 _LOG_BYTES = 1 << 16
 _DRAIN_SECONDS = 0.5
 """A command may leave a server running that holds its output open. That is read on, but not waited for."""
 
-_MOST_DOWN = 0.1
 _FIRST_WAIT_SECONDS = 3.0
 """For a board that has never worked and has no reset."""
 
@@ -112,7 +112,7 @@ class Board:
                 self.recoveries += 1
                 return
         except Stopped:  # a run may end amid a reboot, but must not end well if the board was down for much of it
-            if time.monotonic() - began < _MOST_DOWN * (time.monotonic() - self._created):
+            if time.monotonic() - began < MOST_DOWN * (time.monotonic() - self._created):
                 raise
         reset = f", also after a reset{f' ({printed[:200]})' * bool(printed)}" * bool(self._settings.reset_command)
         raise TargetUnavailable(f"fails a known-good case{reset}, so the set-up is at fault: {sickness}")

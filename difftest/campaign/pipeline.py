@@ -26,6 +26,7 @@ def process(
             target.counts["unconfirmed"] += 1
         target.counts["invalid"] += subject.defect and status != "unsupported"
         target.counts[status] += 1
+        target.counts["down"] += examination.down
         target.on_cpu.update(examination.on_cpu)
         target.excuse_case(examination.excused)
         if examination.reason and (examination.reason in target.declined or len(target.declined) < _REASONS_KEPT):

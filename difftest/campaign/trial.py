@@ -68,6 +68,7 @@ class Examination:
     """`alarm` is the failed trial. `layers` is the layer check, if there was one.
 
     `reason` is a title to count by, and `refusal` the target's own words. `excused` are the shortcuts that it needed.
+    `down` is set if the device gave no answer.
     """
 
     status: str
@@ -78,3 +79,4 @@ class Examination:
     kernels: tuple[str, ...] = ()
     on_cpu: tuple[str, ...] = ()
     excused: tuple[Excused, ...] = ()
+    down: bool = False

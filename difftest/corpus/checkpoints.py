@@ -193,6 +193,7 @@ def _unfinished(out: Path) -> dict[str, Run]:
                 filed = (each.finding for each in state.failures if each.finding)
                 run.findings = [Mention(f.id, "new", f.target, f.kind, f.version) for f in filed]
                 for name, target in state.targets.items():
-                    counts: dict[str, Any] = {key: target.counts.get(key, 0) for key in (*STATUSES, "unconfirmed")}
+                    keys = (*STATUSES, "unconfirmed", "down")
+                    counts: dict[str, Any] = {key: target.counts.get(key, 0) for key in keys}
                     run.targets[name] = TargetRecord(target.version, **counts)
     return records

@@ -23,6 +23,7 @@ class TargetRecord(msgspec.Struct):
     unsupported: int
     undecided: int
     unconfirmed: int = 0
+    down: int = 0
     error: str | None = None
     operators: dict[str, int] = {}
     answer: str = ""

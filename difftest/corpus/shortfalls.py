@@ -85,11 +85,14 @@ def _of_targets(run: Run, name: str) -> Iterator[Shortfall]:
     for key, target in run.targets.items():
         if target.error:
             yield Shortfall(f"in {name}, {key} {target.error}", 3)
-        elif not target.judged or key in run.without_verdict:
+        elif not target.judged or (key in run.without_verdict and not target.down):
             counts = f"{target.unsupported:,} unsupported, {target.undecided:,} undecided"
             verb = "gave no verdict" if run.is_of_model else "judged nothing"
             is_gap = key in (*run.required, *run.without_verdict) or not has_judged
             yield Shortfall(f"in {name}, {key} {verb}: {counts}", 3 if is_gap else 0)
+        if target.down:
+            is_gap = key in run.without_verdict
+            yield Shortfall(f"in {name}, {key} was down for {target.down:,} cases, which are lost", 3 if is_gap else 0)
         if target.unconfirmed:
             yield Shortfall(f"in {name}, {key} raised {target.unconfirmed:,} unconfirmed alarms: no rerun failed", 0)
         if target.failed and key not in explained and not (run.unfiled or run.killed):

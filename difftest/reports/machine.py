@@ -18,7 +18,7 @@ def summary_object(summary: Summary) -> dict[str, Any]:
     targets = {
         name: {
             "version": target.version,
-            **{status: target.counts[status] for status in (*STATUSES, "unconfirmed", "invalid", "recoveries")},
+            **{status: target.counts[status] for status in (*STATUSES, "unconfirmed", "down", "invalid", "recoveries")},
             "features": target.features,
             "kernels": dict(target.kernels.most_common()),
             "operators": target.operators,

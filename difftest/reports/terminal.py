@@ -77,6 +77,9 @@ def warnings(summary: Summary) -> Iterator[str]:
                 f"{name} raised {counted(unconfirmed, 'alarm')} that no case showed by itself, counted as undecided: "
                 "such an alarm needs intermediate values exposed, or its rerun was cut short"
             )
+        if down := target.counts["down"]:
+            verdict = ": too many for the run to pass" if target.was_often_down else ""
+            yield f"{name} was down for {counted(down, 'case')}, counted as undecided{verdict}"
         if recoveries := target.counts["recoveries"]:
             yield f"{name} failed its canary {counted(recoveries, 'time')}, and came back"
         for shortcut, use in target.excused.items():

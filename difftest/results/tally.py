@@ -18,6 +18,9 @@ STANDINGS = ("new", "fixed", "known", "unchanged")
 
 _Key = TypeVar("_Key")
 
+MOST_DOWN = 0.1
+"""The share of a run, in cases or in time, that a device may be down for. Beyond it the run is no pass."""
+
 
 @dataclass(frozen=True)
 class ShortcutUse:
@@ -29,7 +32,8 @@ class ShortcutUse:
 
 @dataclass
 class TargetTally:
-    """`counts` is by status. "unconfirmed" is the part of "undecided" whose alarm did not come back when rerun.
+    """`counts` is by status. Two parts of "undecided" are also counted by themselves: "unconfirmed", whose alarm did
+    not come back when rerun, and "down", for which the device gave no answer.
 
     "invalid" counts the cases with a planted defect, whatever their status. `features` is the number of distinct ones
     in the cases that the target accepted, and `kernels` counts the watched cases by what it ran. `operators`
@@ -65,6 +69,10 @@ class TargetTally:
     def record(self, coverage: Coverage) -> None:
         self.coverage = coverage
         self.counts[coverage.status] += 1
+
+    @property
+    def was_often_down(self) -> bool:
+        return self.counts["down"] > MOST_DOWN * sum(self.counts[status] for status in STATUSES)
 
     @property
     def judged(self) -> int:
@@ -202,8 +210,9 @@ class Summary:
     def without_verdict(self) -> list[str]:
         """The targets that keep the run from being a pass.
 
-        Those are the named ones that judged nothing. In `check` they are also those that ran the file and are
-        undecided, and all that read its format if none has a verdict: a translation does not vouch for the file.
+        Those are the named ones that judged nothing, and any that was often down. In `check` they are also those that
+        ran the file and are undecided, and all that read its format if none has a verdict: a translation does not vouch
+        for the file.
         """
         targets = self.tally.targets
         covered = {name: target.coverage for name, target in targets.items() if target.coverage}
@@ -211,7 +220,9 @@ class Summary:
         needed = {*self.required, *(name for name, c in covered.items() if c.ran_the_file or c.captured)}
         if not any(targets[name].judged for name in readers):
             needed.update(readers)
-        return [name for name, target in targets.items() if name in needed and not target.judged]
+        return [
+            name for name, target in targets.items() if (name in needed and not target.judged) or target.was_often_down
+        ]
 
     @property
     def exit_code(self) -> int:
@@ -225,4 +236,4 @@ class Summary:
         if unexplained or self.tally.unfiled or any(finding.standing == "new" for finding in self.findings):
             return 1
         judged = any(target.judged for name, target in targets.items() if name != self.tally.baseline)
-        return 0 if judged and not self.without_verdict else 3
+        return 0 if judged and not self.without_verdict and not self.interrupted else 3
