@@ -58,6 +58,8 @@ class Handler(BaseHTTPRequestHandler):
         if server.moved_to and url.path.startswith("/repos/"):
             location = server.moved_to + self.path.replace("/repos/team/chip", "/repositories/7")
             return self.answer(301 if self.command == "GET" else 307, {}, {"Location": location})
+        if self.command == "GET" and number and url.path.endswith(number):
+            return self.answer(200, server.issues[int(number) - 1])
         if self.command == "GET":
             items, query = server.comments.get(number, []) if number else server.issues, dict(parse_qsl(url.query))
             items = [item for item in items if item.get("updated_at", "") >= query.get("since", "")]

@@ -6,14 +6,17 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from difftest.adapters import refusals
 from difftest.adapters.channel import Channel, Lost, Message, ending
+from difftest.adapters.redaction import without_secrets
 from difftest.adapters.runners import worker
 from difftest.adapters.targets import Target
+from difftest.adapters.titles import former_titles
 from difftest.graph import OPAQUE, Array, Case, Graph, Tensor, Values
 from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.outcome import Kind, Outcome
@@ -71,9 +74,19 @@ class Supervisor:
         while len(replies) < len(requests):
             replies += self._until_death(requests[len(replies) :], timeout)
         return [
-            reply if isinstance(reply, Outcome) else collected(run.case, reply[1], reply[0])
+            self._titled(reply) if isinstance(reply, Outcome) else collected(run.case, reply[1], reply[0])
             for run, reply in zip(runs, replies)
         ]
+
+    def _titled(self, outcome: Outcome) -> Outcome:
+        """Add the titles that older findings made of a failure's own words, which redaction is about to change.
+
+        A stored title may have been redacted since, so each comes in both forms.
+        """
+        if not isinstance(outcome.status, Kind):
+            return outcome
+        titles = former_titles(outcome)
+        return replace(outcome, unredacted_titles=(*titles, *(without_secrets(each, self.target) for each in titles)))
 
     def call(self, model: bytes, inputs: Values, outputs: Sequence[str], options: Any = None) -> list[Array] | Outcome:
         """The results of all samples in turn, or else what went wrong."""

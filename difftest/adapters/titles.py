@@ -84,18 +84,24 @@ def _title(outcome: Outcome, scrubbed: Callable[[str], str]) -> str:
     return scrubbed(": ".join([outcome.message, *_ASSERTION.findall(outcome.log)[-1:]]))
 
 
-def stored_titles(outcome: Outcome) -> tuple[str, ...]:
-    """Every title under which a finding or a corpus entry may hold this failure.
+def scrub_coarsely(text: str) -> str:
+    """Blank conditions and source files too, as in the titles of older findings and corpus entries."""
+    return _joined(_ANY_VARYING.sub(BLANK, _one_line(text)))[:_LENGTH]
 
-    Older ones blank conditions and source files too, and have all that a runtime printed in place of its last error.
+
+def former_titles(outcome: Outcome) -> tuple[str, ...]:
+    """The titles that older findings and corpus entries have for this failure. They are scrubbed coarsely.
+
+    The last is made of the message. Any before it has all that the runtime printed in place of its last error.
     """
-
-    def coarse(text: str) -> str:
-        return _joined(_ANY_VARYING.sub(BLANK, _one_line(text)))[:_LENGTH]
-
-    titles = title_of(outcome), _title(outcome, coarse)
+    title = _title(outcome, scrub_coarsely)
     exception, printed = outcome.message.rpartition(BEFORE_PRINTED)[0], outcome.log.partition("Traceback")[0]
-    return (*titles, coarse(f"{exception}: {printed}")) if exception and printed.strip() else titles
+    return (scrub_coarsely(f"{exception}: {printed}"), title) if exception and printed.strip() else (title,)
+
+
+def stored_titles(outcome: Outcome) -> tuple[str, ...]:
+    """Every title under which a finding or a corpus entry may hold this failure. Compare with them; write none."""
+    return title_of(outcome), *former_titles(outcome), *outcome.unredacted_titles
 
 
 def pattern_of(title: str) -> str:

@@ -1,11 +1,13 @@
 """Turns a failed trial into a finding and its evidence."""
 
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
 
 from difftest.adapters.redaction import redacted
+from difftest.adapters.titles import former_titles
 from difftest.analysis.samples import made_up
 from difftest.campaign import host
 from difftest.campaign.bench import Bench
@@ -100,7 +102,17 @@ def describe(
         + [_CAUSE_NOTE.format(signature.title)] * bool(trial.verdict and signature.title),
         needs=[need for need in (needs(graph) if reduced else signature.needs) if need != INTERMITTENT],
         defect=DEFECTS[defect].meaning if defect else None,
+        former=_former(bench, trial, signature),
     )
+
+
+def _former(bench: Bench, trial: Trial, signature: Signature) -> Signature | None:
+    """The signature with the error's former title. None if the id does not depend on an error's text."""
+    if not trial.title or signature.title != trial.title:
+        return None
+    titles = former_titles(trial.outcome)
+    title = titles[0] if bench.target.definition.complains_in_log else titles[-1]
+    return replace(signature, title=title, differs=False, in_full=False, remedies=())
 
 
 def _max_error(evidence: Evidence) -> int | float | None:

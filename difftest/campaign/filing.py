@@ -1,16 +1,18 @@
 """Hands findings to a tracker, each once, and only after they have failed again here."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
 
+from difftest.adapters.former_ids import FormerIds
 from difftest.campaign import evidence
 from difftest.campaign.replay import Benches, observe
 from difftest.campaign.subject import Subject
 from difftest.corpus import entries, findings
-from difftest.corpus.findings import FindingStore
+from difftest.corpus.entries import Entry
+from difftest.corpus.findings import FindingStore, StoredFinding
 from difftest.reports import tickets
 from difftest.reports.github import MAX_BODY, Rejected
 from difftest.reports.sharing import Redactor
@@ -23,7 +25,10 @@ from difftest.results.outcome import Kind
 
 @dataclass(frozen=True)
 class Candidate:
-    """One from the corpus has no `finding`, and can only be commented on. `result` None stands for any failure."""
+    """One from the corpus has no `finding`, and can only be commented on. `result` None stands for any failure.
+
+    `former_ids` are those under which the same bug is stored here, and so may have been filed.
+    """
 
     id: str
     target: str
@@ -31,6 +36,7 @@ class Candidate:
     result: str | None = None
     error: str | None = None
     finding: Finding | None = None
+    former_ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,8 +52,11 @@ def candidates(
     workspace: Path, out: Path, named: Sequence[Path], redactor: Redactor
 ) -> tuple[list[Candidate], list[Action]]:
     """The named findings, or else those in `out` that cannot be private, and the corpus. And what is left out."""
-    stored, damaged = ([*map(findings.load_unlinked, named)], []) if named else FindingStore(out).everything()
-    corpus, more = entries.load_all([] if named else entries.folders(workspace / "corpus"))
+    in_out, damaged = FindingStore(out).everything()
+    in_corpus, more = entries.load_all(entries.folders(workspace / "corpus"))
+    stored, corpus = in_out, in_corpus
+    if named:
+        stored, corpus, damaged, more = [*map(findings.load_unlinked, named)], [], [], []
     if not (named or corpus or more or out.is_dir()):
         raise UsageError(f"{out} is not a folder. Give the --out folder of `fuzz` or `merge`")
     found, left = [], [Action("", "failed", message) for message in damaged + more]
@@ -66,7 +75,27 @@ def candidates(
             row = entry.expected.expect[0]
             failure = (row.result, row.error) if row.result in tuple(Kind) else (None, None)
             found.append(Candidate(entry.expected.finding, row.target, Subject(entry.case, entry.models), *failure))
-    return found, left
+    return _under_todays_ids(found, [*stored, *in_out], in_corpus, FormerIds(workspace)), left
+
+
+def _under_todays_ids(
+    chosen: Sequence[Candidate], stored: Sequence[StoredFinding], corpus: Sequence[Entry], former: FormerIds
+) -> list[Candidate]:
+    """Give one id to the candidates that are one bug, where older folders and entries hold it under a former id."""
+    former_ids: dict[str, set[str]] = {}
+    todays_ids: dict[str, str] = {}
+    folders = [each.finding for each in stored]
+    older = [each for each in folders if not each.former]
+    for finding in (each for each in folders if each.former):
+        same = {old.id for old in older if former.is_stored_as(finding, old.id, old.message, [old.title])}
+        same |= {entry.expected.finding for entry in corpus if entry.expected.holds(finding, former.is_stored_as)}
+        former_ids.setdefault(finding.id, set()).update(same - {finding.id})
+        todays_ids |= dict.fromkeys(same, finding.id)
+    renamed = []
+    for candidate in chosen:
+        id = candidate.id if candidate.id in former_ids else todays_ids.get(candidate.id, candidate.id)
+        renamed.append(replace(candidate, id=id, former_ids=tuple(sorted(former_ids.get(id, ())))))
+    return renamed
 
 
 @dataclass
@@ -77,6 +106,7 @@ class Filing:
     benches: Benches
     limit: int
     dry: bool
+    former: FormerIds
     _written: int = field(default=0, init=False)
 
     def run(self, chosen: Sequence[Candidate]) -> Iterator[Action]:
@@ -86,17 +116,30 @@ class Filing:
         for id, group in by_id.items():
             written = self._written
             try:
-                filed = self.tracker.find(tickets.key_of(id))
+                filed_as = self._filed_as(group)
+                filed = self.tracker.find(tickets.key_of(filed_as))
                 # Runs that pass do not show that an intermittent failure is fixed, so there is never news of one.
                 if filed and (filed[1] is None or any(each.finding and each.finding.rate for each in group)):
                     yield Action(id, "known", filed[0])
                 elif filed or group[0].finding:
-                    yield self._settle(id, group, filed)
+                    yield self._settle(id, group, filed, filed_as)
             except Rejected as rejection:  # it concerns this issue alone, and must not use up the limit of the others
                 self._written = written
                 yield Action(id, "skipped" if rejection.is_locked else "failed", str(rejection))
 
-    def _settle(self, id: str, group: list[Candidate], filed: tuple[str, Mark | None] | None) -> Action:
+    def _filed_as(self, group: list[Candidate]) -> str:
+        """The id under which the tracker has this bug, or else today's. An issue itself says which error it is of."""
+        for id in (group[0].id, *group[0].former_ids):
+            if self.tracker.find(tickets.key_of(id)):
+                return id
+        for finding in (each.finding for each in group):
+            if finding and finding.former and isinstance(self.tracker, GitHub):
+                id = finding.former.id
+                if self.former.is_stored_as(finding, id, self.tracker.message(tickets.key_of(id))):
+                    return id
+        return group[0].id
+
+    def _settle(self, id: str, group: list[Candidate], filed: tuple[str, Mark | None] | None, filed_as: str) -> Action:
         """It fails if any of its cases does, and is fixed if all pass."""
         try:
             bench = self.benches.get(group[0].target)
@@ -105,7 +148,7 @@ class Filing:
             return Action(id, "failed", f"it cannot be run here: {error}")
         failing = [(c, trial) for c, now, trial in seen if trial and now.shows(c.result or now.result, c.error)]
         fixed, platform = all(now.is_rid_of(c.result) for c, now, _ in seen), bench.machine.platform
-        mark = Mark.of(id, "fixed" if fixed else "failing", bench.supervisor.version, platform)
+        mark = Mark.of(filed_as, "fixed" if fixed else "failing", bench.supervisor.version, platform)
         if filed:
             url, last = filed
             if not (last and (failing or fixed) and mark.is_news_after(last)):

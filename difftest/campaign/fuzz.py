@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection, wait
 
 from msgspec.structs import replace
 
+from difftest.adapters.former_ids import FormerIds
 from difftest.campaign.crew import Crew, Post
 from difftest.campaign.desk import Desk
 from difftest.campaign.messages import Call, Order, Report
@@ -234,7 +235,8 @@ class _Run:
             self._save(with_lessons=True)
         else:
             self._checkpoint.discard()
-        tally.known, damaged = entries.known(plan.targets[0].target.workspace, tally.findings)
+        workspace = plan.targets[0].target.workspace
+        tally.known, damaged = entries.known(workspace, tally.findings, FormerIds(workspace).is_stored_as)
         return Summary(
             tally,
             self._elapsed,

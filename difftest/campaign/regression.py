@@ -64,6 +64,8 @@ def replay(bench: Bench, entry: Entry, subject: Subject | None = None) -> Replay
         raise TargetUnavailable(f"the device is down: {observed.detail}")
     state, wanted = state_of(expected, observed), expected.result if expected else None
     row = Replayed(entry.folder.name, name, state, wanted, observed, entry.expected.ticket)
+    if state == "known" and expected and expected.error not in (None, observed.error):
+        row = replace(row, has_former_title=True)
     if first.failed and state_of(expected, first) == "regressed" and state != "regressed":
         row = replace(row, unconfirmed=first)
     if trial is None or state != "regressed":
@@ -159,7 +161,11 @@ def _on_target(workspace: Path, named: Sequence[str], target: str, work: list[En
 
 def accept(workspace: Path, result: CorpusRun, per_version: bool) -> list[Replayed]:
     """The rows that were news."""
-    news = [row for row in result.rows if row.state in ("fixed", "regressed") or row.expected != row.observed.result]
+    news = [
+        row
+        for row in result.rows
+        if row.state in ("fixed", "regressed") or row.expected != row.observed.result or row.has_former_title
+    ]
     for row in news:
         entries.update(workspace / "corpus" / row.entry, {row.target: row.observed}, per_version)
     return news
@@ -204,7 +210,7 @@ def _refuse_intermittent(chosen: Sequence[Finding]) -> None:
 
 def _found(finding: Finding) -> Found:
     remedies = finding.diagnosis.vanishes if finding.diagnosis else []
-    shown = textwrap.shorten(symptom(finding), 1000, placeholder=" ...")
+    shown = textwrap.shorten(symptom(finding), 1000, placeholder=entries.CUT_SHORT)
     return Found(finding.target, finding.version, RANKS[finding.rank], shown, ", or ".join(remedies))
 
 

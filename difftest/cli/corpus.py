@@ -62,9 +62,10 @@ def accept(
 
     result = regression.run(Path.cwd(), entries or (), values.names("--targets", targets))
     news = regression.accept(Path.cwd(), result, per_version)
-    lines = [
-        Text(f"corpus/{r.entry}: {r.observed.result} on {r.target}, was {r.expected or 'not recorded'}") for r in news
-    ]
+    lines = []
+    for row in news:
+        was = "the same, with a less exact error text" if row.has_former_title else row.expected or "not recorded"
+        lines.append(Text(f"corpus/{row.entry}: {row.observed.result} on {row.target}, was {was}"))
     lines += [*corpus.troubles(result), Text(f"Recorded {counted(len(news), 'change')}.", "bold")]
     code = 2 if result.damaged else 3 if result.unavailable or result.harness_errors else 0
     finish(lines, {**corpus.run_object(result), "accepted": len(news)}, as_json, code)

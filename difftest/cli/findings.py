@@ -107,6 +107,7 @@ def file(
     as_json: Json = False,
 ) -> None:
     """File findings in a tracker, each once, and comment when one is fixed or comes back."""
+    from difftest.adapters.former_ids import FormerIds
     from difftest.campaign.filing import Filing, candidates
     from difftest.campaign.replay import Benches
     from difftest.reports.github import Repository
@@ -128,7 +129,8 @@ def file(
     with ExitStack() as stack:
         repository = stack.enter_context(closing(Repository(api, repo, token))) if repo else None
         tracker = GitHub(repository if token else None) if repo else Program(words, out / "filed", redactor)
-        filing, actions = Filing(tracker, stack.enter_context(closing(Benches(Path.cwd()))), limit, not submit), []
+        benches = stack.enter_context(closing(Benches(Path.cwd())))
+        filing, actions = Filing(tracker, benches, limit, not submit, FormerIds(Path.cwd())), []
         for action in chain(left, filing.run(chosen)):
             actions.append(action)
             verb = action.verb if submit else {"filed": "would file", "commented": "would comment"}.get(action.verb)

@@ -154,12 +154,14 @@ def merge(
     """Bring the findings and runs of several output folders together, each finding once."""
     from msgspec import to_builtins
 
+    from difftest.adapters.former_ids import FormerIds
     from difftest.corpus.merging import merge
     from difftest.reports.machine import merged_object
     from difftest.reports.sharing import Redactor
     from difftest.reports.terminal import Text, merged_parts
 
-    merged = merge(Path.cwd(), folders, out, Redactor(Path.cwd()), include_private)
+    workspace = Path.cwd()
+    merged = merge(workspace, folders, out, Redactor(workspace), include_private, FormerIds(workspace).is_stored_as)
     *parts, closing_line = merged_parts(merged, out)
     notes = [Text(note, "yellow") for note in merged.notes]
     document = {**merged_object(merged), "notes": merged.notes, "left_out": to_builtins(merged.left_out)}

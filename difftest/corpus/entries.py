@@ -2,7 +2,7 @@
 
 import hashlib
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,11 @@ from difftest.results.outcome import Kind
 from difftest.results.replay import RESULTS, Observation
 
 EXPECTED, VERSION = "expected.toml", 1
+CUT_SHORT = " ..."
+"""Ends a symptom that was too long to keep whole."""
+
+IsStoredAs = Callable[[Finding, str, str, Sequence[str]], bool]
+"""Tells whether a finding is the bug that was stored under a former id, with a message and titles."""
 
 
 class Expectation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -95,6 +100,12 @@ class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Whether that kind of failure is expected of the finding's target and version."""
         row = self.of(finding.target, finding.version)
         return row is not None and row.result == finding.kind
+
+    def holds(self, finding: Finding, is_stored_as: IsStoredAs) -> bool:
+        """Whether the entry was made of this finding, under a former id. Part of a message does not show that."""
+        message = self.found.symptom if self.found and not self.found.symptom.endswith(CUT_SHORT) else ""
+        titles = [row.error for row in self.expect if row.error and row.target == finding.target]
+        return is_stored_as(finding, self.finding, message, titles)
 
     def of(self, target: str, version: str) -> Expectation | None:
         """Of several rows, one for this very name wins, then one with versions, then the last."""
@@ -176,23 +187,34 @@ def load_all(chosen: Iterable[Path]) -> tuple[list[Entry], list[str]]:
     return entries, damaged
 
 
-def by_finding(workspace: Path) -> tuple[dict[str, list[Expected]], list[str]]:
-    """What the entries expect, by the id of their finding, and what is wrong with those that cannot be read."""
+def by_finding(
+    workspace: Path, findings: Iterable[Finding | Mention], is_stored_as: IsStoredAs | None
+) -> tuple[dict[str, list[Expected]], list[str]]:
+    """What the entries expect, by the id of their finding, and what is wrong with those that cannot be read.
+
+    An entry that holds one of the `findings` under a former id is listed under today's id too.
+    """
     found, damaged = dict[str, list[Expected]](), []
+    with_former = [each for each in findings if isinstance(each, Finding) and each.former]
     for folder in folders(workspace / "corpus"):
         try:
             expected = expected_in(folder)
-            found.setdefault(expected.finding, []).append(expected)
         except UsageError as error:
             damaged.append(str(error))
+            continue
+        renamed = {each.id for each in with_former if is_stored_as and expected.holds(each, is_stored_as)}
+        for id in {expected.finding, *renamed}:
+            found.setdefault(id, []).append(expected)
     return found, damaged
 
 
-def known(workspace: Path, findings: Sequence[Finding | Mention]) -> tuple[set[str], list[str]]:
+def known(
+    workspace: Path, findings: Sequence[Finding | Mention], is_stored_as: IsStoredAs | None = None
+) -> tuple[set[str], list[str]]:
     """The ids that the corpus expects to fail as they did, and what is wrong with entries that cannot be read."""
     if not findings:
         return set(), []
-    expected, damaged = by_finding(workspace)
+    expected, damaged = by_finding(workspace, findings, is_stored_as)
     return {f.id for f in findings if any(each.expects(f) for each in expected.get(f.id, ()))}, damaged
 
 

@@ -81,7 +81,14 @@ class _Sources:
     damaged: list[str] = field(default_factory=list)
 
 
-def merge(workspace: Path, folders: Sequence[Path], out: Path, redactor: Redactor, private: bool = False) -> Merged:
+def merge(
+    workspace: Path,
+    folders: Sequence[Path],
+    out: Path,
+    redactor: Redactor,
+    private: bool = False,
+    is_stored_as: entries.IsStoredAs | None = None,
+) -> Merged:
     """The sources are left as they are, and merging them again changes nothing.
 
     Unless `private` is set, a user's models stay behind: their findings, their names and their layers.
@@ -89,10 +96,12 @@ def merge(workspace: Path, folders: Sequence[Path], out: Path, redactor: Redacto
     sources, store = _read(folders, out), FindingStore(out)
     records = {name: redactor.run(run if private else run.without_model()) for name, run in sources.records.items()}
     groups, withheld = defaultdict[tuple[str, str], list[StoredFinding]](list), list[Mention]()
+    private_findings = []
     for each in sources.findings:
         f = redactor.finding(each)
         if f.private and not private and not Path(f.path).resolve().is_relative_to(store.root.resolve()):
             withheld.append(Mention(f.id, "new", f.target, f.kind, f.version))
+            private_findings.append(f)
         else:
             groups[f.id, f.version].append(each)
     store.prepare()
@@ -107,7 +116,7 @@ def merge(workspace: Path, folders: Sequence[Path], out: Path, redactor: Redacto
     mentions = [mention for run in records.values() for mention in run.findings]
     mentioned, ids = {mention.id for mention in mentions}, {finding.id for finding in merged}
     absent = [each for each in mentions if each.id not in ids] + [each for each in withheld if each.id not in mentioned]
-    known, unreadable = entries.known(workspace, [*merged, *absent])
+    known, unreadable = entries.known(workspace, [*merged, *absent, *private_findings], is_stored_as)
     standings = runs.standings(mentions)
 
     def standing(id: str) -> str:

@@ -45,6 +45,9 @@ class Repository:
         """Issues and pull requests, open and closed, the oldest first. Search would be quicker, but it lags."""
         return self._pages("issues", state="all", sort="created", direction="asc", **filters)
 
+    def body(self, number: int) -> str:
+        return self._request("GET", f"issues/{number}").json()["body"] or ""
+
     def comments(self, number: int) -> Iterator[dict[str, Any]]:
         return self._pages(f"issues/{number}/comments")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from difftest.adapters.former_ids import FormerIds
 from difftest.corpus import checkpoints, entries, runs, shortfalls
 from difftest.corpus.entries import Expected
 from difftest.corpus.findings import FindingStore
@@ -79,7 +80,8 @@ def overview(workspace: Path, out: Path) -> Overview:
     mentions = [
         mention for command in ("check", "fuzz") for run in runs.latest(records, command) for mention in run.findings
     ]
-    expected, unreadable = entries.by_finding(workspace) if stored or mentions else ({}, [])
+    findings, is_stored_as = [each.finding for each in stored], FormerIds(workspace).is_stored_as
+    expected, unreadable = entries.by_finding(workspace, findings, is_stored_as) if stored or mentions else ({}, [])
     standings = runs.standings(mentions)
 
     def standing_of(finding: Finding | Mention) -> str:

@@ -58,6 +58,12 @@ def issue(finding: Finding, evidence: Evidence, mark: Mark) -> tuple[str, str]:
     return printable(headline(finding))[:240], f"{body}\nFinding {plain(finding.id)}\n"
 
 
+def message_in(body: str) -> str:
+    """The error that an issue reports, which is its first block of text."""
+    block = re.search(r"^(`{3,})text\r?\n(.*?)\r?\n\1\r?$", body, re.MULTILINE | re.DOTALL)
+    return block[2] if block else ""
+
+
 def comment(mark: Mark, platform: str) -> str:
     news = "The reproducer passes" if mark.state == "fixed" else "The failure is back"
     return f"{mark}\n{news} with version {plain(mark.version)}.\n\n{fenced(platform)}\n"

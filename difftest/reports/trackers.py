@@ -15,7 +15,7 @@ from difftest.corpus.folders import naming, read_all, refuse_links, write_whole
 from difftest.reports.github import Repository
 from difftest.reports.issue_index import IssueIndex
 from difftest.reports.sharing import Redactor
-from difftest.reports.tickets import Mark
+from difftest.reports.tickets import Mark, message_in
 from difftest.results.errors import TargetUnavailable
 from difftest.results.finding import Finding
 
@@ -34,6 +34,11 @@ class GitHub:
         """Where it is filed, and what was last said of it."""
         issue = self._index.first(key) if self._repository else None
         return (issue.url, self._index.last_mark(issue)) if issue else None
+
+    def message(self, key: str) -> str:
+        """The error that was filed under this key, or nothing."""
+        issue = self._index.first(key) if self._repository else None
+        return message_in(self._repository.body(issue.number)) if self._repository and issue else ""
 
     def file(self, finding: Finding, key: str, title: str, body: str) -> str:
         """If another machine was quicker, the later issue is withdrawn."""

@@ -113,7 +113,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     `defect` says what was planted, if the case is invalid on purpose. A `private` case may hold a user's weights.
     `also_in` are other operators whose failures came down to this one, and `cpus` those that it was seen on.
     `standing` belongs to one run: "new", "known" to the corpus, or against a baseline "unchanged" or "fixed".
-    Only an intermittent finding has a `rate`.
+    Only an intermittent finding has a `rate`. `former` is an error's signature with the title that older findings have.
     """
 
     id: str
@@ -140,6 +140,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     cpus: list[str] = []
     standing: str = "new"
     rate: Rate | None = None
+    former: Signature | None = None
 
     @property
     def rank(self) -> int:

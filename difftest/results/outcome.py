@@ -27,6 +27,8 @@ class Outcome:
     "refused" is the right answer to an invalid case. `kernels` says what the runtime ran, if it was asked and can tell.
     `notes` are what a reader of the result must know: nodes that fell back to the CPU, and assumptions. `on_cpu` are
     those nodes' operators. `board_log` is what a board's `log_command` printed after a failure.
+
+    `unredacted_titles` are the former titles of a failure, made before its texts were redacted. They may hold secrets.
     """
 
     status: Status
@@ -38,6 +40,7 @@ class Outcome:
     notes: tuple[str, ...] = ()
     on_cpu: tuple[str, ...] = ()
     board_log: str = ""
+    unredacted_titles: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Observation:
     error: str = ""
     detail: str = ""
     unknown_ops: tuple[str, ...] = ()
-    titles: tuple[str, ...] = ()
+    titles: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def failed(self) -> bool:
@@ -51,7 +51,8 @@ class Observation:
 class Replayed:
     """One entry on one target. `state` is one of STATES. A regression that is a failure has a `finding`.
 
-    `unconfirmed` is a failure that came once, and not again in a fresh worker.
+    `unconfirmed` is a failure that came once, and not again in a fresh worker. A known failure
+    `has_former_title` if the entry holds its error in the coarser form of older entries.
     """
 
     entry: str
@@ -62,6 +63,7 @@ class Replayed:
     ticket: str = ""
     finding: Finding | None = None
     unconfirmed: Observation | None = None
+    has_former_title: bool = False
 
     @property
     def lacks_verdict(self) -> bool:
