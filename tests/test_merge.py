@@ -122,14 +122,15 @@ def test_a_private_model_stays_behind_and_still_counts(workspace, found):
 @pytest.fixture
 def unredacted(workspace):
     """A finding as they were stored before there was redaction."""
-    workspace.board("sys.exit(1)", 'canary = false\nenv = { FARM_TOKEN = "ENVSECRET" }')
+    settings = 'canary = false\nenv = { FARM_TOKEN = "ENVSECRET" }\nlog_command = ["true", "LOGSECRET"]'
+    workspace.board("sys.exit(1)", settings)
     words = ("--targets=board", "--ops=relu", "--size=1", "--profile=ordinary", "--cases=1", "--seed=1", "--no-reduce")
     folder = workspace.path / workspace.json("fuzz", *words)[1]["findings"][0]["path"]
     options = {"command": ["run", "--password", "ARGSECRET"], "folder": "/srv/farm/space"}
     script = re.sub(r"(?m)^OPTIONS = .*", f"OPTIONS = {options}", (folder / "repro.py").read_text())
     (folder / "repro.py").write_text(re.sub(r"(?m)^ENVIRONMENT = .*", "ENVIRONMENT = {'T': 'ENVSECRET'}", script))
     (folder / "report.md").write_text(f"{options}")
-    (folder / "board.log").write_text("login with ENVSECRET from /srv/farm/space/board.py")
+    (folder / "board.log").write_text("login with ENVSECRET and LOGSECRET from /srv/farm/space/board.py")
     record = json.loads((folder / "finding.json").read_text())
     del record["redacted"]
     record["finding"]["message"] += " ARGSECRET"
@@ -141,15 +142,16 @@ def unredacted(workspace):
 def test_an_older_finding_loses_its_secrets_in_a_merge(workspace, unredacted, is_defined):
     if not is_defined:
         shutil.rmtree(workspace.path / "adapters")
-    result = merged(workspace, "reports")
+    result = merged(workspace, "reports", private=True)
     copy = workspace.path / "all/findings" / unredacted.name
     assert not re.search(rb"SECRET|/srv/farm", contents(workspace.path / "all"))
     assert "SECRET" not in "".join(pages(workspace, "reports")) and b"SECRET" in contents(unredacted)
-    assert findings.load(copy).models and "login with" in (copy / "board.log").read_text()
+    assert findings.load(copy).models
     if is_defined:
+        assert (copy / "board.log").read_text().startswith("login with … and … from ")
         assert workspace.repro({"path": copy}).returncode == 1
     else:
-        assert "without repro.py" in result.notes[0]
+        assert "without board.log" in result.notes[0] and "without repro.py" in result.notes[1]
 
 
 def test_an_older_finding_loses_its_secrets_on_the_way_to_a_tracker(workspace, unredacted):

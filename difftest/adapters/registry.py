@@ -1,5 +1,6 @@
 """The targets that a workspace knows: the built-in ones, and one for each adapters/*.toml."""
 
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -27,11 +28,16 @@ _ADAPTERS: dict[str, type[Definition]] = {
 }
 
 
+def holds_a_case(folder: Path) -> bool:
+    """Whether it is a finding or an entry of the corpus. Those come from anyone, so they define no targets."""
+    return os.path.lexists(folder / "case.json")
+
+
 def known_targets(workspace: Path | None) -> dict[str, Target]:
     """Without a workspace, only the built-in ones."""
     tables = tomllib.loads(Path(__file__).with_name("builtin.toml").read_text("utf-8"))
     targets = {name: Target(name, define(table), workspace or Path.cwd()) for name, table in tables.items()}
-    if workspace is None:
+    if workspace is None or holds_a_case(workspace):
         return targets
     for path in toml_files(workspace / "adapters").values():
         source = path.relative_to(workspace)

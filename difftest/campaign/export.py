@@ -1,7 +1,7 @@
 """Turns a finding into a test for the runtime's own repository."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -79,7 +79,8 @@ def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool, tar
             signature = signature_of(bench.target, trial)
             fresh = evidence.describe(bench, trial, proof, signature, finding.origin, finding.reduced)
             finding = structs.replace(fresh, id=finding.id if is_entry else fresh.id, private=finding.private, hits=1)
-    files = FORMS[form](finding, proof)
+    # The board has run other models, and its log can show them.
+    files = FORMS[form](finding, replace(proof, outcome=replace(proof.outcome, board_log="")))
     with naming(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         if not write_whole(out, files, out.parent):
@@ -96,12 +97,16 @@ def _entry_as_finding(folder: Path, target: str | None) -> StoredFinding:
 
 
 def _scrubbed(bench: Bench, stored: StoredFinding, original: Trial) -> Trial:
-    """It is exported from the graph, so nothing else of the user's file comes along."""
+    """It is exported from the graph, so nothing else of the user's file comes along.
+
+    The run that is returned is that of a fresh worker, which cannot print anything of the original. A board outlives
+    its worker, so what it printed is dropped.
+    """
     if OPAQUE in stored.case.graph.ops:
         raise UsageError("it holds an operator that difftest does not know, which cannot be written without the file")
     for case in islice(refilled(renamed(stored.case), np.random.default_rng(0)), _TRIES):
         if stays_in_domain(case) and (trial := bench.attempt(Subject(case))).fails_like(original):
             bench.supervisor.renew()
-            if trial.excess >= min(original.excess, 2) and bench.attempt(trial.subject).fails_like(original):
-                return trial
+            if trial.excess >= min(original.excess, 2) and (fresh := bench.attempt(trial.subject)).fails_like(original):
+                return replace(fresh, outcome=replace(fresh.outcome, log="")) if bench.board else fresh
     raise TargetUnavailable(f"the failure did not survive any of {_TRIES} other sets of values. Nothing was written")

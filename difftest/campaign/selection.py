@@ -11,7 +11,7 @@ import msgspec
 from difftest.adapters.base import FileFormat
 from difftest.adapters.boards import Captured
 from difftest.adapters.emulators import NPU
-from difftest.adapters.registry import known_targets
+from difftest.adapters.registry import holds_a_case, known_targets
 from difftest.adapters.targets import Target
 from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic, of_hardware, on_processor
@@ -59,6 +59,11 @@ def select(workspace: Path, names: Sequence[str], here: bool = True) -> list[Sel
     chosen = []
     for name in dict.fromkeys(names):
         base, at, release = name.partition("@")
+        if base not in known and holds_a_case(workspace):
+            raise UsageError(
+                f"{base!r} is not a built-in target, and adapters/ is not read in a folder that has a case.json, "
+                "such as a finding. Run difftest in your workspace"
+            )
         if base not in known:
             raise UsageError(unknown("target", base, known))
         chosen.append(replace(known[base], target=known[base].target.at(release)) if at else known[base])

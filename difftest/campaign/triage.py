@@ -173,7 +173,8 @@ class Triage:
 
         def file() -> Finding:
             for stored in () if self.one_model else self.desk.earlier(signature.id):
-                if stored.finding.version == bench.supervisor.version:
+                is_less_public = stored.finding.private and not (self.private or _holds_canary(bench, failure))
+                if stored.finding.version == bench.supervisor.version and not is_less_public:
                     return stored.finding
             before, rate = measure(failure)
             return self.write(bench, replace(failure, before=before), signature, origin, reduced=False, rate=rate)
@@ -253,6 +254,8 @@ class Triage:
                 return finding
         for stored in () if self.one_model else self.desk.earlier(signature.id):
             examined.add(stored.finding.path)
+            if stored.finding.private and not self.private:  # `file` and `merge` would skip it
+                continue
             usable = stored.finding.version == bench.supervisor.version and (
                 stored.finding.reduced or self.allowance is None
             )
@@ -279,9 +282,14 @@ class Triage:
     ) -> tuple[Finding, Case, dict[str, bytes]]:
         proof = evidence.gather(bench, trial)
         finding = evidence.describe(bench, trial, proof, signature, origin, reduced)
-        holds_canary = rate and bench.board and any(bench.board.is_users_canary(each.case) for each in trial.before)
+        holds_canary = rate and _holds_canary(bench, trial)
         finding = structs.replace(finding, diagnosis=diagnosis, rate=rate, private=bool(self.private or holds_canary))
         return finding, proof.case, render(finding, proof)
+
+
+def _holds_canary(bench: Bench, trial: Trial) -> bool:
+    """Whether the user's own canary model is among the cases that ran before the trial."""
+    return bench.board is not None and any(bench.board.is_users_canary(each.case) for each in trial.before)
 
 
 def _note_flaky(bench: Bench, failure: Trial) -> None:

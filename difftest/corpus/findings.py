@@ -4,6 +4,7 @@ import fcntl
 import glob
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -29,7 +30,13 @@ from difftest.corpus.folders import (
 )
 from difftest.graph import Case, stored
 from difftest.results.errors import UsageError
-from difftest.results.finding import Finding
+from difftest.results.finding import PRECEDING_FOLDER, Finding
+
+BOARD_LOG = "board.log"
+"""A board's log can show any model that the board ran earlier, so it is private even in a public finding."""
+
+_FILES_OF_A_CASE = ("case.json", "inputs.npz", *ALL_MODEL_FILES)
+_OTHER_FILES = ("finding.json", "report.md", "repro.py", "expected.npz", "bounds.npz", "actual.npz", BOARD_LOG)
 
 
 class _Record(msgspec.Struct, frozen=True):
@@ -126,6 +133,13 @@ class FindingStore:
             also_in, cpus = sorted({*earlier.also_in, *finding.also_in}), sorted({*earlier.cpus, *finding.cpus})
             total = replace(earlier, hits=runs.total(), also_in=also_in, cpus=cpus)
             replace_file(path, _encoded(replace(record, finding=total, runs=runs)))
+
+
+def is_own_file(name: str) -> bool:
+    """Whether difftest writes a file of this name, which is a path relative to a finding's folder."""
+    if name in _OTHER_FILES or re.fullmatch(r"inputs_before_[0-9]+\.npz", name):
+        return True
+    return re.sub(rf"^{PRECEDING_FOLDER}/[0-9]+/", "", name) in _FILES_OF_A_CASE
 
 
 def with_record(finding: Finding, case: Case, files: Mapping[str, bytes]) -> dict[str, bytes]:

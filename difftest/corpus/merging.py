@@ -20,11 +20,15 @@ from difftest.results.tally import STANDINGS, TargetTally
 
 
 class Copy(NamedTuple):
-    """A finding's files, fit to pass on. `refused` says which could not be read, and `notes` what else is left out."""
+    """A finding's files, fit to pass on. `refused` says which could not be read, and `notes` what else is left out.
+
+    `withholds_log` is set if the finding has a board's log that was not asked for.
+    """
 
     files: dict[str, bytes]
     refused: list[str]
     notes: list[str]
+    withholds_log: bool
 
 
 class Redactor(Protocol):
@@ -33,7 +37,7 @@ class Redactor(Protocol):
     def text(self, text: str) -> str: ...
     def run(self, run: Run) -> Run: ...
     def finding(self, stored: StoredFinding) -> Finding: ...
-    def copy(self, stored: StoredFinding) -> Copy: ...
+    def copy(self, stored: StoredFinding, with_board_log: bool) -> Copy: ...
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,8 @@ def merge(
 ) -> Merged:
     """The sources are left as they are, and merging them again changes nothing.
 
-    Unless `private` is set, a user's models stay behind: their findings, their names and their layers.
+    Unless `private` is set, a user's models stay behind: their findings, their names and their layers. So do boards'
+    logs, which can show them.
     """
     sources, store = _read(folders, out), FindingStore(out)
     records = {name: redactor.run(run if private else run.without_model()) for name, run in sources.records.items()}
@@ -106,11 +111,14 @@ def merge(
             groups[f.id, f.version].append(each)
     store.prepare()
     merged, notes, damaged = list[Finding](), list[str](), sources.damaged
+    logs_left_out = 0
     with naming(out):
         for group in groups.values():
-            finding, copy = _merge_one(store, group, redactor)
+            finding, copy = _merge_one(store, group, redactor, private)
             merged.append(finding)
             notes, damaged = notes + copy.notes, damaged + copy.refused
+            if copy.withholds_log and not Path(finding.path, findings.BOARD_LOG).exists():
+                logs_left_out += 1
         _write_records(out, records, sources.own, [redactor.text(message) for message in damaged])
 
     mentions = [mention for run in records.values() for mention in run.findings]
@@ -132,6 +140,11 @@ def merge(
         found.append(Shortfall("nothing was judged", 3))
     found += shortfalls.of_absent_findings([each for each in left_out if each.id not in {w.id for w in withheld}])
     found += _of_withheld(withheld, {each.id for each in withheld if standing(each.id) == "new"})
+    if logs_left_out:
+        notes.append(
+            f"board logs left out: {logs_left_out}. They may show any model that the board ran. "
+            "--include-private merges them too"
+        )
     found += [Shortfall(note, 0) for note in notes]
     return Merged(
         done, runs.totals(done), merged, sum(map(len, groups.values())), found, damaged + unreadable, left_out
@@ -184,7 +197,9 @@ def _write_records(out: Path, records: dict[str, Run], own: set[str], damaged: l
         (out / "runs" / f"{name}.json").unlink(missing_ok=True)
 
 
-def _merge_one(store: FindingStore, group: list[StoredFinding], redactor: Redactor) -> tuple[Finding, Copy]:
+def _merge_one(
+    store: FindingStore, group: list[StoredFinding], redactor: Redactor, with_board_log: bool
+) -> tuple[Finding, Copy]:
     """The best case stands for all: public, reduced, the latest of its id in its folder, with the fewest nodes."""
 
     def rank(each: StoredFinding) -> tuple[bool, bool, int, int]:
@@ -192,14 +207,14 @@ def _merge_one(store: FindingStore, group: list[StoredFinding], redactor: Redact
         return f.private, not f.reduced, -int(number[1] if number else 1), len(each.case.graph.nodes)
 
     chosen, hits = min(group, key=rank), Counter[str]()
-    best, copy = redactor.finding(chosen), redactor.copy(chosen)
+    best, copy = redactor.finding(chosen), redactor.copy(chosen, with_board_log)
     for each in group:
         hits |= Counter(each.hits_by_run)
     with store.locked():
         there = [
             other
             for other in (redactor.finding(findings.load(folder)) for folder in store.folders(best.id))
-            if other.version == best.version and other.reduced >= best.reduced
+            if other.version == best.version and other.reduced >= best.reduced and (best.private or not other.private)
         ]
         finding = there[-1] if there else store.put(best, copy.files)
     also_in, cpus = (sorted({x for each in group for x in getattr(each.finding, key)}) for key in ("also_in", "cpus"))

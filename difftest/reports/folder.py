@@ -17,6 +17,7 @@ from difftest.adapters.runners.command_runner import npz
 from difftest.adapters.supervisor import allowance_for
 from difftest.adapters.targets import Target
 from difftest.adapters.titles import MEMORY_CORRUPTION, pattern_of
+from difftest.corpus.findings import BOARD_LOG
 from difftest.corpus.folders import MODEL_FILES, files_of
 from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, TFLITE_FLAGS, opset_of
 from difftest.graph import Array, Case, Values, stored
@@ -53,7 +54,7 @@ def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
     files = {**_data(finding, evidence), "report.md": report(finding, evidence, _how(evidence.target)).encode()}
     files["repro.py"] = _reproducer(finding, evidence).encode()
     if evidence.outcome.board_log:
-        files["board.log"] = printable(evidence.outcome.board_log).encode()
+        files[BOARD_LOG] = printable(evidence.outcome.board_log).encode()
     return files | ({"actual.npz": npz(dict(evidence.actual))} if evidence.actual else {})
 
 

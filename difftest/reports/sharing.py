@@ -20,7 +20,7 @@ from difftest.adapters.redaction import is_private, redacted
 from difftest.adapters.registry import known_targets
 from difftest.adapters.targets import Target
 from difftest.corpus import findings
-from difftest.corpus.findings import StoredFinding
+from difftest.corpus.findings import BOARD_LOG, StoredFinding
 from difftest.corpus.folders import read_all
 from difftest.corpus.merging import Copy
 from difftest.corpus.runs import Run
@@ -29,7 +29,6 @@ from difftest.results.finding import Finding
 from difftest.results.outcome import Bounds, Outcome
 
 _WITH_SETTINGS = ("repro.py", "report.md")
-_TEXT_SUFFIXES = (".log", ".md", ".txt")
 _FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.:/])(?:/[^\s/\"':]+)+(?=/[^\s/])")
 
 
@@ -69,14 +68,25 @@ class Redactor:
             diagnosis = replace(diagnosis, others=others, instruction_sets=capped)
         return replace(finding, **texts, notes=notes, diagnosis=diagnosis)
 
-    def copy(self, stored: StoredFinding) -> Copy:
-        """The files of the finding's folder."""
-        (files, refused), finding = read_all(Path(stored.finding.path)), self.finding(stored)
+    def copy(self, stored: StoredFinding, with_board_log: bool = False) -> Copy:
+        """The finding's own files. Any other could be private, or be run: by repro.py, as a module or a definition."""
+        (everything, refused), finding = read_all(Path(stored.finding.path)), self.finding(stored)
+        files = {name: data for name, data in everything.items() if findings.is_own_file(name)}
         settings, notes = _settings_in(files), []
-        for name in files:
-            if name.endswith(_TEXT_SUFFIXES):
-                text = files[name].decode("utf-8", "replace")
-                files[name] = (redacted(text) if name == "report.md" else self._of(finding, settings, text)).encode()
+        if others := len(everything) - len(files):
+            notes.append(f"{finding.id} comes without the files in its folder that are no part of a finding: {others}")
+        if "report.md" in files:
+            files["report.md"] = redacted(files["report.md"].decode("utf-8", "replace")).encode()
+        log = files.pop(BOARD_LOG, None)
+        if log is not None and with_board_log:
+            # An older repro.py lacks the board's other commands, so only the definition tells all of the log's secrets.
+            if stored.redacted or self._defined(finding.target):
+                files[BOARD_LOG] = self._of(finding, settings, log.decode("utf-8", "replace")).encode()
+            else:
+                notes.append(
+                    f"{finding.id} comes without {BOARD_LOG}. "
+                    f"Its secrets can be removed only in a folder that defines {finding.target}"
+                )
         if not stored.redacted and self._shows_secrets(stored, settings):
             files = {name: data for name, data in files.items() if name not in _WITH_SETTINGS}
             rewritten = self._rendered(stored, finding, files)
@@ -87,7 +97,7 @@ class Redactor:
                     f"Where {finding.target} can run, `difftest export --as finding` writes them anew"
                 )
         files["finding.json"] = findings.redacted_record(files["finding.json"], finding)
-        return Copy(files, refused, notes)
+        return Copy(files, refused, notes, withholds_log=log is not None and not with_board_log)
 
     def _defined(self, name: str) -> Target | None:
         return self._targets.get(name.partition("@")[0])

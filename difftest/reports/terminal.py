@@ -128,8 +128,10 @@ def merged_parts(merged: Merged, out: Path) -> Iterator[RenderableType]:
     for warning in (*(f"Could not be read: {message}" for message in merged.damaged), *merged.gaps):
         yield Text(warning, "yellow")
     source = f"{counted(merged.cases, 'case')} of {counted(len(merged.runs), 'run')}"
-    repeats = counted(merged.read - len(merged.findings), "repeat")
-    yield Text(f"{finding_count(merged.findings)} from {source} are in {out}, without {repeats}.", "bold")
+    closing = f"Merged into {out}: {finding_count(merged.findings)} from {source}"
+    if repeats := merged.read - len(merged.findings):
+        closing += f", without {counted(repeats, 'repeat')}"
+    yield Text(f"{closing}.", "bold")
 
 
 def summary_parts(summary: Summary) -> Iterator[RenderableType]:

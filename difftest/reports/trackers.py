@@ -89,7 +89,7 @@ class Program:
         return done.stdout.strip()[-200:]
 
     def _folder_to_hand_over(self, folder: Path, key: str) -> Path:
-        """The finding's own folder, or a copy if that holds a link, a secret or a local path."""
+        """The finding's own folder, or a copy if that holds anything that is not to be passed on."""
         copy, (files, _) = self._redactor.copy(findings.load(folder)), read_all(folder)
         if copy.files == files and not copy.refused:
             return folder
