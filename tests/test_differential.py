@@ -1,12 +1,21 @@
 """Where difftest has no bounds, targets are compared with each other."""
 
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from models import from_text
 
 from difftest import api
+from difftest.campaign.bench import Bench
+from difftest.campaign.search import Search
+from difftest.campaign.selection import select
+from difftest.campaign.sources import open_model
+from difftest.campaign.subject import Subject
+from difftest.results.coverage import Coverage, Untouched
+from difftest.results.tally import Summary, Tally, TargetTally
 
 CHAIN = """g (uint8[2,8] x) => (uint8[2,8] y) <float s = {0.01}> {
     a = DequantizeLinear(x, s)  b = Atan(a)  c = QuantizeLinear(b, s)
@@ -95,3 +104,80 @@ def test_a_disagreement_is_kept_in_the_corpus_and_exported_but_not_filed(workspa
     assert workspace.json("file", finding.path, "--command", "true")[1]["actions"][0]["verb"] == "skipped"
     workspace.quick_board()
     assert workspace.json("corpus", "run")[1]["results"][0]["state"] == "fixed"
+
+
+def deep_model(layers=8, width=48):
+    """So deep that the bounds on its output are loose. Its batch is symbolic, which that of its variants is not."""
+    rng, lines, weights = np.random.default_rng(0), [], {}
+    for i in range(layers):
+        rotation = np.linalg.qr(rng.normal(size=(width, width)))[0]
+        weights[f"w{i}"] = np.round(rotation * 200).clip(-127, 127).astype(np.int8)
+        lines.append(
+            f"a{i} = DequantizeLinear(q{i}, s, z)  b{i} = DequantizeLinear(w{i}, t, z)"
+            f"  c{i} = MatMul(a{i}, b{i})  q{i + 1} = QuantizeLinear(c{i}, s, z)"
+        )
+    head = f"g (int8[batch,{width}] q0) => (int8[batch,{width}] y) <float s = {{0.01}}, float t = {{0.005}}>"
+    tail = f"d = DequantizeLinear(q{layers}, s, z)  e = Neg(d)  y = QuantizeLinear(e, s, z)"
+    return from_text("m.onnx", f"{head} {{ {' '.join(lines)} {tail} }}", z=np.int8(0), **weights)
+
+
+def test_a_deep_model_does_not_pass_on_the_strength_of_its_variants(workspace):
+    workspace.quick_board("if b'batch' in model: model = model.replace(b'Neg', b'Abs')")
+    summary = api.check(deep_model(), targets=["board", "ort-noopt"])
+    wrong, right = (summary.targets[name].coverage for name in ("board", "ort-noopt"))
+    assert (summary.exit_code, wrong.status, right.status) == (3, "undecided", "passed")
+    assert wrong.tight_nodes == wrong.nodes and "differ clearly" in wrong.reason
+
+
+def test_a_waiver_does_not_stop_the_rest_of_a_float_file_from_being_compared(workspace):
+    workspace.quick_board("if b'QuantizeLinear' not in model: model = model.replace(b'Tanh', b'Relu')")
+    from_text("m.onnx", "g (float[8] x) => (float[8] y) { a = Erf(x)  b = Exp(a)  y = Tanh(b) }")
+    summary = api.check("m.onnx", targets=["board"], waive=["Erf"])
+    assert (summary.exit_code, [(f.kind, f.ops) for f in summary.findings]) == (1, [("mismatch", ["tanh"])])
+
+
+def test_an_output_whose_shape_depends_on_the_data_is_compared(workspace):
+    workspace.quick_board("if b'Compress' in model: model = model.replace(b'Sinh', b'Cosh')")
+    text = """g (int8[32] x, bool[32] kept) => (float[K] y) <float s = {0.01}, int8 z = {0}> {
+        a = DequantizeLinear(x, s, z)  b = Sinh(a)  y = Compress(b, kept)
+    }"""
+    summary = api.check(from_text("m.onnx", text), targets=["board"])
+    assert (summary.exit_code, [finding.kind for finding in summary.findings]) == (1, ["disagreement"])
+
+
+def test_a_second_runtime_outvotes_the_evaluator():
+    """The evaluator adds the bias of a grouped ConvTranspose to the wrong channels."""
+    pytest.importorskip("openvino")
+    rng = np.random.default_rng(0)
+    text = """g (uint8[1,4,5,5] x) => (uint8[1,4,11,11] y) <float s = {0.02}> {
+        a = DequantizeLinear(x, s)  c = ConvTranspose<group=2, strides=[2,2]>(a, w, b)  y = QuantizeLinear(c, s)
+    }"""
+    weights, bias = rng.uniform(0, 0.1, (4, 2, 3, 3)).astype(np.float32), np.arange(4, dtype=np.float32)
+    summary = api.check(from_text("m.onnx", text, w=weights, b=bias), targets=["ort"])
+    assert (summary.exit_code, summary.findings, summary.targets["ort"].coverage.compared) == (3, [], 1)
+
+
+@pytest.mark.parametrize(("scale", "is_new"), [(0.0034, False), (0.009, True)])
+def test_a_baseline_does_not_excuse_a_far_worse_result(scale, is_new):
+    """Each side dequantizes with a wrong scale: the baseline with 0.0033 for 0.003."""
+    text = """g (uint8[16] x) => (uint8[16] y) <float s = {0.01}> {
+        a = DequantizeLinear(x, t)  b = Tanh(a)  y = QuantizeLinear(b, s)
+    }"""
+    case = open_model(Path(from_text("m.onnx", text, t=np.float32(0.003))), None, {}, 0).case(0)
+
+    def run_with(wrong_scale):
+        model = Path(from_text("m.onnx", text, t=np.float32(wrong_scale))).read_bytes()
+        return Subject(case, {"onnx": model})
+
+    with closing(Bench(select(Path.cwd(), ["ort-noopt"])[0])) as bench:
+        alarm, old = bench.attempt(run_with(scale)), bench.attempt(run_with(0.0033))
+        baseline = SimpleNamespace(attempt=lambda subject: old)
+        assert alarm.kind == old.kind == "mismatch"
+        assert Search(bench, alarm, lambda: False, baseline, has_fixed=False).differs == is_new
+
+
+@pytest.mark.parametrize(("unjudged", "without_verdict"), [({}, []), ({"Atan": 1}, ["board"])])
+def test_a_failure_at_one_node_is_no_verdict_on_an_unknown_operator(unjudged, without_verdict):
+    board = TargetTally()
+    board.record(Coverage("failed", 2, untouched=Untouched("ran"), unjudged=unjudged))
+    assert Summary(Tally(targets={"board": board}), 0).without_verdict == without_verdict

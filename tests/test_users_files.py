@@ -1,5 +1,7 @@
 """Models, inputs and dumps as converters and people really write them."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -82,8 +84,9 @@ def written(path, inputs, outputs, operators, placeholders=()):
     writer = Writer(
         Graph({t.name: t for t in (*inputs, *outputs)}, (), *(tuple(t.name for t in ts) for ts in (inputs, outputs)))
     )
-    for op, operands, results, options in operators:
-        writer.emit(op, operands, results, options, 1)
+    with patch("difftest.formats.tflite.writer.version_of", return_value=1):  # it knows only what difftest writes
+        for op, operands, results, options in operators:
+            writer.emit(op, operands, results, options)
     for tensor in placeholders:
         writer.entry(tensor.name).shapeSignature = np.array([-1, *tensor.shape[1:]], np.int32)
     path.write_bytes(writer.serialize())

@@ -1,6 +1,6 @@
 """How far two sets of outputs are apart, and whether rounding could explain that."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from difftest.results.outcome import Bounds
 
 _MARGIN = 3
 """A difference is clear when it is so many times what rounding was seen to do."""
+
+_NUDGES = 4
 
 _FLOAT_SHARE = 0.01
 """Of a tensor's largest magnitude. It covers a result that is held in 8 bits, or in bfloat16."""
@@ -77,6 +79,12 @@ def nudged(case: Case, rng: np.random.Generator, fixed: Iterable[str] = ()) -> C
     return Case(case.graph, inputs)
 
 
+def nudged_cases(case: Case, fixed: Iterable[str] = ()) -> Iterator[Case]:
+    """A few nudged copies of the case, the same ones each time."""
+    rng = np.random.default_rng(0)
+    return (nudged(case, rng, fixed) for _ in range(_NUDGES))
+
+
 def near(graph: Graph, outputs: Values, nudged_outputs: Iterable[Values] = ()) -> dict[str, Bounds]:
     """The values that do not clearly differ from `outputs`, given what the same target made of nudged inputs.
 
@@ -102,4 +110,8 @@ def near(graph: Graph, outputs: Values, nudged_outputs: Iterable[Values] = ()) -
 
 
 def are_within(bounds: dict[str, Bounds], outputs: Values) -> bool:
-    return all(name in outputs and legal.admit(outputs[name]).all() for name, legal in bounds.items())
+    """An output may be missing, as one of another shape is, only where the bounds allow any value."""
+    return all(
+        legal.admit(outputs[name]).all() if name in outputs else legal.hi.size and np.isinf(legal.hi).all()
+        for name, legal in bounds.items()
+    )

@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from difftest.analysis import scope
+from difftest.analysis.difference import are_within, near, nudged_cases
 from difftest.analysis.samples import made_up
 from difftest.campaign.bench import Bench
+from difftest.campaign.differential import allowed_around
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
 from difftest.campaign.trial import Examination, Trial
@@ -20,6 +22,10 @@ from difftest.results.outcome import Excused, Verdict
 
 _EXPOSED = "the model with inner tensors as further outputs"
 _UNCONFIRMED = "an alarm showed only with inner tensors exposed, or its rerun was cut short"
+_UNVOUCHED = (
+    "its outputs for the model as it is differ clearly from those with inner tensors exposed, which were judged"
+)
+_UNLIKE_EXACT = "its outputs for the model as it is differ clearly from exact rounding, although its pieces are legal"
 _PIECE = "a piece cut from the model"
 
 
@@ -84,7 +90,29 @@ class Inspection:
             trouble = self._file_whole(trial) or trouble
         if whole.verdict is None and not whole.kind:
             trouble = self._most_telling_refusal() or whole.outcome.message
-        return self._coverage(trouble, whole)
+        coverage = self._coverage(trouble, whole)
+        if coverage.status == "passed" and (doubt := self._doubt_about(whole, layers)):
+            return replace(coverage, status="undecided", reason=doubt)
+        return coverage
+
+    def _doubt_about(self, whole: Trial, layers: Trial) -> str:
+        """Say why the verdict on the variants does not carry over to the model itself, if it does not.
+
+        A deep model's own bounds are loose, so its outputs must be near those that were judged layer by layer.
+        """
+        case, outputs, has_opaque = self._subject.case, whole.outcome.outputs, OPAQUE in self._graph.ops
+        if whole.verdict is None or layers is whole or (whole.verdict.tight and not has_opaque):
+            return ""
+        if layers.outcome.status == "ran":
+            judged = {name: y for name, y in layers.outcome.outputs.items() if name in self._graph.outputs}
+            if are_within(near(self._graph, judged), outputs):
+                return ""
+            return "" if are_within(allowed_around(self._exposed, judged, self._bench), outputs) else _UNVOUCHED
+        if has_opaque:  # there are no exact values, and the whole model is compared with other targets instead
+            return ""
+        exact = {name: self._reference.values[name] for name in outputs if name in self._graph.producers}
+        allowed = near(self._graph, exact, map(evaluate, nudged_cases(case, self._subject.parameters)))
+        return "" if are_within(allowed, outputs) else _UNLIKE_EXACT
 
     def _most_telling_refusal(self) -> str:
         """That of the first weight layer that was declined, or else of the first node."""

@@ -5,10 +5,8 @@ import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from difftest.analysis import scope
-from difftest.analysis.difference import are_within, near, nudged
+from difftest.analysis.difference import are_within, near, nudged_cases
 from difftest.campaign.bench import Bench
 from difftest.campaign.plainest import Plainest
 from difftest.campaign.plan import ALLOWANCE
@@ -19,7 +17,6 @@ from difftest.reduce import Reducer
 from difftest.reduce.nodes import drop_nodes
 from difftest.results.outcome import Bounds
 
-_NUDGES = 4
 _RANDOM = re.compile("random|bernoulli|multinomial|dropout|sampling", re.IGNORECASE)
 """Operators on which two right runtimes differ."""
 
@@ -36,11 +33,15 @@ class Difference:
     expected: Values
     bounds: dict[str, Bounds]
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it lies in so few nodes that legal rounding cannot have added up to it."""
+        return len(self.trial.case.graph.nodes) <= _MOST_FUSED
+
 
 def allowed_around(subject: Subject, outputs: Values, bench: Bench) -> dict[str, Bounds]:
     """What does not clearly differ from `outputs`. The `bench` that gave them also gets nudged inputs."""
-    rng = np.random.default_rng(0)
-    cases = (nudged(subject.case, rng, subject.parameters) for _ in range(_NUDGES))
+    cases = nudged_cases(subject.case, subject.parameters)
     return near(subject.case.graph, outputs, (bench.run(subject.like(case)).outcome.outputs for case in cases))
 
 
@@ -48,6 +49,7 @@ def compare(bench: Bench, trial: Trial, plainest: Plainest) -> tuple[bool, Diffe
     """Whether any other target ran the trial's case, and the first clear difference.
 
     Once another runtime agrees, no further one is asked. Agreement within one runtime proves less: it shares kernels.
+    A difference from ONNX's evaluator does not count if a second runtime sides with the target.
     """
     subject, actual, compared = trial.subject, trial.outcome.outputs, False
     if trial.outcome.status != "ran" or any(_RANDOM.search(node.label) for node in subject.case.graph.nodes):
@@ -59,6 +61,9 @@ def compare(bench: Bench, trial: Trial, plainest: Plainest) -> tuple[bool, Diffe
         if not are_within(near(subject.case.graph, expected), actual):
             bounds = allowed_around(subject, expected, other)
             if not are_within(bounds, actual):
+                votes = (plainest.outputs(arbiter, subject) for arbiter in plainest.arbiters(bench.target, other))
+                if any(vote and are_within(near(subject.case.graph, vote), actual) for vote in votes):
+                    return True, None
                 return True, Difference(trial, other.target.name, expected, bounds)
         if other.target.package != bench.target.package:
             break
@@ -71,7 +76,9 @@ class Comparison:
     def __init__(self, subject: Subject, plainest: Plainest, waived: Collection[str]) -> None:
         self._subject, self._plainest, self._graph = subject, plainest, subject.case.graph
         self._unknown = [n for n in self._graph.nodes if n.op == OPAQUE and not scope.is_waived(n, waived)]
-        self._has_waived = len(self._unknown) < self._graph.ops.count(OPAQUE)
+        self._comparable = [
+            node for node in self._graph.nodes if not (scope.is_waived(node, waived) or _RANDOM.search(node.label))
+        ]
         self._values: Values = {}
         self._pieces: dict[str, Subject | None] = {}
 
@@ -91,9 +98,18 @@ class Comparison:
                 differing.update(piece.case.graph.producers)
 
     def of_whole(self, bench: Bench, whole: Trial, is_float: bool) -> Difference | None:
-        """A difference that needs several nodes together, as a wrong fusion does. It is cut down to those."""
-        if self._has_waived or not (is_float or self._unknown):
+        """A difference that needs several nodes together, as a wrong fusion does. It is cut down to those.
+
+        Waived and random nodes are left out. In a quantized model, a difference without an unknown node is dropped,
+        since bounds have judged the others.
+        """
+        if not (is_float or self._unknown):
             return None
+        if len(self._comparable) < len(self._graph.nodes):
+            self._record(bench)
+            if (rest := self._fed(self._graph.window(self._comparable))) is None:
+                return None
+            whole = bench.run(rest)
         _, found = compare(bench, whole, self._plainest)
         if found is None:
             return None
@@ -108,9 +124,8 @@ class Comparison:
             best = difference or best
             return difference is not None
 
-        Reducer(self._subject.case, still_differs).run([drop_nodes])
-        ops = best.trial.case.graph.ops
-        return best if is_float or (OPAQUE in ops and len(ops) <= _MOST_FUSED) else None
+        Reducer(whole.case, still_differs).run([drop_nodes])
+        return best if is_float or OPAQUE in best.trial.case.graph.ops else None
 
     def _record(self, bench: Bench) -> None:
         """Take the values of all tensors from the plainest target that gives them."""

@@ -22,6 +22,9 @@ _EVALUATOR_ELEMENTS = 1 << 17
 PLAINEST = {"tflite": ("litert-ref", "litert-builtin"), "onnx": ("ort-noopt", _EVALUATOR)}
 """By format, the plainest first. All come with the base install."""
 
+_ARBITER = "openvino"
+"""A second runtime for ONNX files. If it is installed, it is asked when the evaluator differs from a target."""
+
 
 class _OnnxEvaluator(Definition, tag="onnx_evaluator", kw_only=True, frozen=True):
     """It is slow, and wrong on some valid models, so it is no target of its own."""
@@ -46,11 +49,13 @@ class Plainest:
         self._too_slow: set[tuple[str, frozenset[str]]] = set()
 
     def of(self, format: str) -> Iterator[Bench]:
-        for name in PLAINEST.get(format, ()):
-            if name not in self._opened:
-                evaluator = Selected(Target(name, _OnnxEvaluator(), Path.cwd()), "float32")
-                self._opened[name] = Bench(evaluator if name == _EVALUATOR else available(None)[name])
-            yield self._opened[name]
+        return map(self._open, PLAINEST.get(format, ()))
+
+    def _open(self, name: str) -> Bench:
+        if name not in self._opened:
+            evaluator = Selected(Target(name, _OnnxEvaluator(), Path.cwd()), "float32")
+            self._opened[name] = Bench(evaluator if name == _EVALUATOR else available(None)[name])
+        return self._opened[name]
 
     def for_file(self, subject: Subject) -> list[Bench]:
         """Those that take the subject's own file."""
@@ -61,6 +66,15 @@ class Plainest:
         plain = PLAINEST.get(target.format, ())
         named = [b for name, b in self._named.items() if name not in plain and target.format in b.target.reads]
         yield from (bench for bench in (*self.of(target.format), *named) if bench.target.name != target.name)
+
+    def arbiters(self, target: Target, dissenter: Bench) -> list[Bench]:
+        """The other runtimes that can side with the target against the evaluator. No other dissenter is outvoted."""
+        if dissenter.target.name != _EVALUATOR:
+            return []
+        benches = list(self._named.values())
+        if _ARBITER not in self._named and not available(None)[_ARBITER].target.missing():
+            benches.append(self._open(_ARBITER))
+        return [b for b in benches if b.target.package != target.package and target.format in b.target.reads]
 
     def outputs(self, bench: Bench, subject: Subject) -> Values | None:
         """What it gives, or None if it does not run the case. The answer is kept for the next target."""

@@ -27,6 +27,10 @@ _CLEAR_ERROR = 4
 
 _CLEAR_DISTANCE = 0.7
 """Nor may an error of one step drift towards a tie, where a reader would take it for rounding."""
+
+_FAR_WORSE = 4
+"""A result that is so many times farther outside its bounds than the baseline's is not the baseline's fault."""
+
 _BOARD_REPEATS = 2
 FLAKY_RUNS = 8
 """On a target that has failed by chance, a failure counts as steady only after so many runs in a row."""
@@ -62,7 +66,9 @@ class Search:
             return False
         other = self._contrast.attempt(trial.subject)
         is_right = other.outcome.status in ("ran", "refused") and not other.kind
-        return is_right if self._has_fixed else not other.fails_like(trial)
+        if self._has_fixed:
+            return is_right
+        return not other.fails_like(trial) or trial.excess > _FAR_WORSE * other.excess
 
     def _is_same(self, trial: Trial) -> bool:
         return trial.fails_like(self._alarm) and (not self.differs or self.contrasts(trial))

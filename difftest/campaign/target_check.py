@@ -59,7 +59,8 @@ class TargetCheck:
 
     def __init__(self, forms: Forms, plainest: Plainest, triage: Triage, origin: str, waived: Collection[str]) -> None:
         self._forms, self._plainest, self._triage, self._origin, self._waived = forms, plainest, triage, origin, waived
-        self._comparison = Comparison(forms.shaped, plainest, waived)
+        self._first_sample = forms.shaped.like(forms.shaped.case.sample(0))
+        self._comparisons = {each: Comparison(each, plainest, waived) for each in (forms.shaped, self._first_sample)}
         self._references: dict[Subject, Reference] = {}
         self._outputs: dict[Subject, dict[str, Values]] = {forms.shaped: {}}
 
@@ -82,6 +83,8 @@ class TargetCheck:
         elif coverage.status != "failed" and (others := {trial.outcome.status for trial in before} - {"ran"}):
             # A verdict on a copy cannot stand in for a file that did not run.
             coverage = replace(coverage, status="unsupported" if others == {"unsupported"} else "undecided")
+        elif coverage.status == "unsupported" and before and not forms.judged.has_form_for(bench.target):
+            coverage = replace(coverage, status="undecided")  # it declined nothing: difftest cannot write the copy
         if forms.left_out:
             coverage = _undecided(coverage, f"only the first subgraph is judged, not {', '.join(forms.left_out)}")
         if coverage.status == "passed" and (unseen := self._unseen_outputs(trials[forms.judged])):
@@ -115,19 +118,24 @@ class TargetCheck:
 
     def _compared(self, bench: Bench, shaped: Trial, coverage: Coverage) -> Coverage:
         """A disagreement blames nobody, so it leaves the target undecided."""
-        results = list(self._comparison.of_nodes(bench))
+        if shaped.outcome.status == "ran" and not shaped.outcome.outputs.keys() >= set(shaped.case.graph.outputs):
+            shaped = bench.run(self._first_sample)  # an output's shape depends on the values, and is known for this one
+        comparison = self._comparisons[shaped.subject]
+        results = list(comparison.of_nodes(bench))
         found = [
             disagreement.report(bench, difference, node, self._triage, self._origin)
             for node, difference in results
             if difference
         ]
         is_explained = found or coverage.status == "failed"
-        if not is_explained and (difference := self._comparison.of_whole(bench, shaped, self._forms.is_float)):
+        if not is_explained and (difference := comparison.of_whole(bench, shaped, self._forms.is_float)):
             piece = bench.judged(difference.trial, layered=False)  # bounds settle it if its operators are known
             if piece.kind and self._file(bench, piece):
                 node = piece.case.graph.nodes[-1]
                 wrong = [(node.name, node.op, f"{piece.kind} by {piece.excess:.4g}")]
                 coverage = replace(coverage, status="failed", wrong=wrong, copy="")
+            elif not (self._forms.is_float or difference.is_local):
+                coverage = _undecided(coverage, f"its outputs differ clearly from those of {difference.other}")
             elif not (piece.verdict and piece.verdict.tight) or piece.kind:
                 found.append(disagreement.report(bench, difference, None, self._triage, self._origin))
         coverage = replace(coverage, compared=len(results), disagreements=found)

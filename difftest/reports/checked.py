@@ -29,7 +29,7 @@ def answer(coverage: Coverage) -> str:
     if coverage.invalid:
         return _shortened(coverage.reason)
     file, verdict = coverage.untouched, _verdict(coverage)
-    if coverage.copy and verdict:
+    if coverage.copy and verdict and (coverage.wrong or not coverage.disagreements):
         verdict = f"on {coverage.copy}: {verdict}"
     if file and file.result not in ("ran", "not given"):
         did = _NO_RESULT.get(file.result)
@@ -121,7 +121,7 @@ def _details(coverage: Coverage) -> Iterator[str]:
 def _distance_lines(distances: list[Distance]) -> Iterator[Text]:
     """Each side against the first, and the farthest pair if that is another. --json has all pairs."""
     if not distances:
-        yield Text("Outputs: no two targets gave any, so there is nothing to compare.")
+        yield Text("Outputs: no two targets gave any that could be compared.")
         return
     seconds = {each.second for each in distances}
     shown = [each for each in distances if each.first not in seconds]

@@ -220,9 +220,10 @@ class Summary:
         needed = {*self.required, *(name for name, c in covered.items() if c.ran_the_file or c.captured)}
         if not any(targets[name].judged for name in readers):
             needed.update(readers)
-        return [
-            name for name, target in targets.items() if (name in needed and not target.judged) or target.was_often_down
-        ]
+        lacking = {name for name in needed if not targets[name].judged}
+        # A known bug at one node is no verdict on the unknown operators beside it.
+        lacking.update(name for name, c in covered.items() if c.ran_the_file and c.unjudged)
+        return [name for name, target in targets.items() if name in lacking or target.was_often_down]
 
     @property
     def exit_code(self) -> int:
