@@ -112,7 +112,7 @@ def is_weight_only(graph: Graph, node: Node) -> bool:
         return False
     operands = graph.inputs_of(node)[:2]
     floats = [tensor for tensor in operands if tensor.is_float and tensor.data is None]
-    return bool(floats) and any(tensor.data is not None and tensor.quantization for tensor in operands)
+    return bool(floats) and any(tensor.data is not None and tensor.is_or_was_quantized for tensor in operands)
 
 
 def with_opaque_weight_only(graph: Graph) -> Graph:

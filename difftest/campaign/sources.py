@@ -15,7 +15,7 @@ from difftest.campaign.loading import BY_SUFFIX, load_model
 from difftest.corpus import entries, findings
 from difftest.formats.model import Model, Shapes
 from difftest.graph import OPAQUE, Array, Case, Shape
-from difftest.graph.validity import Problem
+from difftest.graph.validity import INCOMPLETE, Problem
 from difftest.ops import evaluate
 from difftest.ops.cost import excess_of_case
 from difftest.results.errors import UsageError
@@ -91,7 +91,14 @@ def open_model(
     inputs = Inputs(given)
     seen = {key: values.shape for key, values in inputs.arrays().items()} or dict(enumerate(like))
     model = load_model(path, Shapes(shapes, seen, any_shape, inputs.arrays()), seed)
-    opened = Opened(model, lint(model), {}, {})
+    # A file may compute constants alone. It is valid, though no case can be made of it.
+    problems = [problem for problem in lint(model) if problem != INCOMPLETE or not model.graph.outputs]
+    opened = Opened(model, problems, {}, {})
+    if not opened.errors and not (model.graph.inputs and model.graph.nodes):
+        raise UsageError(
+            f"{path} is valid, but difftest cannot judge a model in which no operator reads an input. "
+            "Add a node on an input: constant outputs are then compared too"
+        )
     return opened if opened.errors or not inputs else replace(opened, inputs=inputs.values(model))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from difftest.graph import OPAQUE, Array, Graph, Node, Spelling, Tensor
+from difftest.graph.tensor import OTHER
 from difftest.graph.validity import Problem, tensor_faults
 from difftest.ops import OPERATORS
 from difftest.ops.cost import MAX_ELEMENTS, excess_of_node
@@ -17,7 +18,7 @@ from difftest.ops.operator import Invalid, require
 from difftest.ops.validate import node_faults
 from difftest.results.errors import UsageError
 
-QUANTIZED_NAME = re.compile(r"(?i:quant|integer|nbits|bnb|int[48]|f(loat|p)[48])|^Q[A-Z]")
+QUANTIZED_NAME = re.compile(r"(?i:quant|integer|nbits|bnb|int[48]|f(loat|p)[48]|fakeconvert)|^Q[A-Z]")
 """Matches the names of operators such as DynamicQuantizeLSTM, MatMulNBits, GemmFloat8 and QAttention."""
 
 
@@ -31,6 +32,8 @@ class Assembler:
         self.given: dict[str, Array] = {}
         self.parameters: dict[str, Array] = {}
         self._elements, self._has_read_a_parameter = 0, False
+        self._widened: set[str] = set()  # integer constants that were computed from quantized ones
+        self._types_in_file: dict[str, str] = {}
 
     @property
     def has_quantized_constants(self) -> bool:
@@ -52,6 +55,23 @@ class Assembler:
         self.tensors[tensor.name] = tensor
         return tensor
 
+    def declare_folded(self, constant: Tensor, operands: Iterable[Tensor]) -> None:
+        """Declare a constant that was computed from the values of `operands`, and mark it if they were quantized.
+
+        An integer may be a shape or an index, so it is not marked. The floats that are computed from it are.
+        """
+        from_quantized = any(x.may_be_quantized or x.name in self._widened for x in operands)
+        if from_quantized and not constant.is_float:
+            self._widened.add(constant.name)
+        self.declare(replace(constant, from_quantized=from_quantized and constant.is_float))
+
+    def declare_stand_in(self, tensor: Tensor, type_in_file: str) -> None:
+        """Declare a tensor that has the same real values as the file's, but perhaps another type."""
+        self._types_in_file[self.declare(tensor).name] = type_in_file
+
+    def type_in_file(self, tensor: Tensor) -> str:
+        return self._types_in_file.get(tensor.name, tensor.dtype)
+
     def fresh(self, stem: str) -> str:
         """A name for a tensor that the file does not have."""
         return f"{stem}#{len(self.tensors)}"
@@ -66,7 +86,9 @@ class Assembler:
             raise Invalid(fault)
         shapes = operator.shapes(node.attrs, *(tensor.shape for tensor in inputs))
         require(len(shapes) == len(outputs), "has another number of outputs")
-        outputs = [self.declare(replace(y, shape=shape, data=None)) for y, shape in zip(outputs, shapes)]
+        outputs = [
+            self.declare(replace(y, shape=shape, data=None, from_quantized=False)) for y, shape in zip(outputs, shapes)
+        ]
         if excess := excess_of_node(node, inputs, outputs[0]):
             raise UsageError(f"is too large: {excess}")
         if any(x.data is None for x in inputs):
@@ -83,14 +105,15 @@ class Assembler:
         """A quantized constant stays quantized for as long as it is only dequantized or transposed."""
         x = inputs[0]
         if x.quantization and outputs[0].is_float and node.op in ("dequantize", "transpose"):
-            self.declare(x.transposed(node.name, node.attrs.get("permutation", tuple(range(len(x.shape))))))
+            permutation = node.attrs.get("permutation", tuple(range(len(x.shape))))
+            self.declare_stand_in(x.transposed(node.name, permutation), outputs[0].dtype)
             return
         require(not any(fault for t in (*inputs, *outputs) for fault in tensor_faults(t)), "has a faulty tensor")
         if node.op == "quantize" and x.dtype in ("float16", "float32"):
             self.declare(replace(outputs[0], data=_quantized(x, outputs[0])))
             return
         for y, real in zip(outputs, exact(node, inputs, [x.real_data for x in inputs], outputs)):
-            self.declare(replace(y, data=y.store(real)[0, ...]))
+            self.declare_folded(replace(y, data=y.store(real)[0, ...]), inputs)
 
     def opaque(
         self,
@@ -139,9 +162,26 @@ class Assembler:
         return True
 
     def graph(self, inputs: Sequence[str], outputs: Sequence[str], spelling: Spelling | None = None) -> Graph:
+        for name in outputs:
+            if name in self.tensors:
+                self._restore_type(self.tensors[name])
         used = {*inputs, *outputs, *(name for node in self.nodes for name in node.inputs + node.outputs)}
         tensors = {name: tensor for name, tensor in self.tensors.items() if name in used}
         return Graph(tensors, tuple(self.nodes), tuple(inputs), tuple(outputs), spelling or Spelling())
+
+    def _restore_type(self, output: Tensor) -> None:
+        """Give a constant output the type that a runtime returns. Nodes go on reading its stand-in, by a new name."""
+        dtype = self.type_in_file(output)
+        if output.data is None or dtype == output.dtype:
+            return
+        stand_in = self.declare(replace(output, name=self.fresh(output.name)))
+        self.nodes = [
+            replace(node, inputs=tuple(stand_in.name if name == output.name else name for name in node.inputs))
+            for node in self.nodes
+        ]
+        restored = Tensor(output.name, dtype, output.shape)
+        values = output.data if dtype == OTHER else restored.store(output.real_data)[0, ...]
+        self.declare_folded(replace(restored, data=values), [output])
 
 
 def _quantized(x: Tensor, y: Tensor) -> Array:
@@ -165,4 +205,4 @@ def as_bias(tensor: Tensor, name: str, units: int, axis: int) -> Tensor:
     if quantization and quantization.axis is not None:
         require(len(quantization.scale) in (1, units) and not quantization.block, "its bias has unusual scales")
         quantization = replace(quantization, axis=0 if len(quantization.scale) == units else None)
-    return Tensor(name, tensor.dtype, (units,), quantization, tensor.data.reshape(units))
+    return Tensor(name, tensor.dtype, (units,), quantization, tensor.data.reshape(units), tensor.from_quantized)

@@ -20,6 +20,7 @@ class _Tensor(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     shape: Shape
     quantization: Quantization | None = None
     data: list[_Number] | None = None
+    from_quantized: bool = False
 
 
 class _Case(msgspec.Struct, forbid_unknown_fields=True):
@@ -38,7 +39,14 @@ class _Header(msgspec.Struct):
 
 def encode(graph: Graph, samples: Sequence[dict[str, list[_Number]]] = ()) -> bytes:
     tensors = [
-        _Tensor(t.name, t.dtype, t.shape, t.quantization, None if t.data is None else t.data.ravel().tolist())
+        _Tensor(
+            t.name,
+            t.dtype,
+            t.shape,
+            t.quantization,
+            None if t.data is None else t.data.ravel().tolist(),
+            t.from_quantized,
+        )
         for t in graph.tensors.values()
     ]
     stored = _Case(VERSION, graph.spelling, graph.inputs, graph.outputs, list(graph.nodes), tensors, list(samples))
@@ -85,7 +93,9 @@ def _parse(text: bytes | str) -> _Case:
 
 def _graph(stored: _Case) -> Graph:
     tensors = {
-        t.name: Tensor(t.name, t.dtype, t.shape, t.quantization, None if t.data is None else _array(t.data, t))
+        t.name: Tensor(
+            t.name, t.dtype, t.shape, t.quantization, None if t.data is None else _array(t.data, t), t.from_quantized
+        )
         for t in stored.tensors
     }
     nodes = tuple(node.with_attrs(**{k: _frozen(v) for k, v in node.attrs.items()}) for node in stored.nodes)

@@ -65,13 +65,17 @@ class Quantization:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Quantized when it has `quantization`, else a plain integer or float. A constant has `data`."""
+    """Quantized when it has `quantization`, else a plain integer or float. A constant has `data`.
+
+    A float constant is `from_quantized` if a reader computed it from quantized ones, as by scaling dequantized weights.
+    """
 
     name: str
     dtype: str
     shape: Shape
     quantization: Quantization | None = None
     data: Array | None = None
+    from_quantized: bool = False
 
     @property
     def is_float(self) -> bool:
@@ -79,8 +83,12 @@ class Tensor:
 
     @property
     def may_be_quantized(self) -> bool:
-        """Whether it has a scale, or a type that quantization uses: up to 16 bits, or one such as float8."""
-        return self.quantization is not None or self.dtype in (*SUB_BYTE, "int8", "uint8", "int16", "uint16", OTHER)
+        """Whether it has or had a scale, or a type that quantization uses: up to 16 bits, or one such as float8."""
+        return self.is_or_was_quantized or self.dtype in (*SUB_BYTE, "int8", "uint8", "int16", "uint16", OTHER)
+
+    @property
+    def is_or_was_quantized(self) -> bool:
+        return self.quantization is not None or self.from_quantized
 
     @property
     def storage(self) -> str:
@@ -150,7 +158,8 @@ class Tensor:
         if quantization and quantization.axis is not None:
             quantization = replace(quantization, axis=permutation.index(quantization.axis))
         data = None if self.data is None else self.data.transpose(permutation)
-        return Tensor(name, self.dtype, tuple(self.shape[axis] for axis in permutation), quantization, data)
+        shape = tuple(self.shape[axis] for axis in permutation)
+        return Tensor(name, self.dtype, shape, quantization, data, self.from_quantized)
 
     def same_encoding(self, other: "Tensor") -> bool:
         return self.dtype == other.dtype and self.quantization == other.quantization

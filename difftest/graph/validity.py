@@ -23,10 +23,13 @@ class Problem:
         return f"{', '.join(places) or 'graph'}: {self.message}"
 
 
+INCOMPLETE = Problem("needs at least one input, one node and one output")
+
+
 def wiring_problems(graph: Graph) -> Iterator[Problem]:
     """Every tensor is declared, written once, and written before it is read."""
     if not (graph.inputs and graph.outputs and graph.nodes):
-        yield Problem("needs at least one input, one node and one output")
+        yield INCOMPLETE
     known = {name for name, tensor in graph.tensors.items() if tensor.data is not None}
 
     def write(names: tuple[str, ...]) -> Iterator[Problem]:

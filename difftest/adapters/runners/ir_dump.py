@@ -15,6 +15,21 @@ import openvino
 import openvino.opset1
 from openvino.passes import ConstantFolding, Manager
 
+_NUMPY_TYPES = ("boolean", "f16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64")
+
+
+def _values(constant: Any) -> Any:
+    """A constant's values, in a wider type if NumPy lacks its own. None if OpenVINO cannot convert them."""
+    kind = constant.get_output_element_type(0).get_type_name()
+    if kind in _NUMPY_TYPES:
+        return np.array(constant.data)  # for any other type, this would be the raw bytes
+    try:
+        converted = openvino.opset1.convert(constant, {"i": np.int8, "u": np.uint8}.get(kind[0], np.float32))
+        result = openvino.Tensor(converted.get_element_type(), converted.get_output_shape(0))
+        return np.array(result.data) if converted.evaluate([result], [constant.get_tensor_view()]) else None
+    except RuntimeError:
+        return None
+
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     """The run gives the list as JSON, then the constants that it refers to. The option `shapes` is by input name."""
@@ -28,7 +43,7 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     manager.register_pass(ConstantFolding())
     manager.run_passes(folded)
     twins = {op.get_friendly_name(): op for op in folded.get_ordered_ops()}
-    constants, rows = list[Any](), []
+    constants, types, rows = list[Any](), list[Any](), []
 
     def operand(op: Any, position: int) -> Any:
         """A constant's number, or a [layer, port]. Shape arithmetic is taken folded."""
@@ -43,15 +58,9 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
             source = computed if computed.get_type_name() == "Constant" else source
         if source.get_type_name() != "Constant":
             return [source.get_friendly_name(), value.get_index()]
-        kind = source.get_output_element_type(0).get_type_name()
-        wider = {"i4": np.int8, "u4": np.uint8, "bf16": np.float32}
-        if kind in wider:  # `data` would be the packed bytes
-            converted = openvino.opset1.convert(source, wider[kind])
-            result = openvino.Tensor(converted.get_element_type(), converted.get_output_shape(0))
-            converted.evaluate([result], [source.get_tensor_view()])
-            constants.append(np.array(result.data))
-        else:
-            constants.append(np.array(source.data))
+        values = _values(source)
+        types.append(None if values is None else source.get_output_element_type(0).get_type_name())
+        constants.append(np.zeros(list(source.get_output_shape(0)), np.uint8) if values is None else values)
         return len(constants) - 1
 
     for op in network.get_ordered_ops():
@@ -67,5 +76,5 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
             operands = [operand(op, position) for position in range(op.get_input_size())]
             rows.append([op.get_type_name(), op.get_friendly_name(), operands, results, op.get_attributes()])
     order = [[op.get_friendly_name() for op in ops] for ops in (network.get_parameters(), network.get_results())]
-    text = json.dumps([rows, *order], default=str).encode()
+    text = json.dumps([rows, types, *order], default=str).encode()
     return lambda inputs: [np.frombuffer(text, np.uint8), *constants]

@@ -45,7 +45,7 @@ def convert(call: Call) -> None:
     x = call.inputs[0]
     if x.data is not None and x.dtype in ("int8", "uint8") and call.outputs[0].is_float:
         call.define(x, quantization=x.quantization or Quantization((1.0,), (0,)))
-    elif x.data is not None and (x.is_float or x.quantization):
+    elif x.data is not None and (x.quantization or (x.is_float and call.outputs[0].is_float)):
         call.define(x)
     else:
         call.add("cast")
@@ -92,5 +92,7 @@ def reshaped(call: Call, x: Tensor, shape: Shape) -> Tensor:
                 quantization = Quantization(tuple(rows[0][:, 0].tolist()), tuple(rows[1][:, 0].tolist()), axis)
                 break
         else:
-            return Tensor(name, "float32", shape, None, x.real_data.astype(np.float32).reshape(shape))
-    return Tensor(name, x.dtype, shape, quantization, x.data.reshape(shape))
+            return Tensor(
+                name, "float32", shape, None, x.real_data.astype(np.float32).reshape(shape), from_quantized=True
+            )
+    return Tensor(name, x.dtype, shape, quantization, x.data.reshape(shape), x.from_quantized)

@@ -24,8 +24,16 @@ _BODIES = ("If", "Loop", "TensorIterator")
 """What these hold is not read, so it may be quantized."""
 
 
+def _constant(name: str, values: Array, type_in_file: str | None) -> Tensor:
+    """A constant of the dump. Its type is None if OpenVINO could not give its values."""
+    values = values.astype(np.float32) if values.dtype == np.float16 else values
+    dtype = values.dtype.name if type_in_file and values.dtype.name in DTYPES else OTHER
+    from_quantized = dtype == "float32" and type_in_file not in ("f32", "f16", "bf16")
+    return Tensor(name, dtype, values.shape, None, values, from_quantized)
+
+
 def read(dump: Sequence[Array], net: Element, weights: bytes, notes: list[str]) -> Model:
-    (rows, parameters, results), constants = json.loads(dump[0].tobytes()), dump[1:]
+    (rows, types, parameters, results), constants = json.loads(dump[0].tobytes()), dump[1:]
     assembler, places, aliases, outputs = Assembler(), dict[str, tuple[str, int]](), dict[str, str](), {}
 
     def name_of(layer: str, port: int) -> str:
@@ -34,24 +42,14 @@ def read(dump: Sequence[Array], net: Element, weights: bytes, notes: list[str]) 
     def operand(reference: Any) -> Tensor:
         if not isinstance(reference, int):
             return assembler.tensors[name_of(*reference)]
-        values = (
-            constants[reference].astype(np.float32)
-            if constants[reference].dtype == np.float16
-            else constants[reference]
-        )
-        return Tensor(
-            f"constant{reference}",
-            values.dtype.name if values.dtype.name in DTYPES else OTHER,
-            values.shape,
-            None,
-            values,
-        )
+        return _constant(f"constant{reference}", constants[reference], types[reference])
 
     used = {name_of(*reference) for row in rows for reference in row[2] if not isinstance(reference, int)}
     for kind, layer, references, given, attrs in rows:
         inputs = [operand(reference) for reference in references]
         if kind == "Result":
-            outputs[layer] = assembler.declare(inputs[0]).name
+            assembler.declare_stand_in(inputs[0], TYPES.get(given[0][0], OTHER))
+            outputs[layer] = inputs[0].name
             continue
         if any(shape is None for _, shape, _ in given):
             raise UsageError(f"has the layer {layer!r}, whose shape depends on data")

@@ -12,6 +12,7 @@ import onnx
 
 from difftest.formats.assembler import Assembler
 from difftest.graph import Array, Quantization, Tensor
+from difftest.graph.tensor import FLOATS
 from difftest.ops.operator import require
 
 
@@ -111,7 +112,8 @@ class Call:
                 ),
                 "computes on plain integers",
             )
-            like = Tensor("", next((x.dtype for x in inputs if x.is_float), "float32"), ())
+            types = map(self.context.type_in_file, inputs)
+            like = Tensor("", next((dtype for dtype in types if dtype in FLOATS), "float32"), ())
         outputs = [replace(like, name=name) for name in self.node.output if name]
         self.context.add(op, inputs, outputs, self.spelling, **attrs)
 

@@ -15,8 +15,10 @@ from difftest.formats.fusion import fused
 from difftest.formats.model import Model, Shapes
 from difftest.formats.onnx import float_readers, movement_readers, quantized_readers
 from difftest.formats.onnx.call import Call, Context
+from difftest.formats.onnx.functions import inlined
 from difftest.formats.onnx.loading import load
 from difftest.formats.onnx.source import OnnxSource, inner_graphs, reads
+from difftest.formats.onnx.sparse import densified
 from difftest.formats.onnx.writer import CONTRIB_DOMAIN, DTYPES_BY_CODE, ELEMENT_TYPES
 from difftest.graph import Array, Spelling, Tensor
 from difftest.graph.tensor import OTHER
@@ -39,7 +41,9 @@ def read(data: bytes, folder: Path, shapes: Shapes, observed: Mapping[str, Tenso
     """`observed` gives the type and shape of outputs of opaque nodes, as a runtime showed them."""
     model, data = load(data, folder)
     try:
-        return _Reader(model, observed or {}).read(data, shapes)
+        dense = densified(model)
+        checked = data if dense is model else dense  # the checker lets no operator read a sparse initializer
+        return _Reader(inlined(dense), observed or {}).read(model, data, shapes, checked)
     except (LookupError, TypeError, ValueError) as error:
         raise UsageError(f"is a damaged ONNX file ({error})") from None
 
@@ -70,10 +74,11 @@ class _Reader:
         # ONNX's own codes, by tensor name, which tell apart the types that a graph only knows as OTHER.
         self._type_codes = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
 
-    def read(self, data: bytes, shapes: Shapes) -> Model:
+    def read(self, original: onnx.ModelProto, data: bytes, shapes: Shapes, checked: bytes | onnx.ModelProto) -> Model:
+        """`original` and `data` are the model as runtimes get it, with sparse constants and local functions."""
         body, context, notes = self._model.graph, self._context, list[str]()
         try:
-            onnx.checker.check_model(data, full_check=True)
+            onnx.checker.check_model(checked, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, UnicodeDecodeError) as error:
             context.problems.append(Problem(f"onnx.checker: {' '.join(str(error).split())}"))
         for initializer in body.initializer:
@@ -92,7 +97,7 @@ class _Reader:
         if any(node.op == "dequantize" and len(literal.consumers[node.name]) > 1 for node in literal.nodes):
             context.flags.add("shared_dequantize")
         graph, aliases = fused(replace(literal, spelling=Spelling(context.opset, frozenset(context.flags))))
-        source = OnnxSource(data, self._model, self._shapes, context.parameters)
+        source = OnnxSource(data, original, self._shapes, context.parameters)
         model = Model(graph, "onnx", source, context.problems, notes, aliases, tuple(self._guessed))
         return replace(model, has_quantized_constants=context.has_quantized_constants)
 
@@ -134,18 +139,16 @@ class _Reader:
         first = self._context.tensors[node.input[0]] if node.input and node.input[0] else Tensor("", "float32", (1,))
         return Tensor(name, first.dtype, first.shape)
 
-    def _type_code(self, tensor: Tensor, is_dequantized: bool) -> int:
+    def _type_code(self, tensor: Tensor) -> int:
         if tensor.dtype == OTHER:
             return self._type_codes[tensor.name]
-        return ELEMENT_TYPES["float32" if is_dequantized else tensor.dtype]
+        return ELEMENT_TYPES[self._context.type_in_file(tensor)]
 
     def _inferred(self, node: onnx.NodeProto) -> list[Tensor]:
         """Raises ValueError unless ONNX's inference gives every output in full."""
         inputs = [self._context.tensors[name] for name in node.input if name]
         dequantized = [t for t in inputs if t.quantization and t.data is not None]
-        types = {
-            t.name: onnx.helper.make_tensor_type_proto(self._type_code(t, t in dequantized), t.shape) for t in inputs
-        }
+        types = {t.name: onnx.helper.make_tensor_type_proto(self._type_code(t), t.shape) for t in inputs}
         small = [t for t in inputs if t.data is not None and t.data.size <= 64 and t not in dequantized]
         values = {t.name: onnx.numpy_helper.from_array(np.asarray(t.data)) for t in small}
         pinned = self._context.parameters
@@ -179,8 +182,9 @@ class _Reader:
 
             feeds = {t.name: np.broadcast_to(np.int8(0), t.shape) if measures else t.data for t in inputs}
             results = ReferenceEvaluator(node, opsets=self._opsets).run(None, feeds)
+            operands = [] if measures else inputs[:1] if node.op_type == "CastLike" else inputs
             for name, values in zip(node.output, results):
-                context.declare(constant_from(name, np.asarray(values)))
+                context.declare_folded(constant_from(name, np.asarray(values)), operands)
                 if measures:
                     self._shapes[name] = np.asarray(values)
             return True

@@ -55,7 +55,8 @@ class OnnxSource:
             if any(name in needed and name not in given for name in node.output):
                 nodes.append(node)
                 needed.update(reads(node))
-        if not needed & self._inputs <= given | {tensor.name for tensor in whole.graph.initializer}:
+        initializers = (*whole.graph.initializer, *(sparse.values for sparse in whole.graph.sparse_initializer))
+        if not needed & self._inputs <= given | {tensor.name for tensor in initializers}:
             raise Unsupported("the piece depends on more of the file than its inputs")
         body = piece.graph
         body.name = whole.graph.name or "piece"

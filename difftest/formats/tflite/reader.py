@@ -26,6 +26,7 @@ def _names_of(enumeration: type) -> dict[int, str]:
 
 
 _OPS, _TYPES = _names_of(schema.BuiltinOperator), _names_of(schema.TensorType)
+_MEASURES = ("shape", "rank")
 _SHAPES_FROM_VALUES = ("where", "unique", "non_max_suppression_v4", "non_max_suppression_v5", "while", "if", "custom")
 
 
@@ -96,8 +97,9 @@ class _Reader:
         elif self._needs_only_shapes(op, names):
             self._from_shapes.update(written)
             if self._observed.keys() >= set(written):
+                operands = [] if op in _MEASURES else [assembler.tensors[name] for name in names if name]
                 for y in outputs:
-                    assembler.declare(replace(y, data=self._observed[y.name]))
+                    assembler.declare_folded(replace(y, data=self._observed[y.name]), operands)
                 return
         dynamic = not self._placeholders.isdisjoint(written)
         if op in READERS and outputs:
@@ -111,7 +113,7 @@ class _Reader:
         assembler.opaque(label, names, outputs, unread, quantized, dynamic or op == "custom")
 
     def _needs_only_shapes(self, op: str, names: list[str]) -> bool:
-        if op in ("shape", "rank"):
+        if op in _MEASURES:
             return True
         tensors = self._assembler.tensors
         computed = [name for name in names if name and (name not in tensors or tensors[name].data is None)]
