@@ -86,7 +86,9 @@ def written(path, inputs, outputs, operators, placeholders=()):
     )
     with patch("difftest.formats.tflite.writer.version_of", return_value=1):  # it knows only what difftest writes
         for op, operands, results, options in operators:
-            writer.emit(op, operands, results, options)
+            writer.emit(op, operands, results or outputs, options)
+            if not results:
+                writer.model.subgraphs[0].operators[-1].outputs = []
     for tensor in placeholders:
         writer.entry(tensor.name).shapeSignature = np.array([-1, *tensor.shape[1:]], np.int32)
     path.write_bytes(writer.serialize())

@@ -146,7 +146,7 @@ def _emit(asked: "Options", folder: Path, as_json: bool) -> NoReturn:
 def merge(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The --out of each shard or run.")],
     include_private: Annotated[
-        bool, typer.Option("--include-private", help="Also merge findings, names and layers of users' models.")
+        bool, typer.Option("--include-private", help="Also merge what shows users' models, and board logs.")
     ] = False,
     out: Out = Path("reports"),
     as_json: Json = False,
