@@ -127,6 +127,8 @@ def test_a_deep_model_does_not_pass_on_the_strength_of_its_variants(workspace):
     wrong, right = (summary.targets[name].coverage for name in ("board", "ort-noopt"))
     assert (summary.exit_code, wrong.status, right.status) == (3, "undecided", "passed")
     assert wrong.tight_nodes == wrong.nodes and "differ clearly" in wrong.reason
+    verified = workspace.run("verify", "m.onnx", "--target=board")
+    assert verified.returncode == 3 and "clearly other outputs" in verified.stderr
 
 
 def test_a_waiver_does_not_stop_the_rest_of_a_float_file_from_being_compared(workspace):

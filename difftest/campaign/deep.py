@@ -10,7 +10,7 @@ from difftest.analysis import scope
 from difftest.analysis.difference import are_within, near, nudged_cases
 from difftest.analysis.samples import made_up
 from difftest.campaign.bench import Bench
-from difftest.campaign.differential import allowed_around
+from difftest.campaign.differential import is_like_exposed
 from difftest.campaign.subject import Subject
 from difftest.campaign.triage import Triage
 from difftest.campaign.trial import Examination, Trial
@@ -104,10 +104,7 @@ class Inspection:
         if whole.verdict is None or layers is whole or (whole.verdict.tight and not has_opaque):
             return ""
         if layers.outcome.status == "ran":
-            judged = {name: y for name, y in layers.outcome.outputs.items() if name in self._graph.outputs}
-            if are_within(near(self._graph, judged), outputs):
-                return ""
-            return "" if are_within(allowed_around(self._exposed, judged, self._bench), outputs) else _UNVOUCHED
+            return "" if is_like_exposed(self._bench, layers, outputs, self._graph.outputs) else _UNVOUCHED
         if has_opaque:  # there are no exact values, and the whole model is compared with other targets instead
             return ""
         exact = {name: self._reference.values[name] for name in outputs if name in self._graph.producers}

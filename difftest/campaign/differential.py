@@ -45,6 +45,14 @@ def allowed_around(subject: Subject, outputs: Values, bench: Bench) -> dict[str,
     return near(subject.case.graph, outputs, (bench.run(subject.like(case)).outcome.outputs for case in cases))
 
 
+def is_like_exposed(bench: Bench, exposed: Trial, outputs: Values, names: Collection[str]) -> bool:
+    """Whether a model's `outputs` are near what the target gave for these `names` with inner tensors exposed."""
+    shown = {name: values for name, values in exposed.outcome.outputs.items() if name in names}
+    if are_within(near(exposed.case.graph, shown), outputs):
+        return True
+    return are_within(allowed_around(exposed.subject, shown, bench), outputs)
+
+
 def compare(bench: Bench, trial: Trial, plainest: Plainest) -> tuple[bool, Difference | None]:
     """Whether any other target ran the trial's case, and the first clear difference.
 

@@ -10,10 +10,12 @@ from difftest.analysis import scope
 from difftest.analysis.samples import made_up
 from difftest.analysis.twin import compare
 from difftest.campaign.bench import Bench
+from difftest.campaign.differential import is_like_exposed
 from difftest.campaign.given import Given
 from difftest.campaign.selection import select
 from difftest.campaign.sources import Opened, calibrated, open_model
 from difftest.campaign.subject import Subject
+from difftest.campaign.trial import Trial
 from difftest.formats.model import Model
 from difftest.graph import OPAQUE, Case, Graph, Node, Shape, Values
 from difftest.ops import evaluate
@@ -77,6 +79,15 @@ def _require_runs(target: str, subject: Subject) -> None:
             raise TargetUnavailable(f"{target} does not run the untouched file ({outcome.status}): {outcome.message}")
 
 
+def _require_like_exposed(bench: Bench, subject: Subject, exposed: Trial) -> None:
+    outputs = bench.run(subject).outcome.outputs
+    if not is_like_exposed(bench, exposed, outputs, subject.case.graph.outputs):
+        raise TargetUnavailable(
+            f"{bench.target.name} gives clearly other outputs when inner tensors are exposed, so its layers do not "
+            "show what it does with the model. Run `difftest check`"
+        )
+
+
 def _valid(path: Path, opened: Opened) -> Opened:
     if opened.errors:
         raise UsageError(f"{path} is invalid:" + "".join(f"\n  {problem}" for problem in opened.errors))
@@ -89,7 +100,11 @@ def _quantized_values(model: Model, case: Case, target: str | None, seed: int) -
     name = target or (_PLAIN_TARGETS.get(model.format) if OPAQUE in case.graph.ops and model.source else None)
     if name:
         with closing(Bench(select(Path.cwd(), [name])[0])) as bench:
-            outcome = bench.run(Subject(case, source=model.source).exposed_for(bench.target)).outcome
+            subject = Subject(case, source=model.source)
+            exposed = bench.run(subject.exposed_for(bench.target))
+            outcome = exposed.outcome
+            if target and outcome.status == "ran":
+                _require_like_exposed(bench, subject, exposed)
         if target and outcome.status != "ran":
             raise TargetUnavailable(f"{target} does not run the model ({outcome.status}): {outcome.message}")
         recorded = outcome.outputs
