@@ -93,6 +93,20 @@ def test_a_dequantized_constant_can_be_an_output_and_weights(workspace):
     assert api.check(path, targets=["ort-noopt"]).exit_code == 0
 
 
+@pytest.mark.parametrize(("error", "exit_code"), [(0, 0), (1, 3)])
+def test_a_captured_constant_output_is_compared(error, exit_code):
+    path = saved("c = DequantizeLinear(w, s)  y = Relu(x)", "float[2,8] y, float[8,8] c")
+    x = np.ones((2, 8), np.float32)
+    assert api.check(path, inputs={"x": x}, outputs={"y": x, "c": WEIGHTS * SCALE + error}).exit_code == exit_code
+
+
+@pytest.mark.parametrize(("factor", "exit_code"), [(1, 0), (2, 1)])
+def test_folded_weights_are_verified_against_the_float_model(factor, exit_code):
+    text = "g (float[2,8] x) => (float[2,8] y) { y = MatMul(x, v) }"
+    twin = from_text("float.onnx", text, v=WEIGHTS * SCALE * factor)
+    assert api.verify(saved(FOLDS["cast"] + "  y = MatMul(x, v)"), float_model=twin).exit_code == exit_code
+
+
 def test_a_folded_output_keeps_float16(workspace):
     saved("d = DequantizeLinear(w, s)  c = Transpose(d)  y = Relu(x)", "float[2,8] y, float16[8,8] c", s=np.float16(2))
     np.testing.assert_array_equal(graph_of(workspace).tensors["c"].data, WEIGHTS.T * np.float16(2), strict=True)

@@ -25,7 +25,7 @@ def compare(
     for node in graph.nodes:
         inputs, outputs, twin = graph.inputs_of(node), graph.outputs_of(node), twins.get(node.name)
         # Against a float model, the weights' own error shows also where the result is not quantized.
-        has_weights = floats and is_weight_layer(graph, node) and any(tensor.quantization for tensor in inputs[1:])
+        has_weights = floats and is_weight_layer(graph, node) and any(x.is_or_was_quantized for x in inputs[1:])
         is_measured = twin is not None and (has_weights or any(tensor.quantization for tensor in outputs))
         if not is_measured and node.op != "dequantize":
             skipped.append(node)

@@ -61,6 +61,10 @@ def judge_captured(
     unjudged = Counter(node.label for node in scope.unjudged(graph, waived) if node in leading)
     status = "failed" if wrong else "passed" if tight and not (loose or unjudged) else "undecided"
     reason = "their bounds are loose: capture more of the layers before them, and the inputs" if loose else ""
+    for name, values in recorded.items():
+        constant = graph.tensors[name].data
+        if constant is not None and not wrong and not (values == constant).all():
+            status, reason = "undecided", f"the constant output {name!r} is not as difftest computed it"
     return replace(
         scope.extent(graph, judged, waived),
         status=status,

@@ -106,7 +106,7 @@ def captured(
 
 def _by_name(arrays: Mapping[str | None, Array], path: Path, model: Model, layout: str | None) -> dict[str, Array]:
     graph = model.graph
-    found, known = {}, [*graph.producers, *graph.inputs]
+    found, known = {}, list(dict.fromkeys((*graph.producers, *graph.inputs, *graph.outputs)))
     for key, values in arrays.items():
         with tensors.reading(path):
             name = model.aliases.get(key or "", key or "")
@@ -124,7 +124,7 @@ def _dumps(folder: Path, model: Model, pattern: str, layout: str | None, notes: 
     if not 1 <= pattern.count("{name}") + pattern.count("{index}") <= ("{name}" in pattern) + ("{index}" in pattern):
         raise UsageError(f"--dump-names needs {{name}} or {{index}}, once: not {pattern!r}")
     expression = re.sub("|".join(map(re.escape, wildcards)), lambda m: wildcards[m[0]], re.escape(pattern))
-    names = {**model.aliases, **{name: name for name in (*graph.inputs, *graph.producers)}}
+    names = {**model.aliases, **{name: name for name in (*graph.inputs, *graph.producers, *graph.outputs)}}
     plain: dict[str, set[str]] = {}
     for key, tensor in names.items():
         plain.setdefault(tensors.plain_name(key), set()).add(tensor)
