@@ -69,7 +69,8 @@ def test_a_board_that_hangs_and_goes_down_gives_its_bug_and_its_hangs_and_nothin
         ["per-channel"],
         "firmware 7",
     )
-    assert counts["recoveries"] == 3 == len((workspace.path / "resets").read_text().split())
+    assert counts["recoveries"] == len((workspace.path / "resets").read_text().split())
+    assert 3 <= counts["recoveries"] <= 5 - hang["rate"]["failures"]  # a hang that meets the canary is one more
     assert (workspace.path / finding["path"] / "board.log").read_text() == "npu: ready\n"
     assert workspace.repro(finding).returncode == 1
 

@@ -61,7 +61,7 @@ def test_a_finding_defines_no_target_and_brings_no_other_file(workspace):
     definition = f'adapter = "command"\nformat = "onnx"\npersistent = true\ncommand = ["touch", "{marker}"]'
     (folder / "adapters").mkdir()
     (folder / "adapters/board.toml").write_text(definition)
-    (folder / "notes.txt").write_text("mine")
+    (folder / "notes.py").write_text("mine")
 
     command = [sys.executable, "-m", "difftest", "check", "."]
     inside = subprocess.run(command, cwd=folder, capture_output=True, text=True)

@@ -69,14 +69,15 @@ class Redactor:
         return replace(finding, **texts, notes=notes, diagnosis=diagnosis)
 
     def copy(self, stored: StoredFinding, with_board_log: bool = False) -> Copy:
-        """The finding's own files. Any other could be private, or be run: by repro.py, as a module or a definition."""
+        """The finding's own files, and a user's notes. Any other could be private, or be run as a module or definition."""
         (everything, refused), finding = read_all(Path(stored.finding.path)), self.finding(stored)
         files = {name: data for name, data in everything.items() if findings.is_own_file(name)}
         settings, notes = _settings_in(files), []
+        for name, data in everything.items():
+            if "/" not in name and name.endswith((".txt", ".md")):  # report.md, or notes
+                files[name] = redacted(data.decode("utf-8", "replace")).encode()
         if others := len(everything) - len(files):
             notes.append(f"{finding.id} comes without the files in its folder that are no part of a finding: {others}")
-        if "report.md" in files:
-            files["report.md"] = redacted(files["report.md"].decode("utf-8", "replace")).encode()
         log = files.pop(BOARD_LOG, None)
         if log is not None and with_board_log:
             # An older repro.py lacks the board's other commands, so only the definition tells all of the log's secrets.
