@@ -69,7 +69,7 @@ class Redactor:
         return replace(finding, **texts, notes=notes, diagnosis=diagnosis)
 
     def copy(self, stored: StoredFinding, with_board_log: bool = False) -> Copy:
-        """The finding's own files, and a user's notes. Any other could be private, or be run as a module or definition."""
+        """The finding's own files, and a user's notes. Any other could be private, or be run as code."""
         (everything, refused), finding = read_all(Path(stored.finding.path)), self.finding(stored)
         files = {name: data for name, data in everything.items() if findings.is_own_file(name)}
         settings, notes = _settings_in(files), []
