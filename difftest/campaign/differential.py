@@ -92,7 +92,8 @@ class Comparison:
 
     def of_nodes(self, bench: Bench) -> Iterator[tuple[Node, Difference | None]]:
         """Each node that could be compared, with its difference if there is a clear one."""
-        self._record(bench)
+        if self._unknown:
+            self._record(bench)
         differing: set[str] = set()
         for node in self._unknown:
             if node.name not in self._pieces:
