@@ -67,7 +67,7 @@ def nudged(case: Case, rng: np.random.Generator, fixed: Iterable[str] = ()) -> C
     Indices, single numbers such as scales, and the `fixed` inputs stay.
     """
     inputs = dict(case.inputs)
-    for name in inputs.keys() - set(fixed):
+    for name in sorted(inputs.keys() - set(fixed)):
         tensor, values = case.graph.tensors[name], inputs[name]
         if values[0].size == 1 and not tensor.quantization:
             continue
