@@ -15,13 +15,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from difftest.adapters.registry import known_targets
-from difftest.campaign.plan import cores
-from difftest.campaign.replay import Benches, observe
-from difftest.campaign.subject import Subject
-from difftest.corpus import findings
-from difftest.corpus.findings import StoredFinding
+from difftest.execution.pool import Benches
+from difftest.execution.prepared import PreparedCase
+from difftest.fuzzing.plan import cores
 from difftest.results.errors import TargetUnavailable
-from difftest.results.replay import PASS
+from difftest.store import findings
+from difftest.store.findings import StoredFinding
+from difftest.store.observation import PASS
+from difftest.triage.replay import observe
 
 WITNESSES = {
     "onnx": ["ort-noopt", "tvm", "openvino"],
@@ -29,11 +30,11 @@ WITNESSES = {
 }
 
 
-def witness_for(stored: StoredFinding, benches: Benches) -> str | None:
+def witness_for(stored: StoredFinding, testers: Benches) -> str | None:
     own = [name for format in stored.models for name in WITNESSES.get(format, ())]
     for name in dict.fromkeys([*own, "ort-noopt", "tvm", "npu"]):
         with suppress(TargetUnavailable):
-            if observe(benches.get(name), Subject(stored.case, stored.models))[0].result == PASS:
+            if observe(testers.get(name), PreparedCase(stored.case, stored.models))[0].result == PASS:
                 return name + ", as a translation" * (name not in own)
     return None
 
@@ -45,9 +46,9 @@ def reproduce(stored: StoredFinding) -> int:
 
 if __name__ == "__main__":
     loaded, doubtful = [findings.load(folder) for root in sys.argv[1:] for folder in sorted(Path(root).iterdir())], 0
-    with closing(Benches(Path.cwd())) as benches, ThreadPoolExecutor(cores()) as pool:
+    with closing(Benches(Path.cwd())) as testers, ThreadPoolExecutor(cores()) as pool:
         for stored, code in zip(loaded, pool.map(reproduce, loaded)):
-            witness = "none needed" if stored.finding.defect else witness_for(stored, benches)
+            witness = "none needed" if stored.finding.defect else witness_for(stored, testers)
             doubtful += code != 1 or witness is None
             print(f"{Path(stored.finding.path).name}: repro.py exits {code}, witness: {witness}", flush=True)
     print(f"{len(loaded) - doubtful} of {len(loaded)} findings stand")

@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 from triage import drawn
 
-from difftest.corpus import entries
 from difftest.formats import encode
 from difftest.graph import Graph, Node, Quantization, Tensor
 from difftest.ops import OPERATORS
+from difftest.store import entries
 
 CHANNELS = 16
 ROWS = (

@@ -11,19 +11,19 @@ from pathlib import Path
 import numpy as np
 from nnsmith_side_by_side import difftest_rate
 
-from difftest.campaign.bench import Bench
-from difftest.campaign.selection import select
-from difftest.campaign.sources import open_model
-from difftest.campaign.subject import Subject
+from difftest.adapters.selection import select
+from difftest.execution.prepared import PreparedCase
+from difftest.execution.tester import Tester
+from difftest.models.opening import open_model
 
 ETHOS_U = ("ethos-u55", "ethos-u65")
 
 
-def timed_run(name: str, subject: Subject) -> tuple[float, dict]:
-    with closing(Bench(select(Path.cwd(), [name])[0])) as bench:
-        bench.supervisor.start()
+def timed_run(name: str, prepared: PreparedCase) -> tuple[float, dict]:
+    with closing(Tester(select(Path.cwd(), [name])[0])) as tester:
+        tester.supervisor.start()
         began = time.monotonic()
-        outcome = bench.run(subject).outcome
+        outcome = tester.run(prepared).outcome
         if outcome.status != "ran":
             sys.exit(f"{name}: {outcome.message}")
         return time.monotonic() - began, dict(outcome.outputs)
@@ -32,7 +32,7 @@ def timed_run(name: str, subject: Subject) -> tuple[float, dict]:
 if __name__ == "__main__":
     for path in map(Path, sys.argv[1:]):
         opened = open_model(path, None, {}, 0)
-        whole = Subject(opened.case(0).sample(0), source=opened.model.source)
+        whole = PreparedCase(opened.case(0).sample(0), source=opened.model.source)
         exposed = whole.exposed_for(select(Path.cwd(), ["litert-ref"])[0].target)
         ours, theirs = (timed_run(name, exposed)[1] for name in ("npu-litert", "litert-ref"))
         equal = sum(np.array_equal(ours[name], values) for name, values in theirs.items())

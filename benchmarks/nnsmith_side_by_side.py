@@ -21,13 +21,13 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
+from difftest.adapters.onnxruntime import runner
 from difftest.adapters.registry import known_targets
-from difftest.adapters.runners import onnxruntime_runner
-from difftest.campaign.profiles import load_profile
 from difftest.formats import encode
-from difftest.generators.guide import Guide, Taker
+from difftest.fuzzing.feedback import Feedback
+from difftest.fuzzing.guide import Capabilities, Guide
+from difftest.fuzzing.profiles import load_profile
 from difftest.results.errors import Unsupported
-from difftest.results.experience import Experience
 
 
 def cpu_seconds_of_children() -> float:
@@ -55,14 +55,14 @@ def limit_rate(count: int = 2000) -> float:
     """Of the runtime alone: in this process, on such cases made beforehand, with their four sets of inputs."""
     profile = replace(load_profile(Path.cwd(), "default"), size=(5, 5), invalid=0)
     guide, options, models = Guide(profile, seed=1, feedback=False), known_targets(None)["ort"].options, []
-    for case in (guide.draw(number, Taker("onnx"), Experience()).case for number in range(count)):
+    for case in (guide.draw(number, Capabilities("onnx"), Feedback()).case for number in range(count)):
         with contextlib.suppress(Unsupported):
             samples = [{name: np.array(x[i]) for name, x in case.inputs.items()} for i in range(case.samples)]
             models.append((encode(case.graph, "onnx"), list(case.graph.outputs), samples))
     began = time.process_time()
     for model, outputs, samples in models:
         with contextlib.suppress(Exception):
-            list(map(onnxruntime_runner.load(model, options, outputs), samples))
+            list(map(runner.load(model, options, outputs), samples))
     return len(models) / (time.process_time() - began)
 
 

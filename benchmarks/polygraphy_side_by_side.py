@@ -18,17 +18,17 @@ import numpy as np
 import onnx
 from nnsmith_side_by_side import cpu_seconds_of_children
 
-from difftest.campaign.desk import Desk
-from difftest.campaign.peers import Peers
-from difftest.campaign.plan import ALLOWANCE
-from difftest.campaign.selection import select
-from difftest.campaign.subject import Subject
-from difftest.campaign.triage import Triage
-from difftest.corpus.findings import FindingStore
+from difftest.adapters.selection import select
+from difftest.execution.pool import Peers
+from difftest.execution.prepared import PreparedCase
 from difftest.formats import encode
 from difftest.graph import Case, Graph, Node, Quantization, Tensor
 from difftest.ops import OPERATORS
-from difftest.results.tally import Tally
+from difftest.reduce.reducer import TIME_BUDGET
+from difftest.runs.stats import RunStats
+from difftest.store.findings import FindingStore
+from difftest.triage.pipeline import Triage
+from difftest.triage.registry import FindingRegistry
 
 LAYERS, FAULTY, WIDTH = 12, 6, 64
 CHECK = """
@@ -66,14 +66,19 @@ def cpu_seconds(folder: Path, *command: str) -> float:
 
 def from_the_alarm(folder: Path, case: Case) -> float:
     """As in a run, where the workers are up. They take turns with us, so the time that passes is CPU time."""
-    with closing(Peers(select(folder, ["ort", "ort-noopt", "litert-ref"]))) as peers:
-        for bench in peers.benches.values():
-            bench.attempt(Subject(case))
-        examination, began = peers.benches["ort"].examine(Subject(case), by_layers=True), time.monotonic()
+    with closing(Peers(select(folder, ["ort", "ort-noopt", "litert-ref"]))) as pool:
+        for tester in pool.testers.values():
+            tester.run_and_judge(PreparedCase(case))
+        case_result, began = pool.testers["ort"].test(PreparedCase(case), by_layers=True), time.monotonic()
         triage = Triage(
-            Desk(FindingStore(folder / "run")), Tally.empty(["ort"]), peers, lambda: False, ALLOWANCE, False
+            FindingRegistry(FindingStore(folder / "run")),
+            RunStats.empty(["ort"]),
+            pool,
+            lambda: False,
+            TIME_BUDGET,
+            False,
         )
-        triage.handle(peers.benches["ort"], examination, "a benchmark")
+        triage.handle(pool.testers["ort"], case_result, "a benchmark")
         return time.monotonic() - began
 
 

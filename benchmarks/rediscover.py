@@ -20,8 +20,8 @@ from pathlib import Path
 
 from difftest.adapters.registry import known_targets
 from difftest.api import check
-from difftest.corpus import findings
-from difftest.results.finding import Finding
+from difftest.store import findings
+from difftest.store.finding import Finding
 
 CONVERSIONS = {"quantize", "dequantize"}
 INCIDENTAL = {"uint8", "old-opset", "new-opset", "contrib"}

@@ -19,21 +19,21 @@ from math import prod
 from pathlib import Path
 from statistics import median
 
-from difftest.campaign.bench import Bench
-from difftest.campaign.desk import Desk
-from difftest.campaign.peers import Peers
-from difftest.campaign.plan import ALLOWANCE
-from difftest.campaign.profiles import load_profile
-from difftest.campaign.selection import select
-from difftest.campaign.subject import Subject
-from difftest.campaign.triage import Triage
-from difftest.corpus import entries
-from difftest.corpus.findings import FindingStore
-from difftest.generators.guide import Guide, Taker
+from difftest.adapters.selection import select
+from difftest.execution.pool import Peers
+from difftest.execution.prepared import PreparedCase
+from difftest.execution.tester import Tester
+from difftest.fuzzing.feedback import Feedback
+from difftest.fuzzing.guide import Capabilities, Guide
+from difftest.fuzzing.profiles import load_profile
 from difftest.npu.faults import FAULTS
-from difftest.results.experience import Experience
-from difftest.results.finding import Finding
-from difftest.results.tally import Tally
+from difftest.reduce.reducer import TIME_BUDGET
+from difftest.runs.stats import RunStats
+from difftest.store import entries
+from difftest.store.finding import Finding
+from difftest.store.findings import FindingStore
+from difftest.triage.pipeline import Triage
+from difftest.triage.registry import FindingRegistry
 
 FAST = ("ort", "ort-int8", "ort-noopt", "litert-ref", "litert-builtin", "litert-xnnpack", "npu")
 
@@ -45,7 +45,7 @@ def difftest(workspace: Path, *words: str) -> dict:
 
 def drawn(workspace: Path, format: str):
     guide = Guide(load_profile(workspace, "default"), seed=1, feedback=False)
-    return (guide.draw(number, Taker(format), Experience()).case for number in count())
+    return (guide.draw(number, Capabilities(format), Feedback()).case for number in count())
 
 
 def faults(workspace: Path, *seeds: str) -> None:
@@ -56,12 +56,12 @@ def faults(workspace: Path, *seeds: str) -> None:
         (workspace / "adapters" / "chip.toml").write_text(f'adapter = "npu"\nfaults = {json.dumps(planted)}')
         difftest(workspace, "fuzz", "--targets=chip", "--time=30s", f"--seed={seed}", f"--out={seed}")
         found = FindingStore(workspace / seed).everything()[0]
-        with closing(Bench(select(workspace, ["chip"])[0])) as bench:
+        with closing(Tester(select(workspace, ["chip"])[0])) as tester:
             causes = Counter(
                 fault
                 for each in found
                 for fault in planted
-                if bench.attempt(Subject(each.case), options={"faults": [fault]}).kind
+                if tester.run_and_judge(PreparedCase(each.case), options={"faults": [fault]}).kind
             )
         print(*(Path(each.finding.path).name for each in found), file=sys.stderr)
         print(f"seed {seed}: {len(causes)} causes in {len(found)} findings", {name: causes[name] for name in planted})
@@ -87,13 +87,13 @@ def agree(_: Path, *outs: str) -> None:
 def reduce(workspace: Path) -> None:
     """The job and its workers take turns, so the time that passes is their CPU time. Each alarm is treated as new."""
     seconds = []
-    with closing(Peers(select(workspace, ("ort", "litert-ref", "litert-xnnpack")), strict=False)) as peers:
-        for name, bench in peers.benches.items():
-            examined = (bench.examine(Subject(case), False) for case in drawn(workspace, bench.target.format))
-            for number, examination in enumerate(islice((each for each in examined if each.alarm), 20)):
+    with closing(Peers(select(workspace, ("ort", "litert-ref", "litert-xnnpack")), strict=False)) as pool:
+        for name, tester in pool.testers.items():
+            examined = (tester.test(PreparedCase(case), False) for case in drawn(workspace, tester.target.format))
+            for number, case_result in enumerate(islice((each for each in examined if each.failure), 20)):
                 store, began = FindingStore(workspace / f"{name}{number}"), time.monotonic()
-                triage = Triage(Desk(store), Tally.empty([name]), peers, lambda: False, ALLOWANCE, False)
-                triage.handle(bench, examination, "a benchmark")
+                triage = Triage(FindingRegistry(store), RunStats.empty([name]), pool, lambda: False, TIME_BUDGET, False)
+                triage.handle(tester, case_result, "a benchmark")
                 seconds.append(time.monotonic() - began)
     print(f"{len(seconds)} alarms: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")
 

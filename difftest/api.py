@@ -8,20 +8,22 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
-from difftest.analysis.conversion import losses
-from difftest.analysis.scope import unjudged
-from difftest.campaign import check as _check
-from difftest.campaign import lowering as _lowering
-from difftest.campaign import verify as _verify
-from difftest.campaign.given import Given
-from difftest.campaign.sources import open_model
-from difftest.corpus.batches import MANIFEST
+from difftest.commands import lower as _lowering
+from difftest.commands import verify as _verify
+from difftest.commands.check import command as _check
+from difftest.commands.lint import LintResult
+from difftest.commands.lower import Lowered
+from difftest.commands.verify import Verification
 from difftest.formats.tensors import LAYOUTS
 from difftest.graph import Array, Shape
 from difftest.graph.validity import wiring_problems
+from difftest.models.conversion import losses
+from difftest.models.opening import open_model
+from difftest.models.scope import unjudged
+from difftest.models.user_tensors import UserTensors
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
-from difftest.results.tally import Summary
-from difftest.results.verification import LintResult, Lowered, Verification
+from difftest.runs.summary import Summary
+from difftest.store.batches import MANIFEST
 
 __all__ = [
     "LintResult",
@@ -44,7 +46,7 @@ def check(
     model: File,
     *,
     targets: Sequence[str] = (),
-    inputs: Given | None = None,
+    inputs: UserTensors | None = None,
     shape: Shapes = None,
     outputs: File | Mapping[str, Array] | None = None,
     arithmetic: str | None = None,
@@ -60,7 +62,7 @@ def check(
     if dump_layout is not None and dump_layout.lower() not in LAYOUTS:
         raise UsageError(unknown("layout", dump_layout, LAYOUTS))
     if (_path("model", model) / MANIFEST).exists():
-        from difftest.campaign.batch import check_batch
+        from difftest.commands.batch import check_batch
 
         if targets or inputs or shape or outputs is not None or source or baseline or dump_layout or waive:
             raise UsageError(f"{model} is a batch, which holds its inputs and outputs. Only --arithmetic goes with it")
@@ -109,7 +111,7 @@ def verify(
     model: File,
     *,
     float_model: File | None = None,
-    inputs: Given | None = None,
+    inputs: UserTensors | None = None,
     shape: Shapes = None,
     target: str | None = None,
     whole_model: bool = False,
@@ -130,7 +132,7 @@ def lower(
     *,
     target: str | None = None,
     dump: File | None = None,
-    inputs: Given | None = None,
+    inputs: UserTensors | None = None,
     shape: Shapes = None,
     seed: int = 0,
 ) -> Lowered:

@@ -12,6 +12,9 @@ from difftest.graph import OPAQUE, Graph, Node, Spelling, Tensor
 from difftest.ops import OPERATORS, conv, elementwise
 from difftest.ops.window import nhwc
 
+EXTREMES = frozenset(("huge-multiplier", "extreme-scale"))
+
+
 LONG = 64
 """An axis with more elements takes several passes of the widest vector registers."""
 
@@ -40,11 +43,13 @@ def _defaults(op: str) -> list[tuple[str, Any]]:
     return [] if op == OPAQUE else [item for item in OPERATORS[op].defaults.items() if item[0] != "channels_first"]
 
 
-def traits(graph: Graph, node: Node) -> set[str]:
+def node_features(graph: Graph, node: Node) -> set[str]:
     """Its options that are off their defaults, its spelling, and what is special about its tensors."""
     inputs, y = graph.inputs_of(node), graph.tensors[node.name]
     found = {name for name, plain in _defaults(node.op) if node.attrs[name] != plain}
     found |= node.spelling
+    if node.defect:
+        found.add(str(node.defect))
     if node.op == OPAQUE:
         return found
     x, weighted = inputs[0], node.op in conv.WEIGHTED
@@ -99,26 +104,29 @@ def _weights(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None)
 def features(graph: Graph) -> set[str]:
     """`conv_2d`, `stride`, `conv_2d:stride`, `pad>conv_2d`, `opset=21` and so on."""
     opset, flags = f"opset={opset_of(graph)}", graph.spelling.flags
-    found = {opset, *flags, *(f"{flag}:{opset}" for flag in flags if "=" not in flag)}
+    found = {opset, *flags, *map(str, graph.settings), *(f"{flag}:{opset}" for flag in flags)}
     for node in graph.nodes:
-        op, own = node.op, traits(graph, node)
+        op, own = node.op, node_features(graph, node)
         own.update([f"{name}={value}" for name in own if isinstance(value := node.attrs.get(name), str)])
         found.update(own, [op], [f"{op}:{trait}" for trait in own])
         found.update([f"{graph.producers[name].op}>{op}" for name in node.inputs if name in graph.producers])
     return found
 
 
-def marks(graph: Graph) -> set[str]:
+def removable_features(graph: Graph) -> set[str]:
     """Those traits, of any node or of the graph, that the reducer tries to remove."""
-    found = {trait for node in graph.nodes for trait in traits(graph, node)} - _ONLY_COUNTED | graph.spelling.flags
+    found = {
+        trait for node in graph.nodes for trait in node_features(graph, node)
+    } - _ONLY_COUNTED | graph.spelling.flags
+    found.update(map(str, graph.settings))
     if graph.spelling.opset != Spelling().opset and opset_of(graph) == graph.spelling.opset:
         found.add("old-opset" if graph.spelling.opset < Spelling().opset else "new-opset")
     return found
 
 
-def needs(graph: Graph) -> tuple[str, ...]:
+def required_features(graph: Graph) -> tuple[str, ...]:
     """The marks of a graph that has been reduced. Of two that go together, the more telling one stands for both."""
-    found = marks(graph)
+    found = removable_features(graph)
     if not found.isdisjoint(DEFECTS):
         return tuple(sorted(found.intersection(DEFECTS)))
     if "huge-multiplier" in found:

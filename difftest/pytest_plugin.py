@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-_BENCHES = pytest.StashKey[dict[Path, Any]]()
+_POOLS = pytest.StashKey[dict[Path, Any]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,8 +24,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
-    for benches in config.stash.get(_BENCHES, {}).values():
-        benches.close()
+    for testers in config.stash.get(_POOLS, {}).values():
+        testers.close()
 
 
 def _named(config: pytest.Config) -> list[str]:
@@ -34,8 +34,8 @@ def _named(config: pytest.Config) -> list[str]:
 
 class CorpusEntry(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        from difftest.corpus.entries import expected_in
         from difftest.results.errors import UsageError
+        from difftest.store.entries import expected_in
 
         try:
             targets = _named(self.config) or expected_in(self.path.parent).targets
@@ -51,21 +51,21 @@ class Replay(pytest.Item):
         self._target = target
 
     def runtest(self) -> None:
-        from difftest.campaign.regression import replay
-        from difftest.campaign.replay import Benches
-        from difftest.corpus import entries
+        from difftest.commands.corpus import replay
+        from difftest.execution.pool import Benches
         from difftest.reports.corpus import explanation, unconfirmed_failure
         from difftest.results.errors import TargetUnavailable, UsageError
+        from difftest.store import entries
 
         workspace = self.path.parents[2]
-        benches = self.config.stash.setdefault(_BENCHES, {}).setdefault(
+        testers = self.config.stash.setdefault(_POOLS, {}).setdefault(
             workspace, Benches(workspace, _named(self.config))
         )
         try:
             entry = entries.load(self.path.parent)
             if not self._target:
                 raise UsageError(f"{self.path}: expects nothing of any target")
-            row = replay(benches.get(self._target), entry)
+            row = replay(testers.get(self._target), entry)
         except (UsageError, TargetUnavailable) as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         self.user_properties.append(("difftest", row.state))

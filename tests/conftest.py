@@ -1,15 +1,13 @@
-import json
 import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from difftest.campaign.bench import Bench
-from difftest.campaign.selection import available
+from difftest.adapters.selection import available
+from difftest.execution.tester import Tester
+from tests.support.github import TOKEN, MockGitHub
+from tests.support.workspace import Workspace
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
 settings.register_profile(
@@ -18,71 +16,24 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-class Workspace:
-    """A user's folder, in which the real command runs."""
-
-    def __init__(self, path):
-        self.path = path
-
-    def define(self, name, text):
-        (self.path / "adapters").mkdir(exist_ok=True)
-        (self.path / "adapters" / f"{name}.toml").write_text(text)
-
-    def chip(self, *faults, name="chip"):
-        self.define(name, f'adapter = "npu"\nfaults = {json.dumps(faults)}')
-
-    def board(self, behaviour="", settings="", name="board"):
-        """A `command` target: ONNX Runtime without optimizations, after the Python in `behaviour`."""
-        script = self.path / f"{name}.py"
-        script.write_text(Path(__file__).with_name("board.py").read_text().replace("# behaviour", behaviour))
-        command = json.dumps([sys.executable, script.name, "{model}", "{inputs}", "{outputs}"])
-        self.define(name, f'adapter = "command"\nformat = "onnx"\ncommand = {command}\n{settings}')
-
-    def quick_board(self, behaviour="", settings=""):
-        """The same as a persistent command, for tests that run it hundreds of times. It cannot crash or hang."""
-        self.board(behaviour)
-        command = json.dumps([sys.executable, str(Path(__file__).with_name("forking.py")), "board.py"])
-        self.define(
-            "board", f'adapter = "command"\nformat = "onnx"\npersistent = true\ncommand = {command}\n{settings}'
-        )
-
-    def start(self, *words, module="difftest"):
-        command = [sys.executable, "-m", module, *map(str, words)]
-        return subprocess.Popen(command, cwd=self.path, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-
-    def run(self, *words, module="difftest"):
-        with self.start(*words, module=module) as process:
-            out, err = process.communicate(timeout=300)
-        return subprocess.CompletedProcess(words, process.returncode, out, err)
-
-    def json(self, *words):
-        result = self.run(*words, "--json")
-        assert "Traceback" not in result.stderr, result.stderr
-        return result.returncode, json.loads(result.stdout)
-
-    def repro(self, finding):
-        script = self.path / finding["path"] / "repro.py"
-        return subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
-
-
 @pytest.fixture
 def workspace(tmp_path):
     return Workspace(tmp_path)
 
 
 @pytest.fixture
-def bench(tmp_path):
+def tester(tmp_path):
     """bench(name) is that target, or a skip when its optional runtime is not installed."""
     opened = []
 
-    def open_bench(name):
+    def open_tester(name):
         choice = available(tmp_path)[name]
         if missing := choice.target.missing():
             pytest.skip(missing)
-        opened.append(Bench(choice))
+        opened.append(Tester(choice))
         return opened[-1]
 
-    yield open_bench
+    yield open_tester
     for each in opened:
         each.supervisor.close()
 
@@ -104,3 +55,15 @@ def found(workspace, _found):
     folders = {folder.name.split("-")[2]: folder for folder in (workspace.path / "reports/findings").iterdir()}
     assert folders.keys() == {"pad", "arg_max"}
     return folders
+
+
+@pytest.fixture
+def github(monkeypatch, tmp_path):
+    server = MockGitHub()
+    monkeypatch.setenv("DIFFTEST_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+    monkeypatch.setenv("GITHUB_API_URL", server.url)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    yield server
+    server.shutdown()
+    server.server_close()

@@ -1,1 +1,1 @@
-"""Targets, and the supervised workers that run them."""
+"""Targets: one folder for each runtime, and the supervisor that runs any of them in a worker."""

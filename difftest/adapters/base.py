@@ -9,15 +9,15 @@ import msgspec
 from msgspec import Meta, field
 from platformdirs import user_cache_path
 
-from difftest.graph import Graph
+from difftest.graph import Graph, Setting
 from difftest.results.errors import unknown
 
 FileFormat = Literal["onnx", "tflite", "tmfile"]
 Remedies = list[dict[str, dict[str, Any]]]
 Seconds = Annotated[float, Meta(gt=0, le=86400)]
 
-DEFAULT_SETTINGS = "settings=default"
-"""A flag in a graph's spelling. It has the runner leave out its forced setting."""
+DEFAULT_SETTINGS = Setting("settings", "default")
+"""A graph with this setting has the runner leave out its forced setting."""
 
 
 class ForcedSetting(NamedTuple):
@@ -93,10 +93,10 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     def options_for(self, graph: Graph) -> dict[str, Any]:
         """What it is also told of one case: the variants that the graph asks for."""
         options: dict[str, Any] = {
-            key: next((value for value in values if f"{key}={value}" in graph.spelling.flags), values[0])
+            key: next((value for value in values if Setting(key, str(value)) in graph.settings), values[0])
             for key, values in self.variants().items()
         }
-        if DEFAULT_SETTINGS in graph.spelling.flags:
+        if DEFAULT_SETTINGS in graph.settings:
             options["defaults"] = True
         return options
 

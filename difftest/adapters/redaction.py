@@ -13,9 +13,10 @@ from urllib.parse import quote
 import msgspec
 
 from difftest.adapters.base import cache_folder
-from difftest.adapters.targets import Target
+from difftest.adapters.outcome import Outcome
+from difftest.adapters.target import Target
 from difftest.adapters.titles import BLANK
-from difftest.results.outcome import Kind, Outcome
+from difftest.results.status import Kind
 
 _FOLDER = "/..."
 """Stands for a local folder. It still looks like a path, so an error has the same title with it as without."""

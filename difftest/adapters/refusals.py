@@ -8,7 +8,7 @@ from typing import Any
 from difftest.adapters.base import Definition
 from difftest.adapters.titles import BEFORE_PRINTED
 from difftest.graph import Graph
-from difftest.results.outcome import Kind
+from difftest.results.status import Kind
 
 _ERRORS = (Kind.COMPILE_ERROR, Kind.RUN_ERROR)
 

@@ -10,11 +10,18 @@ from typing import Any
 
 import msgspec
 
-from difftest.adapters import definitions
+from difftest.adapters.armnn.definition import ArmNN
 from difftest.adapters.base import Definition, require_known
-from difftest.adapters.boards import Command
-from difftest.adapters.emulators import NPU, EthosU
-from difftest.adapters.targets import Target
+from difftest.adapters.command.definition import Command
+from difftest.adapters.litert.definition import LiteRT, TfliteRuntime
+from difftest.adapters.micro.definition import Micro
+from difftest.adapters.npu.definition import NPU
+from difftest.adapters.onnxruntime.definition import OnnxRuntime
+from difftest.adapters.openvino.definition import OpenVINO
+from difftest.adapters.target import Target
+from difftest.adapters.tengine.definition import Tengine
+from difftest.adapters.tvm.definition import TVM
+from difftest.adapters.vela.definition import EthosU
 from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.results.errors import UsageError, unknown
 
@@ -23,7 +30,7 @@ ENTRY_POINTS = "difftest.adapters"
 
 _ADAPTERS: dict[str, type[Definition]] = {
     str(kind.__struct_config__.tag): kind
-    for kind in (Command, NPU, EthosU, *vars(definitions).values())
+    for kind in (Command, NPU, EthosU, OnnxRuntime, LiteRT, TfliteRuntime, Micro, OpenVINO, TVM, ArmNN, Tengine)
     if isinstance(kind, type) and issubclass(kind, Definition) and kind is not Definition
 }
 

@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from difftest.adapters import refusals
-from difftest.adapters.channel import Channel, Lost, Message, ending
+from difftest.adapters.outcome import Outcome
 from difftest.adapters.redaction import without_secrets
-from difftest.adapters.runners import worker
-from difftest.adapters.targets import Target
+from difftest.adapters.target import Target
 from difftest.adapters.titles import former_titles
 from difftest.graph import OPAQUE, Array, Case, Graph, Tensor, Values
 from difftest.results.errors import Stopped, TargetUnavailable
-from difftest.results.outcome import Kind, Outcome
+from difftest.results.status import Kind, Status
+from difftest.workers import worker
+from difftest.workers.client import Lost, Message, WorkerClient, ending
 
 _START_SECONDS = 120.0
 _LIFE_RUNS, _LIFE_SECONDS = 4000, 20.0
@@ -50,7 +51,7 @@ class Supervisor:
         self.stated_version = self._own_version = ""
         self.seconds_to_start = 0.0
         self._runner = target.runner.with_stem(runner) if runner else target.runner
-        self._channel: Channel | None = None
+        self._channel: WorkerClient | None = None
         self._age = 0.0
 
     @property
@@ -97,7 +98,7 @@ class Supervisor:
         """The results or failures of the requests, up to one for which the worker died or hung."""
         messages, lost = self._exchange(requests, timeout)
         replies = [
-            message if message[0]["status"] == "ran" else self._failure(request, message[0], timeout)
+            message if message[0]["status"] == Status.RAN else self._failure(request, message[0], timeout)
             for request, message in zip(requests, messages)
         ]
         return [*replies, lost] if lost else replies
@@ -108,7 +109,7 @@ class Supervisor:
             self.renew()
         channel, definition, began = self.start(), self.target.definition, time.monotonic()
         size = max(len(request.message) for request in requests) / 2**20
-        seconds = (timeout or definition.timeout) * allowance_for(size, max(request.outputs for request in requests))
+        seconds = (timeout or definition.timeout) * timeout_factor(size, max(request.outputs for request in requests))
         several = [np.frombuffer(request.message, np.uint8) for request in requests]
         message = worker.pack({"several": True}, several) if several[1:] else requests[0].message
         lost = None
@@ -121,12 +122,14 @@ class Supervisor:
             raise
         messages = [*(channel.spooled() if several[1:] else ()), *last]
         self._age += len(messages) / _LIFE_RUNS + (time.monotonic() - began) / _LIFE_SECONDS
-        failures = [reply for reply, _ in messages if reply["status"] not in ("ran", "unsupported", "down")]
+        failures = [
+            reply for reply, _ in messages if reply["status"] not in (Status.RAN, Status.UNSUPPORTED, Status.DOWN)
+        ]
         for reply in failures:
             if reply["status"] == "died":
                 reply["log"], self._age = channel.log_tail(), 0
         try:
-            if failures or (lost and lost.status != "down"):
+            if failures or (lost and lost.status != Status.DOWN):
                 _require_room(channel, [reply.get("message", "") for reply in failures])
         finally:
             if lost:
@@ -139,8 +142,8 @@ class Supervisor:
             return Outcome(Kind.CRASH, message=ending(reply["code"]), stage=reply["stage"], log=log)
         message = refusals.message_of(definition, reply)
         if self._is_refusal(request, reply, timeout):
-            status = "unsupported"
-        if status in ("unsupported", "down"):
+            status = Status.UNSUPPORTED
+        if status in (Status.UNSUPPORTED, Status.DOWN):
             message = message.removeprefix("Unsupported: ").removeprefix("CommandError: ").removeprefix("Down: ")
             return Outcome(status, message=message)
         if definition.emulated and not any(re.search(pattern, message) for pattern in definition.blames):
@@ -160,12 +163,21 @@ class Supervisor:
         again, _ = self._exchange([request._replace(message=masked)], timeout)
         return any(refusals.refusing_phrases(definition, header, request.graph) for header, _ in again)
 
-    def start(self) -> Channel:
+    def start(self) -> WorkerClient:
         """Unless the worker is running."""
         if self._channel is None:
             began = time.monotonic()
             try:
-                self._channel, self._age = Channel(self.target, self._runner, self._stopping), 0
+                self._channel, self._age = (
+                    WorkerClient(
+                        self.target.worker_python,
+                        self._runner,
+                        self.target.package,
+                        self.target.environment,
+                        self._stopping,
+                    ),
+                    0,
+                )
                 self._own_version = self._channel.ask(b"", _START_SECONDS)[0]["version"]
             except (Lost, OSError) as error:
                 log = self._channel.log_tail() if self._channel else ""
@@ -200,7 +212,7 @@ def _request(
     return _Request(worker.pack(header, [np.frombuffer(model, np.uint8), *inputs.values()]), len(outputs), graph)
 
 
-def _require_room(channel: Channel, errors: Sequence[str]) -> None:
+def _require_room(channel: WorkerClient, errors: Sequence[str]) -> None:
     """On a full disk any runtime may fail in any way."""
     try:
         channel.require_room()
@@ -210,7 +222,7 @@ def _require_room(channel: Channel, errors: Sequence[str]) -> None:
         raise TargetUnavailable(f"cannot write its files: {found[0]}")
 
 
-def allowance_for(megabytes: float, outputs: int) -> float:
+def timeout_factor(megabytes: float, outputs: int) -> float:
     """A limit is meant for a small graph. A real model gets it again for each 100 kB, and for each ten outputs."""
     return 1 + int(megabytes * 10) + outputs // 10
 
@@ -233,7 +245,7 @@ def collected(case: Case, results: list[Array], reply: Mapping[str, Any] | None 
         else:
             left_out.append(f"The {fault}, so it was not compared.")
     kernels, notes, on_cpu = (tuple(reply[key] if reply else ()) for key in ("kernels", "notes", "on_cpu"))
-    return Outcome("ran", outputs, kernels=kernels, notes=(*notes, *left_out), on_cpu=on_cpu)
+    return Outcome(Status.RAN, outputs, kernels=kernels, notes=(*notes, *left_out), on_cpu=on_cpu)
 
 
 def _fault(tensor: Tensor, samples: list[Array]) -> str:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable
 
-from difftest.results.outcome import Kind, Outcome
+from difftest.adapters.outcome import Outcome
+from difftest.results.status import Kind
 
 BLANK, MEMORY_CORRUPTION = "…", "memory corruption"
 BEFORE_PRINTED = ":\n"

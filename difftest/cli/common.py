@@ -19,10 +19,10 @@ Baseline = Annotated[
 
 def record(out: Path, command: str, document: dict[str, Any], subject: str = "", name: str | None = None) -> None:
     """For `report`. A folder that cannot be written must not cost the user the result."""
-    from difftest.corpus import runs
+    from difftest.runs import records
 
     try:
-        runs.record(out, command, document, subject, name)
+        records.record(out, command, document, subject, name)
     except UsageError as error:
         print(f"difftest: this run is not recorded for `report`: {error}", file=sys.stderr)
 

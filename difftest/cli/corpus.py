@@ -26,10 +26,10 @@ def add(
     ] = "",
 ) -> None:
     """Keep findings, with what their targets do today."""
-    from difftest.campaign import regression
+    from difftest.commands import corpus as command
     from difftest.reports.terminal import Text, console, show
 
-    show(console(), map(Text, regression.add(Path(), findings, values.names("--targets", targets), ticket, cause)))
+    show(console(), map(Text, command.add(Path(), findings, values.names("--targets", targets), ticket, cause)))
 
 
 @app.command()
@@ -41,10 +41,10 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Say which entries are passing, known, fixed and regressed."""
-    from difftest.campaign import regression
+    from difftest.commands import corpus as command
     from difftest.reports import corpus
 
-    result = regression.run(Path.cwd(), entries or (), values.names("--targets", targets), installed)
+    result = command.run(Path.cwd(), entries or (), values.names("--targets", targets), installed)
     finish(corpus.run_parts(result), corpus.run_object(result), as_json, result.exit_code(strict))
 
 
@@ -56,12 +56,12 @@ def accept(
     as_json: Json = False,
 ) -> None:
     """Record today's results as the expected ones."""
-    from difftest.campaign import regression
+    from difftest.commands import corpus as command
     from difftest.reports import corpus
     from difftest.reports.terminal import Text, counted
 
-    result = regression.run(Path.cwd(), entries or (), values.names("--targets", targets))
-    news = regression.accept(Path.cwd(), result, per_version)
+    result = command.run(Path.cwd(), entries or (), values.names("--targets", targets))
+    news = command.accept(Path.cwd(), result, per_version)
     lines = []
     for row in news:
         was = "the same, with a less exact error text" if row.has_former_title else row.expected or "not recorded"
@@ -76,9 +76,9 @@ def list_entries(as_json: Json = False) -> None:
     """List the entries, and what they expect."""
     import msgspec
 
-    from difftest.corpus import entries
     from difftest.reports import corpus
     from difftest.reports.terminal import Text, counted
+    from difftest.store import entries
 
     loaded, damaged = entries.load_all(entries.folders(Path("corpus")))
     rows = [{"name": e.folder.name, "ops": e.case.graph.ops, **msgspec.to_builtins(e.expected)} for e in loaded]
@@ -96,9 +96,9 @@ def catalogue(
     out: Annotated[Path, typer.Option(metavar="FILE")] = Path("reports/catalogue.md"), as_json: Json = False
 ) -> None:
     """Write a page with one row for each cause that the corpus expects to fail."""
-    from difftest.corpus.folders import naming, replace_file
     from difftest.reports.catalogue import catalogue
     from difftest.reports.terminal import Text, counted
+    from difftest.store.folders import naming, replace_file
 
     page = catalogue(Path.cwd(), out)
     with naming(out):
@@ -114,7 +114,7 @@ def catalogue(
 
 def init() -> None:
     """Set up the current folder for profiles, targets, a corpus, reports and GitHub Actions."""
-    from difftest.corpus.workspace import initialize
+    from difftest.commands.init import initialize
 
     for name, is_new in initialize(Path()):
         print(f"Wrote {name}" if is_new else f"Kept {name}")

@@ -40,7 +40,7 @@ def selftest(
     as_json: Json = False,
 ) -> None:
     """Plant each known fault in the emulator, fuzz until it is found, and print how long that took."""
-    from difftest.campaign.selftest import SelfTest
+    from difftest.commands.selftest import SelfTest
     from difftest.npu.faults import FAULTS
     from difftest.reports import emulators
     from difftest.reports.terminal import console, show

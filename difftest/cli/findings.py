@@ -26,7 +26,7 @@ def bisect(
     as_json: Json = False,
 ) -> None:
     """Find the first release that has a failure, and the first that has it no more. Downloads those that it tries."""
-    from difftest.campaign.bisect import bisect
+    from difftest.commands.bisect import bisect
     from difftest.reports import corpus
     from difftest.reports.terminal import Text, console, show
 
@@ -48,7 +48,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Turn a finding, or an entry of the corpus, into a test for the runtime's own repository."""
-    from difftest.campaign.export import export
+    from difftest.commands.export import export
     from difftest.reports.terminal import Text
 
     out = out or Path("reports", "exports", f"{finding.resolve().name}-{'scrubbed-' * scrub}{form}")
@@ -73,9 +73,9 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write one HTML page with all findings and runs, and a Markdown summary."""
-    from difftest.corpus.folders import naming, refuse_links
     from difftest.reports.overview import overview
     from difftest.reports.terminal import Text, counted
+    from difftest.store.folders import naming, refuse_links
 
     found = overview(Path.cwd(), folder)
     refuse_links(*(folder / name for name, given in (("report.html", html), ("summary.md", markdown)) if not given))
@@ -107,13 +107,13 @@ def file(
     as_json: Json = False,
 ) -> None:
     """File findings in a tracker, each once, and comment when one is fixed or comes back."""
-    from difftest.adapters.former_ids import FormerIds
-    from difftest.campaign.filing import Filing, candidates
-    from difftest.campaign.replay import Benches
-    from difftest.reports.github import Repository
-    from difftest.reports.sharing import Redactor
+    from difftest.artifacts.sharing import Redactor
+    from difftest.commands.submit.command import Filing, candidates
+    from difftest.commands.submit.github import Repository
+    from difftest.commands.submit.trackers import GitHub, Program
+    from difftest.execution.pool import Benches
     from difftest.reports.terminal import Text, console, show
-    from difftest.reports.trackers import GitHub, Program
+    from difftest.triage.former_ids import FormerIds
 
     token = (os.environ.pop("GITHUB_TOKEN", "") or os.environ.pop("GH_TOKEN", "")).strip() if repo else ""
     if bool(repo) == bool(command and command.strip()):
@@ -129,8 +129,8 @@ def file(
     with ExitStack() as stack:
         repository = stack.enter_context(closing(Repository(api, repo, token))) if repo else None
         tracker = GitHub(repository if token else None) if repo else Program(words, out / "filed", redactor)
-        benches = stack.enter_context(closing(Benches(Path.cwd())))
-        filing, actions = Filing(tracker, benches, limit, not submit, FormerIds(Path.cwd())), []
+        testers = stack.enter_context(closing(Benches(Path.cwd())))
+        filing, actions = Filing(tracker, testers, limit, not submit, FormerIds(Path.cwd())), []
         for action in chain(left, filing.run(chosen)):
             actions.append(action)
             verb = action.verb if submit else {"filed": "would file", "commented": "would comment"}.get(action.verb)

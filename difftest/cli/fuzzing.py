@@ -13,7 +13,7 @@ from difftest.cli.common import Baseline, Json, Out, finish, record
 from difftest.results.errors import UsageError
 
 if TYPE_CHECKING:
-    from difftest.results.progress import Options
+    from difftest.fuzzing.progress import Options
 
 _STARTED = time.monotonic()
 
@@ -57,17 +57,17 @@ def fuzz(
     as_json: Json = False,
 ) -> None:
     """Run random quantized graphs on the targets, and file what goes wrong."""
-    from difftest.campaign.crew import Crew, LocalCrew
-    from difftest.campaign.fuzz import fuzz
-    from difftest.campaign.plan import default_jobs, plan_for, settled
-    from difftest.campaign.selection import require_trusted
-    from difftest.corpus import checkpoints
-    from difftest.corpus.findings import FindingStore
+    from difftest.adapters.selection import require_trusted
+    from difftest.fuzzing import checkpoints
+    from difftest.fuzzing.local_jobs import Crew, LocalCrew
+    from difftest.fuzzing.manager import fuzz
+    from difftest.fuzzing.plan import default_jobs, plan_for, settled
+    from difftest.fuzzing.progress import Options
     from difftest.ops import OPERATORS
     from difftest.reports.machine import summary_object
     from difftest.reports.progress import Progress
     from difftest.reports.terminal import console, summary_parts
-    from difftest.results.progress import Options
+    from difftest.store.findings import FindingStore
 
     if duration is not None and cases is not None:
         raise UsageError("give --time or --cases, not both")
@@ -103,12 +103,12 @@ def fuzz(
     with ExitStack() as stack:
         crew: Crew = LocalCrew(min(jobs or default_jobs(plan.targets), plan.share or 1024))
         if scheduler is not None:
-            from difftest.campaign.cluster import Cluster
+            from difftest.fuzzing.cluster import Cluster
 
             crew = stack.enter_context(closing(Cluster(scheduler, jobs)))
         checkpoint = stack.enter_context(closing(earlier or checkpoints.begin(out, options)))
         progress = stack.enter_context(Progress(console(stderr=True)))
-        progress.begin(options, earlier.tally if earlier else None, before, resume)
+        progress.begin(options, earlier.stats if earlier else None, before, resume)
         summary = fuzz(plan, crew, checkpoint, progress.update)
     document = {**summary_object(summary), "shard": options.shard}
     record(out, "fuzz", {**document, "timeline": summary.timeline}, name=checkpoint.name)
@@ -129,9 +129,9 @@ def _target_names(options: "Options") -> list[str]:
 def _emit(asked: "Options", folder: Path, as_json: bool) -> NoReturn:
     from msgspec import structs, to_builtins
 
-    from difftest.campaign.batch import emit
-    from difftest.campaign.plan import plan_for, settled
-    from difftest.campaign.selection import capturing
+    from difftest.adapters.selection import capturing
+    from difftest.commands.batch import emit
+    from difftest.fuzzing.plan import plan_for, settled
     from difftest.reports.terminal import Text, counted
 
     plan = plan_for(settled(structs.replace(asked, cases=asked.cases or 1000)), Path.cwd(), folder, 0, 0, remote=True)
@@ -154,11 +154,11 @@ def merge(
     """Bring the findings and runs of several output folders together, each finding once."""
     from msgspec import to_builtins
 
-    from difftest.adapters.former_ids import FormerIds
-    from difftest.corpus.merging import merge
+    from difftest.artifacts.sharing import Redactor
+    from difftest.commands.merge import merge
     from difftest.reports.machine import merged_object
-    from difftest.reports.sharing import Redactor
     from difftest.reports.terminal import Text, merged_parts
+    from difftest.triage.former_ids import FormerIds
 
     workspace = Path.cwd()
     merged = merge(workspace, folders, out, Redactor(workspace), include_private, FormerIds(workspace).is_stored_as)

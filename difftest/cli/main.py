@@ -33,7 +33,7 @@ app.add_typer(targets.app, name="targets")
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    from difftest.reports.describe import printable
+    from difftest.results.text import printable
 
     with suppress(OSError):  # the log's disk may be full
         print(f"difftest: {printable(message)}", file=sys.stderr)

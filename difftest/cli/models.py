@@ -64,7 +64,7 @@ def check(
 ) -> None:
     """Say whether a model's results are a bug or only rounding, and where that starts."""
     from difftest import api
-    from difftest.campaign.compiled import compiled_bytes
+    from difftest.commands.check.compiled import compiled_bytes
     from difftest.reports import checked, emulators, machine, terminal
 
     if disassemble and not compiled_bytes(model):
@@ -129,8 +129,8 @@ def verify(
 ) -> None:
     """Compare each quantized layer with its float twin."""
     from difftest import api
-    from difftest.corpus.folders import naming
     from difftest.reports import layers, machine, models
+    from difftest.store.folders import naming
 
     if chart and chart.suffix.lower() != ".svg":
         raise UsageError(f"the chart is SVG, so name it .svg, not {chart.name}")

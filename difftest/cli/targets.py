@@ -19,7 +19,7 @@ def targets(context: typer.Context, as_json: Json = False) -> None:
     """List the targets, and say how to install those that are missing."""
     if context.invoked_subcommand:
         return
-    from difftest.campaign.selection import available
+    from difftest.adapters.selection import available
     from difftest.reports import machine, terminal
 
     known = [choice.target for choice in available(Path.cwd()).values()]
@@ -32,7 +32,7 @@ def targets(context: typer.Context, as_json: Json = False) -> None:
 @app.command()
 def install(names: Annotated[list[str], typer.Argument(metavar="NAME...", help="Such as ort@1.24.4.")]) -> None:
     """Install releases or wheels, so that findings and corpus entries that name them can run."""
-    from difftest.campaign.selection import select
+    from difftest.adapters.selection import select
 
     for choice in select(Path.cwd(), names):
         print(f"{choice.target.name} is ready.")
@@ -45,16 +45,16 @@ def probe(
     as_json: Json = False,
 ) -> None:
     """Find out a target's operators, limits and rounding, and draft its hardware profile."""
-    from difftest.campaign.bench import Bench
-    from difftest.campaign.probe import probe
-    from difftest.campaign.selection import select
-    from difftest.corpus.folders import naming
+    from difftest.adapters.selection import select
+    from difftest.commands.probe import probe
+    from difftest.execution.tester import Tester
     from difftest.reports.probed import draft
+    from difftest.store.folders import naming
 
     if out and out.exists():
         raise UsageError(f"{out} exists already: name a new file")
-    with closing(Bench(select(Path.cwd(), [name])[0])) as bench:
-        probed = probe(bench, lambda line: print(line, file=sys.stderr))
+    with closing(Tester(select(Path.cwd(), [name])[0])) as tester:
+        probed = probe(tester, lambda line: print(line, file=sys.stderr))
     text = draft(probed)
     print(json.dumps({**vars(probed), "draft": text}, indent=2) + "\n" if as_json else text, end="")
     if out:

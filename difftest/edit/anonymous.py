@@ -19,7 +19,7 @@ def renamed(case: Case) -> Case:
     tensors = {new[name]: replace(tensor, name=new[name]) for name, tensor in graph.tensors.items()}
     nodes = tuple(replace(node, inputs=each(node.inputs), outputs=each(node.outputs)) for node in graph.nodes)
     inputs = {new[name]: values for name, values in case.inputs.items()}
-    return Case(Graph(tensors, nodes, each(graph.inputs), each(graph.outputs), graph.spelling), inputs)
+    return Case(Graph(tensors, nodes, each(graph.inputs), each(graph.outputs), graph.spelling, graph.settings), inputs)
 
 
 def refilled(case: Case, rng: np.random.Generator) -> Iterator[Case]:

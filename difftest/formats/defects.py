@@ -1,16 +1,16 @@
-"""Defects that are planted on purpose. The graph stays valid: a node's flag has the exporter spoil what it writes."""
+"""Defects that are planted on purpose. The graph stays valid, and the exporter spoils the file that it writes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from difftest.graph import Graph, Node, Tensor
+from difftest.graph import Defect, Graph, Node, Tensor
 from difftest.ops import conv
 from difftest.results.errors import Unsupported
 
 
 @dataclass(frozen=True)
-class Defect:
+class DefectRule:
     """It makes a file of each of `formats` invalid by that format's specification, in a node that it `suits`."""
 
     meaning: str
@@ -23,28 +23,28 @@ def _has_weights(node: Node, inputs: list[Tensor]) -> bool:
 
 
 DEFECTS = {
-    "missing_scale": Defect("a quantized output has no scale"),
-    "zero_scale": Defect("an output's scale is 0", ("tflite",)),
-    "nan_scale": Defect("an output's scale is NaN", ("tflite",)),
-    "wide_zero_point": Defect("an output's zero point lies outside its type", ("tflite",)),
-    "scale_count": Defect("an output has two more scales than its first axis has indices"),
-    "scale_axis": Defect("an output is quantized along an axis that it does not have"),
-    "short_weights": Defect("the weights hold half the data that their shape needs", suits=_has_weights),
-    "short_bias": Defect(
+    Defect.MISSING_SCALE: DefectRule("a quantized output has no scale"),
+    Defect.ZERO_SCALE: DefectRule("an output's scale is 0", ("tflite",)),
+    Defect.NAN_SCALE: DefectRule("an output's scale is NaN", ("tflite",)),
+    Defect.WIDE_ZERO_POINT: DefectRule("an output's zero point lies outside its type", ("tflite",)),
+    Defect.SCALE_COUNT: DefectRule("an output has two more scales than its first axis has indices"),
+    Defect.SCALE_AXIS: DefectRule("an output is quantized along an axis that it does not have"),
+    Defect.SHORT_WEIGHTS: DefectRule("the weights hold half the data that their shape needs", suits=_has_weights),
+    Defect.SHORT_BIAS: DefectRule(
         "the bias has one element fewer than there are channels",
         suits=lambda node, inputs: _has_weights(node, inputs) and len(inputs) == 3 and inputs[2].shape[0] > 2,
     ),
-    "missing_operand": Defect(
+    Defect.MISSING_OPERAND: DefectRule(
         "an operator on two tensors is given one", suits=lambda node, inputs: node.op in ("add", "sub", "mul")
     ),
 }
 
 
-def defect_of(graph: Graph) -> tuple[Node, str] | None:
-    return next(((node, flag) for node in graph.nodes for flag in node.spelling if flag in DEFECTS), None)
+def defect_of(graph: Graph) -> tuple[Node, Defect] | None:
+    return next(((node, node.defect) for node in graph.nodes if node.defect), None)
 
 
-def can_plant(graph: Graph, node: Node, name: str, format: str) -> bool:
+def can_plant(graph: Graph, node: Node, name: Defect, format: str) -> bool:
     y, defect = graph.tensors[node.name], DEFECTS[name]
     plain = y.quantization is not None and y.quantization.axis is None and bool(y.shape)
     return plain and format in defect.formats and defect.suits(node, graph.inputs_of(node))

@@ -13,7 +13,7 @@ from difftest.formats.tflite.rules import FLOAT_ONLY
 from difftest.generators import activation, conv, elementwise, movement, pool, reduction
 from difftest.generators.builder import Builder, Strategy, thinned
 from difftest.generators.choices import Choices
-from difftest.generators.mix import Mix
+from difftest.generators.config import GeneratorConfig
 from difftest.generators.networks import BLOCKS
 from difftest.generators.style import HALF_OPS, Style
 from difftest.graph import Case, Spelling, Tensor
@@ -40,19 +40,20 @@ def cases(
     """Valid cases with `size[0]` to `size[1]` nodes, all among `ops`.
 
     `portable` is the share that obeys TFLite's quantization rules. Only ONNX is sure to express the others.
-    A graph's activations have one of `dtypes`, which may also be int16 or uint16. `shares` are the others of `Mix`.
+    A graph's activations have one of `dtypes`, which may also be int16 or uint16.
+    `shares` are the other fields of `GeneratorConfig`.
     """
-    mix = Mix(size=size, ops=tuple(ops or ()), types=tuple(dtypes), portable=portable, **shares)
+    mix = GeneratorConfig(size=size, ops=tuple(ops or ()), types=tuple(dtypes), portable=portable, **shares)
     weighted = weighted_ops(mix)
     return st.composite(lambda draw: draw_case(Choices(draw), mix, weighted))()
 
 
-def weighted_ops(mix: Mix) -> list[str]:
+def weighted_ops(mix: GeneratorConfig) -> list[str]:
     return [op for op in sorted(set(mix.ops or STRATEGIES)) for _ in range(STRATEGIES[op].weight)]
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a long run of floats can overflow, and is then not judged
-def draw_case(choose: Choices, mix: Mix, weighted: Sequence[str]) -> Case:
+def draw_case(choose: Choices, mix: GeneratorConfig, weighted: Sequence[str]) -> Case:
     """`weighted` lists each operator as often as it should be drawn. Blocks may use any other of the mix."""
     style, size = _style(choose, mix), choose.integer(*mix.size)
     if style.half:
@@ -74,7 +75,7 @@ def draw_case(choose: Choices, mix: Mix, weighted: Sequence[str]) -> Case:
     return _with_defect(choose, case, style) if choose.chance(mix.invalid) else case
 
 
-def _style(choose: Choices, mix: Mix) -> Style:
+def _style(choose: Choices, mix: GeneratorConfig) -> Style:
     portable = not choose.chance(1 - mix.portable)
     types = [dtype.replace("uint16", "int16") for dtype in mix.types] if portable else mix.types
     dtype, exotic = choose.pick(types), choose.chance(mix.exotic)
@@ -155,5 +156,5 @@ def _with_defect(choose: Choices, case: Case, style: Style) -> Case:
     for _ in range(_TRIES):
         node, name = choose.pick(graph.nodes), choose.pick(list(DEFECTS))
         if can_plant(graph, node, name, format):
-            return Case(graph.with_node(node, replace(node, spelling=frozenset({name}))), case.inputs)
+            return Case(graph.with_node(node, replace(node, spelling=frozenset(), defect=name)), case.inputs)
     return case

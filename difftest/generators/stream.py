@@ -1,10 +1,12 @@
 """Case number n of a seed, made directly, so that any job can make any case."""
 
 import hashlib
+from collections.abc import Callable
 
 from hypothesis import given, settings
-from hypothesis.strategies import SearchStrategy
+from hypothesis.strategies import SearchStrategy, composite
 
+from difftest.generators.choices import Choices
 from difftest.graph import Case
 
 _BYTES = 8192
@@ -27,3 +29,19 @@ class CaseStream:
     def case(self, number: int | str) -> Case:
         self._draw(hashlib.shake_128(f"{self._seed}:{number}".encode()).digest(_BYTES))
         return self._drawn.pop()
+
+
+Recipe = Callable[[Choices], Case | None]
+"""Builds a case from random choices, or gives None if they lead to no valid case."""
+
+
+class RecipeStream:
+    """A CaseStream whose recipe can change from one case to the next. A new stream for each would be slow."""
+
+    def __init__(self, seed: int) -> None:
+        self._recipe: Recipe = lambda choose: None
+        self._stream = CaseStream(composite(lambda draw: self._recipe(Choices(draw, 256)))(), seed)  # type: ignore[arg-type]
+
+    def case(self, recipe: Recipe, number: str) -> Case | None:
+        self._recipe = recipe
+        return self._stream.case(number)

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from difftest.generators import numbers
 from difftest.generators.choices import Choices
-from difftest.generators.mix import Mix
+from difftest.generators.config import GeneratorConfig
 from difftest.generators.numbers import log_uniform
 from difftest.graph import INTEGER_RANGE, Array, Quantization, Shape
 
@@ -39,7 +39,7 @@ class Style:
     exotic: bool = False
     symmetric: bool = False
     half: bool = False
-    mix: Mix = field(default_factory=Mix)
+    mix: GeneratorConfig = field(default_factory=GeneratorConfig)
 
     @property
     def float_type(self) -> str:

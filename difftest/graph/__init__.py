@@ -1,6 +1,6 @@
 """Immutable quantized graphs and the cases made of them."""
 
-from difftest.graph.case import OPAQUE, Case, Graph, Node, Spelling, Values
+from difftest.graph.case import OPAQUE, Case, Defect, Graph, Node, Setting, Spelling, Values
 from difftest.graph.tensor import INTEGER_RANGE, Array, Quantization, Shape, Tensor
 
 __all__ = [
@@ -8,9 +8,11 @@ __all__ = [
     "OPAQUE",
     "Array",
     "Case",
+    "Defect",
     "Graph",
     "Node",
     "Quantization",
+    "Setting",
     "Shape",
     "Spelling",
     "Tensor",

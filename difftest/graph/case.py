@@ -3,8 +3,9 @@
 import re
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from difftest.graph.tensor import OTHER, SUB_BYTE, Array, Tensor
 
@@ -19,15 +20,34 @@ its constants, it has `weights`, and the shapes of its outputs are `dynamic`.
 """
 
 
+class Defect(StrEnum):
+    """A way to make a model file invalid on purpose. `formats/defects.py` describes each."""
+
+    MISSING_SCALE = "missing_scale"
+    ZERO_SCALE = "zero_scale"
+    NAN_SCALE = "nan_scale"
+    WIDE_ZERO_POINT = "wide_zero_point"
+    SCALE_COUNT = "scale_count"
+    SCALE_AXIS = "scale_axis"
+    SHORT_WEIGHTS = "short_weights"
+    SHORT_BIAS = "short_bias"
+    MISSING_OPERAND = "missing_operand"
+
+
 @dataclass(frozen=True)
 class Node:
-    """Means `store(f(real inputs))`. `spelling` holds flags that change how a format writes it, never its meaning."""
+    """One operator applied to tensors. It means `store(f(real inputs))`.
+
+    `spelling` holds flags that change how a format writes the node, never its meaning. With a `defect`, the exporter
+    spoils the node in the file that it writes. The graph itself stays valid.
+    """
 
     op: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     spelling: frozenset[str] = frozenset()
+    defect: Defect | None = None
 
     @property
     def name(self) -> str:
@@ -54,15 +74,26 @@ class Spelling:
     flags: frozenset[str] = frozenset()
 
 
+class Setting(NamedTuple):
+    """An option of a runtime's compiler, such as `codegen=quick`. A runtime ignores the settings of others."""
+
+    key: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}"
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`nodes` are in execution order."""
+    """Tensors, and nodes in execution order. `spelling` says how to write it, and `settings` how to compile it."""
 
     tensors: Mapping[str, Tensor]
     nodes: tuple[Node, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     spelling: Spelling = Spelling()
+    settings: frozenset[Setting] = frozenset()
 
     @property
     def ops(self) -> list[str]:
@@ -134,6 +165,7 @@ class Graph:
             tuple(name for name in read if name not in written and self.tensors[name].data is None),
             tuple(name for name in written if name not in read or name in self.outputs),
             self.spelling,
+            self.settings,
         )
 
 

@@ -1,15 +1,17 @@
 """The stored form of graphs and cases: versioned JSON, described in docs/graphs.md."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from difftest.graph.case import Case, Graph, Node, Spelling
+from difftest.graph.case import Case, Defect, Graph, Node, Setting, Spelling
 from difftest.graph.tensor import SUB_BYTE, Array, Quantization, Shape, Tensor
 
 VERSION = 1
+_DEFECTS = frozenset(Defect)
 
 _Number = bool | int | float
 
@@ -23,12 +25,25 @@ class _Tensor(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     from_quantized: bool = False
 
 
+@dataclass
+class _Node:
+    """In the file, a node's defect is listed among the flags of its spelling."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    spelling: frozenset[str] = frozenset()
+
+
 class _Case(msgspec.Struct, forbid_unknown_fields=True):
+    """In the file, the graph's settings are listed among the flags of its spelling, as KEY=VALUE."""
+
     version: int
     spelling: Spelling
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    nodes: list[Node]
+    nodes: list[_Node]
     tensors: list[_Tensor]
     samples: list[dict[str, list[_Number]]]
 
@@ -49,7 +64,12 @@ def encode(graph: Graph, samples: Sequence[dict[str, list[_Number]]] = ()) -> by
         )
         for t in graph.tensors.values()
     ]
-    stored = _Case(VERSION, graph.spelling, graph.inputs, graph.outputs, list(graph.nodes), tensors, list(samples))
+    nodes = [
+        _Node(n.op, n.inputs, n.outputs, n.attrs, n.spelling | {str(n.defect)} if n.defect else n.spelling)
+        for n in graph.nodes
+    ]
+    spelling = Spelling(graph.spelling.opset, graph.spelling.flags.union(map(str, graph.settings)))
+    stored = _Case(VERSION, spelling, graph.inputs, graph.outputs, nodes, tensors, list(samples))
     return msgspec.json.encode(stored, order="deterministic")
 
 
@@ -98,8 +118,21 @@ def _graph(stored: _Case) -> Graph:
         )
         for t in stored.tensors
     }
-    nodes = tuple(node.with_attrs(**{k: _frozen(v) for k, v in node.attrs.items()}) for node in stored.nodes)
-    return Graph(tensors, nodes, stored.inputs, stored.outputs, stored.spelling)
+    settings = {flag for flag in stored.spelling.flags if "=" in flag}
+    return Graph(
+        tensors,
+        tuple(map(_node, stored.nodes)),
+        stored.inputs,
+        stored.outputs,
+        Spelling(stored.spelling.opset, stored.spelling.flags - settings),
+        frozenset(Setting(*flag.split("=", 1)) for flag in settings),
+    )
+
+
+def _node(stored: _Node) -> Node:
+    attrs = {name: _frozen(value) for name, value in stored.attrs.items()}
+    defect = next((Defect(flag) for flag in sorted(stored.spelling & _DEFECTS)), None)
+    return Node(stored.op, stored.inputs, stored.outputs, attrs, stored.spelling - _DEFECTS, defect)
 
 
 def _array(values: list[_Number], tensor: Tensor | _Tensor) -> Array:

@@ -15,7 +15,7 @@ from difftest.oracle.deviation import Shortcut
 from difftest.oracle.floating import BASE, HALF_ROUNDING, STEEP, WIDE_BASE, dequantization_error
 from difftest.oracle.intervals import Interval, result_range
 from difftest.oracle.site import Site
-from difftest.results.outcome import Bounds
+from difftest.oracle.verdict import Bounds
 
 _HOPELESS_ELEMENTS, _HOPELESS_WIDTH = 4096, 64
 """A large 8-bit tensor whose bounds are so wide on average is not worth carrying further."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from difftest.graph import OPAQUE, Case, Graph, Node, Values
 from difftest.oracle.arithmetic import Arithmetic
-from difftest.oracle.verdict import Judge
-from difftest.results.outcome import Excused, Violation
+from difftest.oracle.judge import Judge
+from difftest.oracle.verdict import UsedShortcut, Violation
 
 _CONTEXT = 2
 """A node may read a recorded tensor unrounded, so on an alarm so many layers of its writers are judged along."""
@@ -16,7 +16,7 @@ _CONTEXT = 2
 class Piece:
     violations: list[Violation]
     tight: bool
-    excused: tuple[Excused, ...] = ()
+    excused: tuple[UsedShortcut, ...] = ()
 
 
 def pieces(graph: Graph, recorded: Values) -> list[list[Node]]:

@@ -1,165 +1,51 @@
-"""Judges a target's outputs against their bounds."""
+"""What the oracle says about a run: the legal bounds, and the values that lie outside them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, reduce
-from itertools import combinations
+from dataclasses import dataclass
 
-import numpy as np
-
-from difftest.graph import OPAQUE, Array, Case, Graph, Tensor, Values
-from difftest.ops import evaluate
-from difftest.oracle.arithmetic import Arithmetic
-from difftest.oracle.bounds import propagate, tight_width
-from difftest.oracle.deviation import Shortcut
-from difftest.results.outcome import Bounds, Excused, Verdict, Violation
-
-TIGHT_SHARE = 0.9
-_ENUMERATED_SHORTCUTS = 6
-"""So many are tried taken and not taken, in every combination. Further ones widen their edge to cover both."""
+from difftest.graph import Array
 
 
-class Judge:
-    """For one case under one arithmetic. Targets with the same arithmetic share it.
+@dataclass(frozen=True)
+class Bounds:
+    """The smallest and largest legal stored value of each element."""
 
-    A case that ran as a part of a larger `model` may take the shortcuts that the nodes around it allow.
+    lo: Array
+    hi: Array
+
+    def admit(self, actual: Array) -> Array:
+        """Where nothing is known, even NaN is legal."""
+        return ((actual >= self.lo) & (actual <= self.hi)) | (self.hi == float("inf"))
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A wrong tensor, with its worst element. `excess` is how far that lies outside its bounds."""
+
+    tensor: str
+    sample: int
+    index: tuple[int, ...]
+    excess: float
+    count: int
+
+
+@dataclass(frozen=True)
+class UsedShortcut:
+    """An optimizer's shortcut that a judged tensor needed to be legal.
+
+    `shortcut` names its kind in plain words. `distance` is how far the tensor's worst element lies outside the bounds
+    of the model as written, in stored units. Where several kinds were needed together, each has that whole distance.
     """
 
-    def __init__(self, case: Case, arithmetic: Arithmetic, model: Graph | None = None) -> None:
-        self._case, self._arithmetic, self._model = case, arithmetic, model or case.graph
-
-    @cached_property
-    def _plain(self) -> dict[str, Bounds]:
-        return propagate(self._case, self._arithmetic)
-
-    def prepare(self) -> None:
-        """Do ahead of time what needs no outputs."""
-        _ = self._plain
-
-    @property
-    def is_loose(self) -> bool:
-        """Whether the outputs alone may be too little to judge by."""
-        return not all(is_tight(self._case.graph.tensors[name], legal) for name, legal in self._plain.items())
-
-    def whole(self, outputs: Values) -> Verdict:
-        """By bounds that depend on nothing but the case."""
-        return self._judge(outputs, self._plain, None)
-
-    def layers(self, outputs: Values, recorded: Values | None = None) -> Verdict:
-        """Each node on the target's own values of its inputs, as far as those are `recorded` or among `outputs`."""
-        recorded = recorded or outputs
-        return self._judge(outputs, propagate(self._case, self._arithmetic, recorded), recorded)
-
-    def envelope(self) -> dict[str, Bounds]:
-        """The outputs' bounds over every choice of shortcuts. Whatever `whole` accepts lies within them."""
-        choices = [self._plain, *(propagate(self._case, self._arithmetic, None, *each) for each in self._choices())]
-        return {
-            name: reduce(_union, (bounds[name] for bounds in choices))
-            for name in self._case.graph.outputs
-            if name in self._plain
-        }
-
-    def _judge(self, outputs: Values, plain: dict[str, Bounds], recorded: Values | None) -> Verdict:
-        verdict = self._compare(outputs, plain)
-        if verdict.violations:
-            return self._with_excuses(outputs, verdict, recorded)
-        if not (verdict.tight or OPAQUE in self._case.graph.ops):
-            return replace(verdict, tight=self._is_near_exact(outputs, verdict.bounds, recorded))
-        return verdict
-
-    def _with_excuses(self, outputs: Values, plain: Verdict, recorded: Values | None) -> Verdict:
-        """Judge outputs that the plain bounds refuse, by the first choice of shortcuts that admits them.
-
-        If none does, the envelope of all choices decides. A value that lies only between the results of two choices
-        raises no alarm, but nothing explains it either, so that verdict is not tight.
-        """
-        envelope, needed = plain.bounds, self._shortcuts
-        explained = {name: legal.admit(outputs[name]) for name, legal in plain.bounds.items()}
-        for taken, possible in self._choices():
-            bounds = propagate(self._case, self._arithmetic, recorded, taken, possible)
-            verdict = self._compare(outputs, bounds)
-            if not verdict.violations:
-                needed = [*taken, *self._needed_of(possible, taken, outputs, recorded)]
-                break
-            envelope = {name: _union(old, bounds[name]) for name, old in envelope.items()}
-            explained = {name: old | bounds[name].admit(outputs[name]) for name, old in explained.items()}
-        else:
-            verdict = self._compare(outputs, envelope)
-            if not (verdict.violations or all(each.all() for each in explained.values())):
-                verdict = replace(verdict, tight=False)
-        wrong = {violation.tensor for violation in verdict.violations}
-        saved = [violation for violation in plain.violations if violation.tensor not in wrong]
-        excused = (each for violation in saved for each in self._excuses(violation, needed, recorded))
-        return replace(verdict, excused=tuple(excused))
-
-    def _needed_of(
-        self, possible: Sequence[Shortcut], taken: Sequence[Shortcut], outputs: Values, recorded: Values | None
-    ) -> Sequence[Shortcut]:
-        """`possible`, less each kind of shortcut without which the outputs stay legal."""
-        for kind in dict.fromkeys(shortcut.kind for shortcut in possible):
-            fewer = [shortcut for shortcut in possible if shortcut.kind != kind]
-            if not self._compare(outputs, propagate(self._case, self._arithmetic, recorded, taken, fewer)).violations:
-                possible = fewer
-        return possible
-
-    def _excuses(self, violation: Violation, shortcuts: Sequence[Shortcut], recorded: Values | None) -> list[Excused]:
-        """One for each kind among the `shortcuts` that lie on the way to the tensor."""
-        graph = self._case.graph
-        leading = {node.name for node in graph.cone([graph.producers[violation.tensor]], recorded or ())}
-        kinds = dict.fromkeys(shortcut.kind for shortcut in shortcuts if shortcut.reader in leading)
-        return [Excused(kind, violation.tensor, violation.excess) for kind in kinds]
-
-    def _is_near_exact(self, outputs: Values, bounds: dict[str, Bounds], recorded: Values | None) -> bool:
-        """Loose bounds prove little, but an element that is exactly rounded is right all the same.
-
-        For a node on known inputs the next value counts too, as it does within tight bounds.
-        """
-        graph, exact = self._case.graph, evaluate(self._case, recorded=recorded)
-        known = {*graph.inputs, *(recorded or ())}
-        for name, legal in bounds.items():
-            alone = len(graph.cone([graph.producers[name]], known)) == 1
-            with np.errstate(invalid="ignore"):
-                error = np.abs(outputs[name].astype(np.float64) - exact[name])
-                width = np.where(alone | (error == 0), np.fmin(error, legal.hi - legal.lo), legal.hi - legal.lo)
-            if not is_tight(graph.tensors[name], legal, width):
-                return False
-        return True
-
-    @cached_property
-    def _shortcuts(self) -> list[Shortcut]:
-        return [each for each in self._arithmetic.shortcuts(self._model) if each.reader in self._case.graph.producers]
-
-    def _choices(self) -> Iterator[tuple[Sequence[Shortcut], Sequence[Shortcut]]]:
-        """The shortcuts that are taken, fewest first, and those that are only possible."""
-        tried, rest = self._shortcuts[:_ENUMERATED_SHORTCUTS], self._shortcuts[_ENUMERATED_SHORTCUTS:]
-        for count in range(0 if rest else 1, len(tried) + 1):
-            for taken in combinations(tried, count):
-                yield taken, rest
-
-    def _compare(self, outputs: Values, bounds: dict[str, Bounds]) -> Verdict:
-        judged = {name: legal for name, legal in bounds.items() if name in outputs}
-        assert judged.keys() == outputs.keys() & self._case.graph.producers.keys(), "an output has no bounds"
-        violations = [found for name, legal in judged.items() if (found := _violation(name, outputs[name], legal))]
-        tight = all(is_tight(self._case.graph.tensors[name], legal) for name, legal in judged.items())
-        return Verdict(judged, violations, tight)
+    shortcut: str
+    tensor: str
+    distance: float
 
 
-def _union(a: Bounds, b: Bounds) -> Bounds:
-    return Bounds(np.minimum(a.lo, b.lo), np.maximum(a.hi, b.hi))
+@dataclass(frozen=True)
+class Verdict:
+    """`violations` are in execution order. Without any, only a `tight` verdict is a pass."""
 
-
-def _violation(name: str, actual: Array, legal: Bounds) -> Violation | None:
-    inside = legal.admit(actual)
-    if inside.all():
-        return None
-    with np.errstate(invalid="ignore"):
-        excess = np.where(inside, 0, np.maximum(legal.lo - actual, actual - legal.hi))
-    excess[np.isnan(excess)] = np.inf
-    sample, *index = map(int, np.unravel_index(excess.argmax(), excess.shape))
-    return Violation(name, sample, tuple(index), float(excess.max()), int((~inside[sample]).sum()))
-
-
-def is_tight(tensor: Tensor, legal: Bounds, width: Array | None = None) -> bool:
-    """Whether the bounds of nine elements in ten are no wider than `tight_width`."""
-    width = legal.hi - legal.lo if width is None else width
-    return bool(np.count_nonzero(width <= tight_width(tensor, legal)) >= TIGHT_SHARE * width.size)
+    bounds: dict[str, Bounds]
+    violations: list[Violation]
+    tight: bool
+    excused: tuple[UsedShortcut, ...] = ()

@@ -10,7 +10,7 @@ NODE_PASSES: tuple[Pass, ...] = (
     nodes.drop_outputs,
     nodes.swap_nodes,
 )
-MARK_PASSES: tuple[Pass, ...] = (
+FEATURE_PASSES: tuple[Pass, ...] = (
     options.plain_spelling,
     options.transpose_operands,
     options.reset_options,
@@ -25,7 +25,7 @@ MARK_PASSES: tuple[Pass, ...] = (
 DETAIL_PASSES: tuple[Pass, ...] = (
     values.keep_one_sample,
     shapes.crop_axes,
-    *MARK_PASSES,
+    *FEATURE_PASSES,
     options.lower_options,
     options.drop_operands,
     shapes.drop_leading_axis,

@@ -97,12 +97,23 @@ def drop_operands(reducer: Reducer) -> None:
 
 
 def plain_spelling(reducer: Reducer) -> None:
-    def respelled(spelling: Spelling) -> Case:
-        return Case(replace(reducer.best.graph, spelling=spelling), reducer.best.inputs)
+    """Drop spelling flags, compiler settings and planted defects: the graph's all at once, then each by itself."""
 
-    reducer.attempt(respelled(Spelling()))
+    def attempt(**changes: Any) -> None:
+        reducer.attempt(Case(replace(reducer.best.graph, **changes), reducer.best.inputs))
+
+    attempt(spelling=Spelling(), settings=frozenset())
+    for setting in sorted(reducer.best.graph.settings):
+        attempt(settings=reducer.best.graph.settings - {setting})
     for flag in sorted(reducer.best.graph.spelling.flags):
         spelling = reducer.best.graph.spelling
-        reducer.attempt(respelled(replace(spelling, flags=spelling.flags - {flag})))
-    reducer.attempt(respelled(replace(reducer.best.graph.spelling, opset=Spelling().opset)))
-    _each_node(reducer, lambda node: (replace(node, spelling=node.spelling - {f}) for f in sorted(node.spelling)))
+        attempt(spelling=replace(spelling, flags=spelling.flags - {flag}))
+    attempt(spelling=replace(reducer.best.graph.spelling, opset=Spelling().opset))
+    _each_node(reducer, _plainer_spellings)
+
+
+def _plainer_spellings(node: Node) -> Iterator[Node]:
+    for flag in sorted(node.spelling):
+        yield replace(node, spelling=node.spelling - {flag})
+    if node.defect:
+        yield replace(node, defect=None)

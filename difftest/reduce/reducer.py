@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from difftest.graph import Case
 from difftest.ops import validate
 
+TIME_BUDGET = 20.0
+"""The most seconds that the details of one finding get. Only slow compilers use them up."""
+
 
 class Reducer:
     """`holds` sees only valid cases, each at most once. It may raise to stop early: `best` stays good."""
@@ -43,7 +46,9 @@ Pass = Callable[[Reducer], None]
 
 def _fingerprint(case: Case) -> bytes:
     graph = case.graph
-    digest = hashlib.sha256(repr((graph.nodes, graph.inputs, graph.outputs, graph.spelling)).encode())
+    digest = hashlib.sha256(
+        repr((graph.nodes, graph.inputs, graph.outputs, graph.spelling, sorted(graph.settings))).encode()
+    )
     for name, tensor in sorted(graph.tensors.items()):
         values = case.inputs.get(name, tensor.data)
         digest.update(repr((name, tensor.dtype, tensor.shape, tensor.quantization)).encode())

@@ -8,22 +8,21 @@ import numpy as np
 
 from difftest.edit.encodings import at_accumulator_scale, each_encoding, per_tensor, reencoded, restored, retyped
 from difftest.edit.sources import sources, values_of, with_values
-from difftest.features import marks
+from difftest.features import EXTREMES, removable_features
 from difftest.formats.spelling import opset_of
 from difftest.formats.tflite.rules import fixed_parameters
 from difftest.graph import INTEGER_RANGE, OPAQUE, Case, Quantization, Tensor
 from difftest.ops import conv, evaluate
 from difftest.ops.evaluate import exact_of
 from difftest.reduce.reducer import Reducer
-from difftest.results.finding import EXTREMES
 
 
 def _without(reducer: Reducer, mark: str, *changes: Callable[[Case], Case]) -> None:
-    if mark in marks(reducer.best.graph) and OPAQUE not in reducer.best.graph.ops:
+    if mark in removable_features(reducer.best.graph) and OPAQUE not in reducer.best.graph.ops:
         with np.errstate(all="ignore"):
             case = reducer.best if mark in EXTREMES else _at_its_opset(reducer.best)
             changed = (change(case) for change in changes)
-            reducer.first(new for new in changed if mark in EXTREMES or mark not in marks(new.graph))
+            reducer.first(new for new in changed if mark in EXTREMES or mark not in removable_features(new.graph))
 
 
 def _at_its_opset(case: Case) -> Case:

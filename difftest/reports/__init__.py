@@ -1,1 +1,1 @@
-"""Everything that people and scripts read."""
+"""What commands print, and the pages of `difftest report`."""

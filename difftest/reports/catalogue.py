@@ -7,12 +7,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 from difftest.adapters.registry import known_targets
-from difftest.corpus import entries
-from difftest.corpus.entries import Entry, Found
-from difftest.corpus.folders import read
-from difftest.reports.folder import templates
+from difftest.artifacts.rendering import templates
 from difftest.results.errors import UsageError
-from difftest.results.finding import INTERMITTENT, RANKS
+from difftest.store import entries
+from difftest.store.entries import Entry, Found
+from difftest.store.finding import INTERMITTENT, RANKS
+from difftest.store.folders import read
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def catalogue(workspace: Path, out: Path) -> Catalogue:
     about = workspace / "corpus" / "README.md"
     preface = read(about).decode("utf-8-sig", "replace").strip() if about.exists() else ""
     text = (
-        templates()
+        templates("difftest.reports")
         .get_template("catalogue.md.j2")
         .render(causes=causes, ranks=ranks, runtimes=runtimes, preface=preface)
     )

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from rich.console import RenderableType
 
+from difftest.oracle.difference import Distance
+from difftest.oracle.verdict import UsedShortcut
 from difftest.reports.models import LISTED, STYLES, preamble, short_name, some
 from difftest.reports.terminal import Text, counted, finding_count, finding_lines, table, warnings
-from difftest.results.coverage import Coverage, Distance
-from difftest.results.outcome import Excused
-from difftest.results.tally import Summary
+from difftest.results.status import Status
+from difftest.runs.coverage import Coverage
+from difftest.runs.summary import Summary
 
 _NO_RESULT = {"declined": "declines the untouched file", "not run": "cannot be given the file", "down": "is down"}
 
@@ -31,7 +33,7 @@ def answer(coverage: Coverage) -> str:
     file, verdict = coverage.untouched, _verdict(coverage)
     if coverage.copy and verdict and (coverage.wrong or not coverage.disagreements):
         verdict = f"on {coverage.copy}: {verdict}"
-    if file and file.result not in ("ran", "not given"):
+    if file and file.result not in (Status.RAN, "not given"):
         did = _NO_RESULT.get(file.result)
         lead = f"{did or f'fails on the untouched file, {file.result}'}: {_shortened(file.detail)}"
         return f"{lead.rstrip('.')}. Apart from that, {verdict}" if verdict else lead
@@ -58,10 +60,10 @@ def _verdict(coverage: Coverage) -> str:
         parts.append(f"{where}: {first.values}" + (f". Also {some(later)}" if later else ""))
     if parts:
         return "; ".join(parts)
-    if coverage.status == "failed":
-        is_the_files = file is not None and file.result not in ("ran", "not given")
+    if coverage.status == Status.FAILED:
+        is_the_files = file is not None and file.result not in (Status.RAN, "not given")
         return reason or ("" if is_the_files else "fails in a way that no single node or edge does: see its finding")
-    if coverage.status != "passed":
+    if coverage.status != Status.PASSED:
         if coverage.unjudged:
             parts.append(f"difftest has no bounds for {operator_counts(coverage.unjudged)}")
         if coverage.loose:
@@ -85,7 +87,7 @@ def _table(summary: Summary, covered: Mapping[str, Coverage]) -> RenderableType:
     headers = ("target", "version", "untouched file", "verdict", "weight layers judged", "tight nodes", "tight edges")
     rows = table(*headers, numbers_from=4)
     for name, coverage in covered.items():
-        is_copy = coverage.copy and coverage.status == "passed"
+        is_copy = coverage.copy and coverage.status == Status.PASSED
         rows.add_row(
             Text(name),
             Text(summary.targets[name].version),
@@ -98,7 +100,7 @@ def _table(summary: Summary, covered: Mapping[str, Coverage]) -> RenderableType:
     return rows
 
 
-def _shortcut_lines(shortcuts: list[Excused]) -> Iterator[str]:
+def _shortcut_lines(shortcuts: list[UsedShortcut]) -> Iterator[str]:
     for kind in dict.fromkeys(each.shortcut for each in shortcuts):
         own = [each for each in shortcuts if each.shortcut == kind]
         worst, tensors = max(own, key=lambda each: each.distance), len({each.tensor for each in own})
@@ -146,7 +148,7 @@ def _unjudged_lines(covered: Mapping[str, Coverage]) -> Iterator[Text]:
 
 def _closing(summary: Summary) -> str:
     lacking = summary.without_verdict or [name for name, target in summary.targets.items() if not target.judged]
-    found = finding_count(summary.findings, bool(summary.tally.baseline))
+    found = finding_count(summary.findings, bool(summary.stats.baseline))
     if summary.exit_code == 3 and lacking:
         found = f"No verdict on {some(lacking)}, so this is not a pass. {found}"
     return f"{found}, in {summary.seconds:.1f} s."

@@ -8,9 +8,11 @@ from typing import Any
 import msgspec
 from rich.console import RenderableType
 
-from difftest.corpus.entries import Entry
+from difftest.commands.bisect import Bisection
+from difftest.commands.corpus_result import STATES, CorpusRun, Replayed
 from difftest.reports.terminal import Text, counted, table
-from difftest.results.replay import PASS, STATES, Bisection, CorpusRun, Replayed
+from difftest.store.entries import Entry
+from difftest.store.observation import PASS
 
 _STYLES = {"regressed": "bold red", "fixed": "bold green", "skipped": "yellow"}
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from difftest.formats.tensors import read_typed
 from difftest.graph import Graph
+from difftest.oracle.verdict import Bounds
 from difftest.results.errors import UsageError
-from difftest.results.outcome import Bounds
 
 WIDTH, HEIGHT, _GAP = 190, 40, 22
 _MOST_ROWS, _MOST_COLUMNS = 16, 32

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
+from difftest.commands.lower import Lowered
+from difftest.commands.selftest import FaultResult
 from difftest.reports.terminal import Text, counted
-from difftest.results.verification import Hunt, Lowered
 
 
 def lowered_parts(result: Lowered) -> Iterator[RenderableType]:
@@ -18,7 +19,7 @@ def lowered_parts(result: Lowered) -> Iterator[RenderableType]:
         yield Text(result.error, "bold")
 
 
-def hunt_line(hunt: Hunt) -> Text:
+def hunt_line(hunt: FaultResult) -> Text:
     if not hunt.judged:
         result = "difftest itself failed"
     elif hunt.fault is None:
@@ -29,7 +30,7 @@ def hunt_line(hunt: Hunt) -> Text:
     return Text(line, "" if hunt.passed else "bold red")
 
 
-def hunts_line(hunts: Sequence[Hunt], faults: int, seed: int) -> Text:
+def hunts_line(hunts: Sequence[FaultResult], faults: int, seed: int) -> Text:
     found = [hunt for hunt in hunts if hunt.fault and hunt.passed]
     slowest = f", the slowest in {max(hunt.seconds for hunt in found):.1f} s" if found else ""
     return Text(f"{len(found)} of {counted(faults, 'fault')} found and reduced{slowest}. Seed {seed}.", "bold")

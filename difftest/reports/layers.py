@@ -4,9 +4,10 @@ import csv
 import io
 from dataclasses import astuple, fields
 
-from difftest.reports.describe import printable
-from difftest.reports.folder import templates
-from difftest.results.verification import LayerError, Verification
+from difftest.artifacts.rendering import templates
+from difftest.commands.verify import Verification
+from difftest.models.float_compare import LayerError
+from difftest.results.text import printable
 
 
 def as_csv(result: Verification) -> str:
@@ -25,4 +26,4 @@ def _as_text(name: str) -> str:
 
 def as_svg(result: Verification) -> str:
     widest = max([result.tolerance, 1e-9, *(layer.max_error for layer in result.layers)])
-    return templates().get_template("layers.svg").render(result=result, unit=420 / widest)
+    return templates("difftest.reports").get_template("layers.svg").render(result=result, unit=420 / widest)

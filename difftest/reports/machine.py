@@ -6,19 +6,24 @@ from typing import Any
 
 import msgspec
 
-from difftest.adapters.targets import Target
-from difftest.corpus.merging import Merged
+from difftest.adapters.target import Target
+from difftest.commands.lint import LintResult
+from difftest.commands.merge import Merged
+from difftest.commands.verify import Verification
 from difftest.reports.checked import answer
-from difftest.results.tally import STATUSES, Summary
-from difftest.results.verification import LintResult, Verification
+from difftest.results.status import STATUSES, Status
+from difftest.runs.summary import Summary
 
 
 def summary_object(summary: Summary) -> dict[str, Any]:
-    tally = summary.tally
+    stats = summary.stats
     targets = {
         name: {
             "version": target.version,
-            **{status: target.counts[status] for status in (*STATUSES, "unconfirmed", "down", "invalid", "recoveries")},
+            **{
+                status: target.counts[status]
+                for status in (*STATUSES, "unconfirmed", Status.DOWN, "invalid", "recoveries")
+            },
             "features": target.features,
             "kernels": dict(target.kernels.most_common()),
             "operators": target.operators,
@@ -27,23 +32,23 @@ def summary_object(summary: Summary) -> dict[str, Any]:
             "excused": {name: asdict(use) for name, use in target.excused.items()},
             "error": target.error,
         }
-        for name, target in tally.targets.items()
+        for name, target in stats.targets.items()
     }
     return {
-        "cases": tally.cases,
-        "mean_ops": round(tally.nodes / max(1, tally.cases), 2),
-        "harness_errors": tally.harness_errors.total(),
+        "cases": stats.cases,
+        "mean_ops": round(stats.nodes / max(1, stats.cases), 2),
+        "harness_errors": stats.harness_errors.total(),
         "seed": summary.seed,
         "seconds": round(summary.seconds, 2),
         "interrupted": summary.interrupted,
         "failure": summary.failure or None,
-        "unfiled": tally.unfiled,
-        "baseline": tally.baseline,
+        "unfiled": stats.unfiled,
+        "baseline": stats.baseline,
         "required": summary.required,
         "without_verdict": summary.without_verdict,
         "exit_code": summary.exit_code,
         "targets": targets,
-        "findings": msgspec.to_builtins(tally.findings),
+        "findings": msgspec.to_builtins(stats.findings),
     }
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from rich.console import RenderableType
 
+from difftest.commands.lint import LintResult
+from difftest.commands.verify import Verification
 from difftest.graph.validity import Problem
 from difftest.reports.terminal import Text, counted, table
-from difftest.results.verification import LintResult, Verification
 
 LISTED = 4
 STYLES = {"passed": "green", "failed": "bold red", "error": "bold red", "warning": "yellow"}

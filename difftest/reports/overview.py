@@ -6,19 +6,22 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from difftest.adapters.former_ids import FormerIds
-from difftest.corpus import checkpoints, entries, runs, shortfalls
-from difftest.corpus.entries import Expected
-from difftest.corpus.findings import FindingStore
-from difftest.corpus.folders import refuse_links
-from difftest.corpus.runs import Mention, Run
+from difftest.artifacts.describe import listing
+from difftest.artifacts.rendering import templates
+from difftest.artifacts.sharing import Redactor
+from difftest.fuzzing import checkpoints
 from difftest.reports import drawing
-from difftest.reports.describe import listing
-from difftest.reports.folder import templates
-from difftest.reports.sharing import Redactor
 from difftest.results.errors import UsageError
-from difftest.results.finding import RANKS, Finding
-from difftest.results.tally import STANDINGS
+from difftest.results.status import STANDINGS
+from difftest.runs import records as run_records
+from difftest.runs import shortfalls
+from difftest.runs.records import Run
+from difftest.store import entries
+from difftest.store.entries import Expected
+from difftest.store.finding import RANKS, Finding, Mention
+from difftest.store.findings import FindingStore
+from difftest.store.folders import refuse_links
+from difftest.triage.former_ids import FormerIds
 
 _RUNS_SHOWN = 20
 
@@ -57,11 +60,11 @@ class Overview:
         cells = [*self.tried, *self.found]
         operators, targets = (sorted({cell[axis] for cell in cells}) for axis in (0, 1))
         return (
-            templates()
+            templates("difftest.reports")
             .get_template(template)
             .render(
                 **vars(self),
-                totals=runs.totals(self.campaign),
+                totals=run_records.totals(self.campaign),
                 operators=operators,
                 targets=targets,
                 ranks=RANKS,
@@ -78,11 +81,14 @@ def overview(workspace: Path, out: Path) -> Overview:
     redactor = Redactor(workspace)
     records = sorted(map(redactor.run, named.values()), key=lambda run: run.ended)
     mentions = [
-        mention for command in ("check", "fuzz") for run in runs.latest(records, command) for mention in run.findings
+        mention
+        for command in ("check", "fuzz")
+        for run in run_records.latest(records, command)
+        for mention in run.findings
     ]
     findings, is_stored_as = [each.finding for each in stored], FormerIds(workspace).is_stored_as
     expected, unreadable = entries.by_finding(workspace, findings, is_stored_as) if stored or mentions else ({}, [])
-    standings = runs.standings(mentions)
+    standings = run_records.standings(mentions)
 
     def standing_of(finding: Finding | Mention) -> str:
         standing = standings.get(finding.id, "earlier")
@@ -108,7 +114,7 @@ def overview(workspace: Path, out: Path) -> Overview:
     rows.sort(key=lambda row: (*STANDINGS, "earlier").index(row.standing))
     ids = {row.finding.id for row in rows}
     absent = {each.id: replace(each, standing=standing_of(each)) for each in mentions if each.id not in ids}
-    campaign = runs.latest(records, "fuzz")
+    campaign = run_records.latest(records, "fuzz")
     undone = shortfalls.missing_shards([run for run in campaign if run.group])  # a shard's own folder lacks no other
     undone += shortfalls.of_absent_findings(list(absent.values()))
     undone += [each for run in reversed(records) for each in shortfalls.of_run(run)]

@@ -4,11 +4,11 @@ import textwrap
 
 import tomlkit
 
-from difftest.reports.describe import printable
-from difftest.results.verification import PROBED_UP_TO, Probed
+from difftest.commands.probe import PROBED_UP_TO, ProbeResult
+from difftest.results.text import printable
 
 
-def draft(probed: Probed) -> str:
+def draft(probed: ProbeResult) -> str:
     def those(answer: str) -> str:
         return ", ".join(op for op, given in probed.operators.items() if given == answer)
 

@@ -3,9 +3,9 @@
 from rich.console import Console, Group
 from rich.live import Live
 
+from difftest.fuzzing.progress import Options
 from difftest.reports.terminal import Text, counted, counts_table, styled_headline
-from difftest.results.progress import Options
-from difftest.results.tally import Tally
+from difftest.runs.stats import RunStats
 
 _BEAT_SECONDS = (10.0, 60.0)
 
@@ -29,7 +29,7 @@ class Progress:
     def _say(self, line: Text) -> None:
         self._console.print(line, soft_wrap=True)
 
-    def begin(self, options: Options, earlier: Tally | None, seconds: float, asked_to_resume: bool) -> None:
+    def begin(self, options: Options, earlier: RunStats | None, seconds: float, asked_to_resume: bool) -> None:
         goal = f"{options.cases:,} cases" if options.cases else f"for {options.seconds:g} s"
         goal += f" with seed {options.seed}" + (", shard {}/{}".format(*options.shard) if options.shard else "")
         if earlier:
@@ -40,18 +40,18 @@ class Progress:
             self._say(Text("No unfinished run has these options, so this is a new one."))
         self._say(Text(f"Fuzzing {goal}. Ctrl-C stops and keeps what was found."))
 
-    def update(self, tally: Tally, seconds: float) -> None:
-        for finding in tally.findings if len(tally.filed) != self._filed else ():
+    def update(self, stats: RunStats, seconds: float) -> None:
+        for finding in stats.findings if len(stats.filed) != self._filed else ():
             if finding.path not in self._announced:
                 self._announced.add(finding.path)
                 self._say(Text(f"{seconds:4.0f} s  ").append(styled_headline(finding)))
-        self._filed, (then, cases_then) = len(tally.filed), self._beat
+        self._filed, (then, cases_then) = len(stats.filed), self._beat
         if self._console.is_terminal:
-            status = Text(f"\n{seconds:.0f} s, {counted(tally.cases, 'case')}, {tally.cases / seconds:,.0f} a second")
-            self._live.update(Group(status, counts_table(tally.targets, tally.findings)), refresh=True)
+            status = Text(f"\n{seconds:.0f} s, {counted(stats.cases, 'case')}, {stats.cases / seconds:,.0f} a second")
+            self._live.update(Group(status, counts_table(stats.targets, stats.findings)), refresh=True)
         elif seconds - then >= min(max(_BEAT_SECONDS[0], seconds / 10), _BEAT_SECONDS[1]):
-            self._beat, rate = (seconds, tally.cases), (tally.cases - cases_then) / (seconds - then)
+            self._beat, rate = (seconds, stats.cases), (stats.cases - cases_then) / (seconds - then)
             found = counted(len(self._announced), "finding")
             self._say(
-                Text(f"{seconds:4.0f} s  running: {counted(tally.cases, 'case')}, now {rate:,.0f} a second, {found}")
+                Text(f"{seconds:4.0f} s  running: {counted(stats.cases, 'case')}, now {rate:,.0f} a second, {found}")
             )

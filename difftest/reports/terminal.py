@@ -10,11 +10,14 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text as RichText
 
-from difftest.adapters.targets import Target
-from difftest.corpus.merging import Merged
-from difftest.reports.describe import headline, printable, symptom
-from difftest.results.finding import Diagnosis, Finding
-from difftest.results.tally import STANDINGS, STATUSES, Summary, TargetTally
+from difftest.adapters.target import Target
+from difftest.artifacts.describe import headline, symptom
+from difftest.commands.merge import Merged
+from difftest.results.status import STANDINGS, STATUSES, Status
+from difftest.results.text import printable
+from difftest.runs.stats import TargetStats
+from difftest.runs.summary import Summary
+from difftest.store.finding import Diagnosis, Finding
 
 _WHOLE = ("target", "findings", *STATUSES)
 """On a narrow terminal the other columns give way."""
@@ -44,7 +47,7 @@ def table(*headers: str, numbers_from: int = 99) -> Table:
     return rows
 
 
-def counts_table(targets: Mapping[str, TargetTally], findings: Iterable[Finding]) -> Table:
+def counts_table(targets: Mapping[str, TargetStats], findings: Iterable[Finding]) -> Table:
     rows = table("target", "version", *STATUSES, "findings", numbers_from=2)
     found = Counter(finding.target for finding in findings)
     for name, target in targets.items():
@@ -64,7 +67,7 @@ def styled_headline(finding: Finding) -> Text:
 
 
 def warnings(summary: Summary) -> Iterator[str]:
-    for name, target in summary.tally.targets.items():
+    for name, target in summary.stats.targets.items():
         if target.error:
             yield f"{name} {target.error}"
         elif not (target.judged or target.coverage):
@@ -77,7 +80,7 @@ def warnings(summary: Summary) -> Iterator[str]:
                 f"{name} raised {counted(unconfirmed, 'alarm')} that no case showed by itself, counted as undecided: "
                 "such an alarm needs intermediate values exposed, or its rerun was cut short"
             )
-        if down := target.counts["down"]:
+        if down := target.counts[Status.DOWN]:
             verdict = ": too many for the run to pass" if target.was_often_down else ""
             yield f"{name} was down for {counted(down, 'case')}, counted as undecided{verdict}"
         if recoveries := target.counts["recoveries"]:
@@ -87,12 +90,12 @@ def warnings(summary: Summary) -> Iterator[str]:
         if target.on_cpu:
             cases = ", ".join(f"{op} in {counted(number, 'case')}" for op, number in target.on_cpu.most_common(8))
             yield f"{name} fell back to the CPU for {cases}" + " ..." * (len(target.on_cpu) > 8)
-    if unfiled := summary.tally.unfiled:
+    if unfiled := summary.stats.unfiled:
         failures = counted(unfiled, "failure")
         yield f"{failures} got no folder: --max-findings was reached, or the run was cut short"
     if summary.failure and summary.failure not in summary.notes:
         yield f"The run stopped early: {summary.failure}"
-    for trace, number in summary.tally.harness_errors.most_common(3):
+    for trace, number in summary.stats.harness_errors.most_common(3):
         yield f"difftest itself failed on {counted(number, 'case')}. This is no finding; please report it:\n{trace}"
 
 
@@ -115,7 +118,7 @@ def finding_count(findings: Sequence[Finding], has_baseline: bool = False) -> st
     return counted(standings.total(), "finding") + f" ({', '.join(parts)})" * (len(parts) > 1 or has_baseline)
 
 
-def _results(targets: Mapping[str, TargetTally], findings: Sequence[Finding]) -> Iterator[RenderableType]:
+def _results(targets: Mapping[str, TargetStats], findings: Sequence[Finding]) -> Iterator[RenderableType]:
     yield from finding_lines(findings)
     if findings:
         yield Text()
@@ -135,13 +138,13 @@ def merged_parts(merged: Merged, out: Path) -> Iterator[RenderableType]:
 
 
 def summary_parts(summary: Summary) -> Iterator[RenderableType]:
-    tally, findings = summary.tally, summary.findings
-    yield from _results(tally.targets, findings)
+    stats, findings = summary.stats, summary.findings
+    yield from _results(stats.targets, findings)
     for warning in (*summary.notes, *warnings(summary)):
         yield Text(warning, "yellow")
-    closing = finding_count(findings, bool(tally.baseline))
-    closing += f" from {counted(tally.cases, 'case')} in {summary.seconds:.1f} s"
-    if not any(target.judged for target in tally.targets.values()):
+    closing = finding_count(findings, bool(stats.baseline))
+    closing += f" from {counted(stats.cases, 'case')} in {summary.seconds:.1f} s"
+    if not any(target.judged for target in stats.targets.values()):
         closing = "Nothing could be judged"
     closing += ", interrupted" * summary.interrupted + ("." if summary.seed is None else f". Seed {summary.seed}.")
     yield Text(closing + " --resume goes on from here." * summary.resumable, "bold")

@@ -1,1 +1,1 @@
-"""Plain data that the layers exchange."""
+"""The words for results, and the errors, that all layers share."""

@@ -1,1 +1,1 @@
-../../difftest/corpus/workflows/corpus.yml
+../../difftest/commands/workflows/corpus.yml

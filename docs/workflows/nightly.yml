@@ -1,1 +1,1 @@
-../../difftest/corpus/workflows/nightly.yml
+../../difftest/commands/workflows/nightly.yml

@@ -103,13 +103,17 @@ class FeatureMap:
 
     def unset(self) -> Array | bool:
         """False if all is set."""
-        return any(np.count_nonzero(marks) for _, _, marks in self._parts) and self._gathered(2, bool)
+        return any(np.count_nonzero(removable_features) for _, _, removable_features in self._parts) and self._gathered(
+            2, bool
+        )
 
     def write(self, values: Array, unset: Array | bool | None = None) -> None:
-        for index, data, marks in self._parts:
+        for index, data, removable_features in self._parts:
             data[...] = values[index].reshape(data.shape)
             if unset is not None:
-                marks[...] = 0 if isinstance(unset, bool) else unset[index].reshape(data.shape) * ~self.dtype.type(0)
+                removable_features[...] = (
+                    0 if isinstance(unset, bool) else unset[index].reshape(data.shape) * ~self.dtype.type(0)
+                )
 
 
 _TYPES = [np.dtype(f"<{kind}{size}") for size in (1, 2, 4, 8) for kind in "ui"]

@@ -1,0 +1,1 @@
+"""difftest's reference NPU emulator as a target."""

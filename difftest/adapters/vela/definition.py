@@ -1,0 +1,53 @@
+"""The settings of an Ethos-U target, and how to read its errors."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from difftest.adapters.base import Definition, Seconds, located, require_known
+
+
+class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):
+    """`version` and `python` are Vela's. The emulator runs under difftest's own Python."""
+
+    packages = ("ethos-u-vela",)
+    declines = (r"^Unsupported",)
+    emulated = True
+    blames = (r"^VelaError", r"^StreamFault")
+    shared_checks = (
+        "a DMA goes out of bounds",
+        "no operator of the compiled model writes",
+        "shape must match the OFM's shape",
+    )
+    runner = "vela"
+
+    format: Literal["tflite"] = "tflite"
+    product: Literal["u55", "u65"] = "u55"
+    accelerator: str | None = None
+    optimise: Literal["Performance", "Size"] | None = None
+    arena_cache_size: Annotated[int, Meta(ge=0)] | None = None
+    timeout: Seconds = 20.0
+
+    def check(self) -> None:
+        require_known("accelerator", [self.accelerator] if self.accelerator else [], self.accelerators())
+
+    def environment(self, workspace: Path) -> dict[str, str]:
+        return {**self.env, "VELA_PYTHON": located(self.python, workspace)} if self.python else self.env
+
+    def accelerators(self) -> tuple[str, ...]:
+        return tuple(
+            f"ethos-{self.product}-{macs}" for macs in {"u55": (128, 32, 64, 256), "u65": (256, 512)}[self.product]
+        )
+
+    def variants(self) -> dict[str, tuple[object, ...]]:
+        """An `arena_cache_size` of 0 leaves it to Vela. A small one makes it cascade, and buffer weights in parts."""
+        drawn = {
+            "accelerator": self.accelerators(),
+            "optimise": ("Performance", "Size"),
+            "arena_cache_size": (0, 0, 4096),
+        }
+        return {key: values for key, values in drawn.items() if getattr(self, key) is None}
+
+    def default_arithmetic(self) -> str:
+        return "ethos-u"

@@ -1,1 +1,0 @@
-"""What can be said of a model without running it: lint, calibration, and comparison with float."""

@@ -1,0 +1,113 @@
+"""A finding in the forms that runtimes' own test suites take. None of them needs difftest."""
+
+import re
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from difftest.artifacts.folder import Evidence, render, report, standalone
+from difftest.artifacts.private import shareable
+from difftest.artifacts.rendering import templates
+from difftest.graph import Array
+from difftest.results.errors import UsageError
+from difftest.store.finding import Finding
+from difftest.store.findings import with_record
+from difftest.store.folders import files_of
+
+Files = dict[str, bytes]
+_C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t", "float16": "uint16_t"}
+
+
+def _onnx_test_data(finding: Finding, evidence: Evidence) -> Files:
+    from onnx import numpy_helper
+
+    case = evidence.case
+    if "onnx" not in evidence.models or finding.defect or case.samples > 1:
+        raise UsageError("ONNX test data needs a valid ONNX model that fails on one set of inputs: use --as pytest")
+    tensors = {
+        **{f"input_{i}": (name, case.inputs[name][-1, ...]) for i, name in enumerate(case.graph.inputs)},
+        **{f"output_{i}": (name, evidence.expected[name]) for i, name in enumerate(case.graph.outputs)},
+    }
+    files = {
+        f"test_data_set_0/{file}.pb": numpy_helper.from_array(values, name).SerializeToString()
+        for file, (name, values) in tensors.items()
+    }
+    slack = max(
+        np.nan_to_num(np.maximum(legal.hi - evidence.expected[name], evidence.expected[name] - legal.lo)).max()
+        for name, legal in evidence.bounds.items()
+    )
+    how = (
+        "Run `model.onnx` on `test_data_set_0`. The outputs there are exactly rounded. "
+        f"Legal ones differ from them by at most {slack:.3g}."
+    )
+    return {**files_of(evidence.models), **files, "README.md": report(finding, evidence, how).encode()}
+
+
+def _pytest_file(finding: Finding, evidence: Evidence) -> Files:
+    if evidence.target.definition.emulated:
+        raise UsageError(f"{finding.target} is difftest's own emulator, so no test can do without difftest: use --as c")
+    name = re.sub(r"\W+", "_", finding.id, flags=re.ASCII)
+    return {f"test_{name}.py": standalone(finding, evidence, as_test=True).encode()}
+
+
+def _arrays(evidence: Evidence) -> Iterator[tuple[str, str, Array]]:
+    """Each with its name in C, and the tensor's."""
+    case = evidence.case
+    for sample in range(case.samples):
+        stem = "input" if sample == case.samples - 1 else f"before_{sample + 1}_input"
+        yield from ((f"{stem}_{i}", name, case.inputs[name][sample, ...]) for i, name in enumerate(case.graph.inputs))
+    for i, name in enumerate(case.graph.outputs):
+        if legal := evidence.bounds.get(name):
+            y = evidence.expected[name]
+            yield f"expected_{i}", name, y
+            limit = np.finfo(y.dtype).max if y.dtype.kind == "f" else np.inf
+            ends = {"lowest": legal.lo, "highest": legal.hi}
+            yield from ((f"{end}_{i}", name, np.clip(ends[end], -limit, limit).astype(y.dtype)) for end in ends)
+
+
+def _literals(values: Array) -> list[str]:
+    """A float16 is given by its bits."""
+    if values.dtype.kind == "f" and values.itemsize > 2:
+        spelled = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
+        return [spelled.get(text := value.hex(), text) for value in values.ravel().tolist()]
+    whole = values.ravel().view(np.uint16) if values.dtype.kind == "f" else values.ravel()
+    return [str(int(value)) for value in whole]
+
+
+def _raw_and_c(finding: Finding, evidence: Evidence) -> Files:
+    if not evidence.models:
+        raise UsageError("no model format can express this case: use its case.json")
+    models, tensors = files_of(evidence.models), list(_arrays(evidence))
+    rows = [(name.replace(".", "_"), name, np.frombuffer(data, np.uint8)) for name, data in models.items()] + tensors
+    arrays = [
+        {
+            "name": name,
+            "about": re.sub(r"[^\w .:-]", "_", tensor, flags=re.ASCII) + f": {values.dtype}{list(values.shape)}",
+            "type": _C_TYPES.get(values.dtype.name, f"{values.dtype}_t"),
+            "literals": _literals(values),
+        }
+        for name, tensor, values in rows
+    ]
+    how = (
+        "Feed `input_N.bin` to the model's input N, after any `before_*` inputs. Each element of output N must lie "
+        "from `lowest_N.bin` to `highest_N.bin`. The files are raw and little-endian, and `test_data.h` has them as C "
+        "arrays."
+    )
+    return {
+        **models,
+        **{f"{name}.bin": values.tobytes() for name, _, values in tensors},
+        "test_data.h": templates().get_template("test_data.h.j2").render(arrays=arrays).encode(),
+        "README.md": report(finding, evidence, how).encode(),
+    }
+
+
+def _folder(finding: Finding, evidence: Evidence) -> Files:
+    return with_record(shareable(finding, evidence.target), evidence.case, render(finding, evidence))
+
+
+FORMS: dict[str, Callable[[Finding, Evidence], Files]] = {
+    "pytest": _pytest_file,
+    "onnx": _onnx_test_data,
+    "c": _raw_and_c,
+    "finding": _folder,
+}

@@ -1,1 +1,0 @@
-"""Jobs, scheduling and triage: the only layer that has anything run."""

@@ -1,0 +1,1 @@
+"""`difftest check`: judges a user's model on each target."""

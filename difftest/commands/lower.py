@@ -1,0 +1,104 @@
+"""What an emulator makes of a model before it runs it."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from difftest.adapters.npu.definition import NPU
+from difftest.adapters.outcome import Outcome
+from difftest.adapters.selection import select
+from difftest.adapters.supervisor import Supervisor
+from difftest.adapters.target import Target
+from difftest.adapters.vela.definition import EthosU
+from difftest.commands.check.compiled import compiled_bytes, target_for
+from difftest.execution.prepared import PreparedCase
+from difftest.graph import Array, Case, Shape
+from difftest.graph.validity import Problem
+from difftest.models.opening import calibrated, open_model
+from difftest.models.user_tensors import UserTensors
+from difftest.npu.compiler import compile_graph
+from difftest.npu.listing import listing, name_of
+from difftest.npu.program import Program
+from difftest.npu.verify import verify
+from difftest.results.errors import Unsupported, UsageError
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """`problems` are the verify stage's: a warning is a node that falls back to the CPU."""
+
+    problems: list[Problem]
+    listing: list[str]
+    error: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.error else 0
+
+
+def lower(
+    path: Path,
+    name: str | None,
+    inputs: UserTensors | None,
+    shapes: Mapping[str | None, Shape],
+    dump: Path | None,
+    seed: int,
+) -> Lowered:
+    """A file that Vela has compiled is only disassembled."""
+    compiled = compiled_bytes(path)
+    target = (target_for(compiled) if compiled else select(Path.cwd(), [name or "npu"])[0]).target
+    if not isinstance(target.definition, NPU | EthosU):
+        raise UsageError(f"{target.name} is no emulator: give npu, ethos-u55, ethos-u65, or a target of those adapters")
+    if dump and not isinstance(target.definition, NPU):
+        raise UsageError("--dump is for the steps of an npu target")
+    if compiled:
+        return disassembled(target, compiled, target.options)
+    opened = open_model(path, inputs, shapes, seed, any_shape=inputs is None)
+    if opened.errors:
+        raise UsageError(f"{path} is invalid:" + "".join(f"\n  {problem}" for problem in opened.errors))
+    model, case = calibrated(opened.model, opened.case(seed), seed)
+    if isinstance(target.definition, EthosU):
+        try:
+            _, data = PreparedCase(case, opened.files, model.source).model_for(target)
+        except Unsupported as reason:
+            return Lowered([], [], str(reason))
+        return disassembled(target, data, target.options_for(case.graph))
+    problems = verify(case.graph, target.definition.hardware)
+    if any(problem.severity == "error" for problem in problems):
+        return Lowered(problems, [], "The model does not pass the verify stage.")
+    program = compile_graph(case.graph, target.definition.hardware, target.definition.faults)
+    if dump:
+        _dump(program, case, dump)
+    return Lowered(problems, list(listing(program)))
+
+
+def disassembled(target: Target, model: bytes, options: Mapping[str, object]) -> Lowered:
+    with closing(Supervisor(target)) as supervisor:
+        result = supervisor.call(model, {"none": np.zeros(1)}, (), {**options, "listing": True})
+    if isinstance(result, Outcome):
+        return Lowered([], [], result.message)
+    return Lowered([], result[0].tobytes().decode().split("\0"))
+
+
+def _dump(program: Program, case: Case, folder: Path) -> None:
+    """For the first set of inputs, which is saved too."""
+
+    def save(number: int, result: Array) -> None:
+        narrow = result.dtype.kind != "f" and np.array_equal(result, result.astype(np.int32))
+        name = f"{number:05}_{name_of(program.instructions[number].step)}.npy"
+        np.save(folder / name, result.astype(np.int32) if narrow else result)
+
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise UsageError(f"{folder} is not empty: give --dump a new folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "program.txt").write_text("\n".join(listing(program)) + "\n", "utf-8")
+        inputs = {name: values[0, ...] for name, values in case.inputs.items()}
+        for position, values in enumerate(inputs.values()):
+            np.save(folder / f"input_{position}.npy", values)
+        program.run(inputs, save)
+    except OSError as error:
+        raise UsageError(f"cannot write to {folder}: {error.strerror}") from None

@@ -1,0 +1,76 @@
+"""Fuzzes against each planted fault, to show that difftest finds it and reduces it."""
+
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from difftest.adapters.npu.definition import NPU
+from difftest.adapters.selection import SelectedTarget
+from difftest.adapters.target import Target
+from difftest.fuzzing import checkpoints
+from difftest.fuzzing.local_jobs import LocalCrew
+from difftest.fuzzing.manager import fuzz
+from difftest.fuzzing.plan import Plan, default_jobs
+from difftest.fuzzing.profiles import load_profile
+from difftest.fuzzing.progress import Options
+from difftest.results.errors import Stopped
+
+
+@dataclass(frozen=True)
+class FaultResult:
+    """One run of `selftest`. `ops` are those of what it found, if anything."""
+
+    fault: str | None
+    seconds: float
+    cases: int
+    ops: list[str] | None
+    judged: bool
+
+    @property
+    def passed(self) -> bool:
+        return self.judged and (self.ops is None if self.fault is None else self.ops is not None and len(self.ops) <= 2)
+
+
+_CONTROL_CASES = 300
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    seconds: float
+    seed: int
+    jobs: int | None
+
+    def run(self, faults: Sequence[str]) -> Iterator[FaultResult]:
+        """First with no fault, where anything found is a false alarm. An interrupt ends it early."""
+        for fault in (None, *faults):
+            try:
+                yield self._hunt(fault)
+            except Stopped:
+                return
+
+    def _hunt(self, fault: str | None) -> FaultResult:
+        definition = NPU(faults=(fault,) if fault else ())
+        with tempfile.TemporaryDirectory() as scratch:
+            selected = [SelectedTarget(Target("npu", definition, Path(scratch)), definition.hardware)]
+            plan = Plan(
+                selected,
+                required=("npu",),
+                seed=self.seed,
+                cases=None if fault else _CONTROL_CASES,
+                seconds=self.seconds if fault else None,
+                started=time.monotonic(),
+                profile=load_profile(Path(scratch), "default"),
+                reduce=True,
+                out=Path(scratch),
+                first_only=True,
+            )
+            with closing(checkpoints.begin(plan.out, Options())) as checkpoint:
+                summary = fuzz(plan, LocalCrew(self.jobs or default_jobs(selected)), checkpoint, lambda *_: None)
+        if summary.interrupted:
+            raise Stopped
+        smallest = min(summary.findings, key=lambda finding: (not finding.reduced, len(finding.ops)), default=None)
+        ops, judged = smallest.ops if smallest else None, summary.exit_code != 3
+        return FaultResult(fault, round(summary.seconds, 1), summary.stats.cases, ops, judged)

@@ -1,0 +1,1 @@
+"""`difftest file`: submits findings to an issue tracker."""

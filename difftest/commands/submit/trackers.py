@@ -1,0 +1,102 @@
+"""Where findings are filed: GitHub, or a program of the user's. Each knows what it has been given before."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from difftest.artifacts.sharing import Redactor
+from difftest.commands.submit.github import Repository
+from difftest.commands.submit.issue_index import IssueIndex
+from difftest.commands.submit.tickets import Mark, message_in
+from difftest.results.errors import TargetUnavailable
+from difftest.store import findings
+from difftest.store.finding import Finding
+from difftest.store.folders import naming, read_all, refuse_links, write_whole
+
+
+class GitHub:
+    def __init__(self, repository: Repository | None) -> None:
+        """Without one, it knows of no issue, and serves only a dry run."""
+        self._repository = repository
+
+    @cached_property
+    def _index(self) -> IssueIndex:
+        assert self._repository
+        return IssueIndex(self._repository)
+
+    def find(self, key: str) -> tuple[str, Mark | None] | None:
+        """Where it is filed, and what was last said of it."""
+        issue = self._index.first(key) if self._repository else None
+        return (issue.url, self._index.last_mark(issue)) if issue else None
+
+    def message(self, key: str) -> str:
+        """The error that was filed under this key, or nothing."""
+        issue = self._index.first(key) if self._repository else None
+        return message_in(self._repository.body(issue.number)) if self._repository and issue else ""
+
+    def file(self, finding: Finding, key: str, title: str, body: str) -> str:
+        """If another machine was quicker, the later issue is withdrawn."""
+        assert self._repository
+        ours = self._repository.create(title, body)
+        self._index.update()
+        first = self._index.first(key)
+        if first and first.number < ours["number"]:
+            self._repository.withdraw(ours["number"], f"Duplicate of #{first.number}")
+            return first.url
+        return ours["html_url"]
+
+    def comment(self, key: str, body: str) -> None:
+        issue = self._index.first(key)
+        assert self._repository and issue
+        self._repository.comment(issue.number, body)
+
+
+class Program:
+    """A user's command. A receipt is written before it runs, so that a crash can lose a report but never repeat one."""
+
+    def __init__(self, command: Sequence[str], receipts: Path, redactor: Redactor) -> None:
+        refuse_links(receipts, receipts / "copies")
+        self._command, self._receipts, self._redactor = command, receipts, redactor
+
+    def find(self, key: str) -> tuple[str, Mark | None] | None:
+        receipt = self._receipts / key
+        return (f"handed over, by {receipt}", None) if receipt.exists() else None
+
+    def file(self, finding: Finding, key: str, title: str, body: str) -> str:
+        receipt, folder = self._receipts / key, self._folder_to_hand_over(Path(finding.path), key)
+        document = {**msgspec.to_builtins(finding), "path": os.path.relpath(folder), "title": title, "body": body}
+        with naming(receipt):
+            self._receipts.mkdir(parents=True, exist_ok=True)
+            with receipt.open("x") as file:
+                file.write(f"{finding.id}\n")
+        words = [*self._command, str(folder.resolve())]
+        try:
+            done = subprocess.run(
+                words, input=json.dumps(document), stdout=subprocess.PIPE, text=True, errors="replace"
+            )
+            trouble = f"exited with status {done.returncode}" if done.returncode else ""
+        except OSError as error:
+            trouble = str(error.strerror)
+        if trouble:
+            receipt.unlink()
+            raise TargetUnavailable(f"{self._command[0]}: {trouble}")
+        return done.stdout.strip()[-200:]
+
+    def _folder_to_hand_over(self, folder: Path, key: str) -> Path:
+        """The finding's own folder, or a copy if that holds anything that is not to be passed on."""
+        copy, (files, _) = self._redactor.copy(findings.load(folder)), read_all(folder)
+        if copy.files == files and not copy.refused:
+            return folder
+        place = self._receipts / "copies" / key
+        with naming(place):
+            refuse_links(place)
+            shutil.rmtree(place, ignore_errors=True)
+            place.mkdir(parents=True)
+            write_whole(place / folder.resolve().name, copy.files, place)
+        return place / folder.resolve().name

@@ -1,0 +1,1 @@
+"""Runs cases on targets, and has the oracle judge what comes back."""

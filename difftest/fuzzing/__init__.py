@@ -1,0 +1,1 @@
+"""`difftest fuzz`: a manager process, and jobs that draw and test cases."""

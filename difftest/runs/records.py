@@ -1,0 +1,148 @@
+"""The records of runs, from which `report` draws its tables and charts."""
+
+import time
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from difftest.models.float_compare import LayerError
+from difftest.results.errors import UsageError
+from difftest.results.status import STANDINGS, STATUSES
+from difftest.runs.stats import TargetStats
+from difftest.store.finding import Mention
+from difftest.store.folders import naming, read, refuse_links, replace_file
+
+
+class TargetRecord(msgspec.Struct):
+    version: str
+    passed: int
+    failed: int
+    unsupported: int
+    undecided: int
+    unconfirmed: int = 0
+    down: int = 0
+    error: str | None = None
+    operators: dict[str, int] = {}
+    answer: str = ""
+    layers: list[tuple[str, str, float]] = []
+    wrong: list[tuple[str, str, str]] = []
+
+    @property
+    def judged(self) -> int:
+        return self.passed + self.failed
+
+
+class _Problem(msgspec.Struct):
+    severity: str
+
+
+class Run(msgspec.Struct):
+    """What the command printed with --json, as far as a report needs it. `subject` is the model's name.
+
+    Runs that were merged together have one `group`. `required` are the targets that the user named, and those
+    `without_verdict` kept the run from being a pass. Older records have neither, and no `exit_code`. The record of a
+    `killed` run is made from its checkpoint. That of a merge only keeps, in its `notes`, what could not be read.
+    """
+
+    command: str
+    ended: str
+    subject: str = ""
+    cases: int = 0
+    seconds: float = 0
+    seed: int | None = None
+    harness_errors: int = 0
+    targets: dict[str, TargetRecord] = {}
+    findings: list[Mention] = []
+    timeline: list[tuple[float, int, int, int]] = []
+    layers: list[LayerError] = []
+    tolerance: float = 0
+    mean_ops: float = 0
+    unfiled: int = 0
+    failure: str | None = None
+    shard: tuple[int, int] | None = None
+    group: str | None = None
+    interrupted: bool = False
+    killed: bool = False
+    exit_code: int | None = None
+    required: list[str] = []
+    without_verdict: list[str] = []
+    baseline: str | None = None
+    notes: list[str] = []
+    problems: list[_Problem] = []
+
+    @property
+    def is_of_model(self) -> bool:
+        """Whether it checked or verified one model. The cases of `fuzz` and of a batch are drawn from a seed."""
+        return self.command in ("check", "verify") and self.seed is None
+
+    def without_model(self) -> "Run":
+        """A copy that names neither the user's model nor its layers."""
+        if not self.is_of_model:
+            return replace(self, subject="")
+        targets = {name: replace(target, answer="", layers=[], wrong=[]) for name, target in self.targets.items()}
+        return replace(self, subject="", targets=targets, layers=[], notes=[])
+
+
+def new_name(command: str) -> str:
+    """Names sort by time."""
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{command}-{uuid.uuid4().hex[:6]}"
+
+
+def time_of(timestamp: float) -> str:
+    return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def record(out: Path, command: str, document: Mapping[str, Any], subject: str = "", name: str | None = None) -> None:
+    head = {"command": command, "ended": time_of(time.time()), "subject": subject}
+    write(out, name or new_name(command), {**head, **document})
+
+
+def write(out: Path, name: str, document: Mapping[str, Any] | Run) -> None:
+    with naming(out / "runs"):
+        (out / "runs").mkdir(parents=True, exist_ok=True)
+        replace_file(out / "runs" / f"{name}.json", msgspec.json.encode(document))
+
+
+def set_group(out: Path, name: str, group: str) -> None:
+    """Mark a record as merged, and keep all else that it holds."""
+    write(out, name, {**msgspec.json.decode(read(out / "runs" / f"{name}.json")), "group": group})
+
+
+def load_all(out: Path) -> tuple[dict[str, Run], list[str]]:
+    """By name, the oldest first, and what is wrong with those that cannot be read."""
+    runs, damaged = {}, []
+    for path in sorted(out.glob("runs/*.json")):
+        try:
+            refuse_links(path.parent)
+            with naming(path):
+                runs[path.stem] = msgspec.json.decode(read(path), type=Run)
+        except UsageError as error:
+            damaged.append(str(error))
+    return runs, list(dict.fromkeys(damaged))
+
+
+def latest(runs: Sequence[Run], command: str) -> list[Run]:
+    """The last run of the command, with those that it was merged with."""
+    own = [run for run in runs if run.command == command]
+    return [run for run in own if run is own[-1] or (run.group and run.group == own[-1].group)]
+
+
+def standings(mentions: Iterable[Mention]) -> dict[str, str]:
+    """By id. Where runs differ, the standing that needs the most attention counts."""
+    return {each.id: each.standing for each in sorted(mentions, key=lambda each: -STANDINGS.index(each.standing))}
+
+
+def totals(runs: Sequence[Run]) -> dict[str, TargetStats]:
+    """By target."""
+    total: dict[str, TargetStats] = {}
+    for name, own in ((name, own) for run in runs for name, own in run.targets.items()):
+        target = total.setdefault(name, TargetStats())
+        target.version = ", ".join(sorted({*target.version.split(", "), own.version} - {""}))
+        target.error = target.error or own.error
+        target.counts.update({status: getattr(own, status) for status in STATUSES})
+    return total

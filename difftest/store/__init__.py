@@ -1,0 +1,1 @@
+"""Findings, corpus entries and batches on disk."""

@@ -1,0 +1,83 @@
+"""Files a clear difference between two targets. Neither is blamed."""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from difftest.artifacts.folder import Evidence, render
+from difftest.execution.differential import Difference
+from difftest.execution.tester import Tester
+from difftest.graph import OPAQUE, Case, Node
+from difftest.oracle.difference import are_within
+from difftest.oracle.verdict import Bounds, Verdict, Violation
+from difftest.results.status import Kind
+from difftest.runs.coverage import Disagreement
+from difftest.store.finding import Signature
+from difftest.triage import evidence
+from difftest.triage.pipeline import Triage
+
+
+def worst_element(difference: Difference) -> Violation | None:
+    """The element that is farthest from the other target's. None if the outputs differ in type or shape."""
+    actual, found = difference.result.outcome.outputs, []
+    if not actual.keys() >= difference.bounds.keys():
+        return None
+    for name, allowed in difference.bounds.items():
+        outside = ~allowed.admit(actual[name])
+        with np.errstate(invalid="ignore"):
+            gaps = np.nan_to_num(np.abs(actual[name].astype(np.float64) - difference.expected[name]), nan=np.inf)
+        if outside.any():
+            sample, *index = map(int, np.unravel_index(np.where(outside, gaps, 0).argmax(), gaps.shape))
+            found.append(Violation(name, sample, tuple(index), float(gaps[(sample, *index)]), int(outside.sum())))
+    return max(found, key=lambda violation: violation.excess)
+
+
+def both_values(target: str, difference: Difference) -> str:
+    if (worst := worst_element(difference)) is None:
+        return f"{target} gives an output of another type or shape than {difference.other} does"
+    ours, theirs = (
+        values[worst.tensor][(worst.sample, *worst.index)]
+        for values in (difference.result.outcome.outputs, difference.expected)
+    )
+    return f"at {list(worst.index)}, {target} gives {ours!s} and {difference.other} gives {theirs!s}"
+
+
+def report(tester: Tester, difference: Difference, node: Node | None, triage: Triage, origin: str) -> Disagreement:
+    """File the difference, once for each operator. Without a `node`, the first unknown one or the last is named."""
+    graph, target = difference.result.case.graph, tester.target.name
+    node = node or next((each for each in graph.nodes if each.op == OPAQUE), graph.nodes[-1])
+    found = Disagreement(node.name, node.label, difference.other, both_values(target, difference))
+    contrast, replayed = triage.pool.contrast(tester), triage.replayed
+    differs = bool(contrast and are_within(difference.bounds, contrast.run(difference.result.prepared).outcome.outputs))
+    signature = Signature(target, Kind.DISAGREEMENT, "", (node.plain_label,), differs=differs)
+    if replayed and (replayed.target, replayed.kind) == (target, Kind.DISAGREEMENT):
+        triage.stats.filed[signature] = replayed
+    if signature not in triage.stats.filed:
+        proof = gather(tester, difference)
+        failed = replace(difference.result, verdict=Verdict({}, [Violation(node.name, 0, (), 0, 0)], tight=False))
+        finding = structs.replace(
+            evidence.describe(tester, failed, proof, signature, origin, reduced=True),
+            kind=Kind.DISAGREEMENT,
+            message=found.values,
+            needs=[],
+            private=triage.private,
+        )
+        written = triage.registry.write(finding, proof.case, render(finding, proof), None)
+        assert written
+        triage.stats.filed[signature] = written
+    triage.stats.hits[signature] += 1
+    return found
+
+
+def gather(tester: Tester, difference: Difference) -> Evidence:
+    """The evidence of the worst sample, in which the other target's values stand for the expected ones."""
+    result, worst = difference.result, worst_element(difference)
+    last = worst.sample if worst else 0
+    return replace(
+        evidence.gather(tester, result),
+        case=Case(result.case.graph, {name: values[: last + 1] for name, values in result.case.inputs.items()}),
+        expected={name: values[last, ...] for name, values in difference.expected.items()},
+        bounds={name: Bounds(b.lo[last, ...], b.hi[last, ...]) for name, b in difference.bounds.items()},
+        actual={name: values[last, ...] for name, values in result.outcome.outputs.items()} if worst else {},
+    )
