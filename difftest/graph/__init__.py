@@ -1,13 +1,17 @@
 """Immutable quantized graphs and the cases made of them."""
 
 from difftest.graph.case import OPAQUE, Case, Defect, Graph, Node, Setting, Spelling, Values
-from difftest.graph.tensor import INTEGER_RANGE, Array, Quantization, Shape, Tensor
+from difftest.graph.dtype import DTYPES, OTHER, Array, DType, dtype_named
+from difftest.graph.tensor import INTEGER_RANGE, Quantization, Shape, Tensor
 
 __all__ = [
+    "DTYPES",
     "INTEGER_RANGE",
     "OPAQUE",
+    "OTHER",
     "Array",
     "Case",
+    "DType",
     "Defect",
     "Graph",
     "Node",
@@ -17,4 +21,5 @@ __all__ = [
     "Spelling",
     "Tensor",
     "Values",
+    "dtype_named",
 ]

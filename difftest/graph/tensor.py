@@ -5,24 +5,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from difftest.graph.dtype import DTYPES as DTYPES
+from difftest.graph.dtype import OTHER as OTHER
+from difftest.graph.dtype import Array as Array
+from difftest.graph.dtype import DType, dtype_named
+
 Shape = tuple[int, ...]
 
-SUB_BYTE = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8"}
-"""Types that NumPy lacks, and the ones that hold their values."""
-
-INTEGER_RANGE = {
-    **{f"int{bits}": (-(1 << bits - 1), (1 << bits - 1) - 1) for bits in (2, 4, 8, 16, 32)},
-    **{f"uint{bits}": (0, (1 << bits) - 1) for bits in (2, 4, 8, 16, 32)},
-    "int64": (-(2**63), 2**63 - 1024),  # the largest that survives float64
-    "bool": (0, 1),
-}
-FLOATS = ("float32", "float16", "float64")
-OTHER = "other"
-"""Strings, float8 and so on. Only opaque nodes touch them."""
-DTYPES = (*INTEGER_RANGE, *FLOATS, OTHER)
+SUB_BYTE = {name: dtype.storage for name, dtype in DTYPES.items() if dtype.is_sub_byte}
+INTEGER_RANGE: dict[str, tuple[int, int]] = {name: dtype.range for name, dtype in DTYPES.items() if dtype.is_integer}
+FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
 
 
 @dataclass(frozen=True)
@@ -78,13 +71,19 @@ class Tensor:
     from_quantized: bool = False
 
     @property
+    def type(self) -> DType:
+        """The element type that `dtype` names, with its range and its rounding."""
+        return dtype_named(self.dtype)
+
+    @property
     def is_float(self) -> bool:
-        return self.dtype in FLOATS
+        return dtype_named(self.dtype).is_float
 
     @property
     def may_be_quantized(self) -> bool:
         """Whether it has or had a scale, or a type that quantization uses: up to 16 bits, or one such as float8."""
-        return self.is_or_was_quantized or self.dtype in (*SUB_BYTE, "int8", "uint8", "int16", "uint16", OTHER)
+        is_narrow_integer = self.type.is_integer and 2 <= self.type.bits <= 16
+        return self.is_or_was_quantized or is_narrow_integer or self.dtype == OTHER
 
     @property
     def is_or_was_quantized(self) -> bool:
@@ -93,7 +92,7 @@ class Tensor:
     @property
     def storage(self) -> str:
         """The NumPy type of its arrays."""
-        return SUB_BYTE.get(self.dtype, self.dtype)
+        return self.type.storage
 
     @property
     def scale(self) -> Any:
@@ -131,14 +130,14 @@ class Tensor:
         return steps
 
     def clamp(self, steps: Array) -> Array:
-        lowest, highest = INTEGER_RANGE[self.dtype]
-        return np.fmin(np.fmax(steps, lowest), highest)
+        return self.type.clamp(steps)
 
     def store(self, real: Array) -> Array:
         """Round to nearest, ties to even, and clamp into the type."""
-        if self.is_float:
-            return real.astype(self.dtype)
-        return self.clamp(np.rint(real / self.scale) + self.zero_point).astype(self.storage)
+        dtype = self.type
+        if dtype.is_float:
+            return dtype.round(real)
+        return dtype.clamp(dtype.round(real / self.scale) + self.zero_point).astype(dtype.storage)
 
     @cached_property
     def real_data(self) -> Array:

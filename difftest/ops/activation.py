@@ -5,23 +5,14 @@ quantize and dequantize are the identity: `store` does their work. cast is the i
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 
 from difftest.graph import Array, Shape
-from difftest.ops.operator import ONE, Attrs, Natural, Operator, Option, require, same_shape
-
-
-@dataclass(frozen=True)
-class Function:
-    """`apply(x, **attrs)` is monotonic between the points in `turns`."""
-
-    apply: Callable[..., Array]
-    turns: tuple[float, ...] = ()
-    options: Mapping[str, Option] = field(default_factory=dict)
+from difftest.ops.operator import ONE, Attrs, Natural, Operator, Option, Pointwise, Rescaling, require, same_shape
 
 
 def _clip(x: Array, lowest: float, highest: float) -> Array:
@@ -37,29 +28,20 @@ def _gelu(x: Array, approximate: bool) -> Array:
     )
 
 
-FUNCTIONS = {
-    "quantize": Function(lambda x: x),
-    "dequantize": Function(lambda x: x),
-    "relu": Function(lambda x: np.maximum(x, 0.0)),
-    "relu6": Function(lambda x: _clip(x, 0.0, 6.0)),
-    "clip": Function(_clip, options={"lowest": Option(float, -1.0), "highest": Option(float, 1.0)}),
-    "leaky_relu": Function(lambda x, alpha: np.where(x < 0, alpha * x, x), (0.0,), {"alpha": Option(float, 0.5)}),
-    "logistic": Function(lambda x: 0.5 + 0.5 * np.tanh(0.5 * x)),
-    "tanh": Function(np.tanh),
-    "hard_swish": Function(lambda x: x * _clip(x + 3, 0.0, 6.0) / 6, (-1.5,)),
-    "gelu": Function(_gelu, (-0.751791524, -0.752461422), {"approximate": Option(bool, False)}),
-    "exp": Function(np.exp),
-    "sqrt": Function(np.sqrt),
-    "rsqrt": Function(lambda x: 1 / np.sqrt(x)),
-    "abs": Function(np.abs, (0.0,)),
-    "neg": Function(np.negative),
-    "ceil": Function(np.ceil),
-    "floor": Function(np.floor),
-}
+def _pointwise(
+    apply: Callable[..., Array],
+    options: Mapping[str, Option] | None = None,
+    turns: tuple[float, ...] = (),
+    **facts: Any,
+) -> Operator:
+    """Make the operator that applies `apply(x, **attrs)` to each element. `facts` are further fields of `Operator`."""
+    return Operator(
+        ONE, same_shape, lambda attrs, x: [apply(x, **attrs)], options or {}, pointwise=Pointwise(apply, turns), **facts
+    )
 
 
-def _pointwise(function: Function) -> Operator:
-    return Operator(ONE, same_shape, lambda attrs, x: [function.apply(x, **attrs)], function.options)
+_activation = partial(_pointwise, group="activation")
+_clamp = partial(_activation, clamps=True, rescaling=Rescaling.EACH_INPUT, suits_float16=True)
 
 
 def _softmax_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
@@ -76,13 +58,36 @@ def _log_softmax(attrs: Attrs, x: Array) -> list[Array]:
 _AXIS = {"axis": Option(Natural)}
 
 OPERATORS = {
-    **{name: _pointwise(function) for name, function in FUNCTIONS.items()},
-    "cast": Operator(ONE, same_shape, lambda attrs, x: [x], on_stored_values=True),
+    "quantize": _activation(lambda x: x, converts=True, rescaling=Rescaling.EACH_INPUT, suits_float16=True),
+    "dequantize": _pointwise(lambda x: x, converts=True, suits_float16=True),
+    "relu": _clamp(lambda x: np.maximum(x, 0.0)),
+    "relu6": _clamp(lambda x: _clip(x, 0.0, 6.0)),
+    "clip": _clamp(_clip, {"lowest": Option(float, -1.0), "highest": Option(float, 1.0)}),
+    "leaky_relu": _activation(
+        lambda x, alpha: np.where(x < 0, alpha * x, x),
+        {"alpha": Option(float, 0.5)},
+        turns=(0.0,),
+        rescaling=Rescaling.EACH_INPUT,
+    ),
+    "logistic": _activation(lambda x: 0.5 + 0.5 * np.tanh(0.5 * x), suits_float16=True),
+    "tanh": _activation(np.tanh, suits_float16=True),
+    "hard_swish": _activation(lambda x: x * _clip(x + 3, 0.0, 6.0) / 6, turns=(-1.5,)),
+    "gelu": _activation(_gelu, {"approximate": Option(bool, False)}, turns=(-0.751791524, -0.752461422)),
+    "exp": _pointwise(np.exp),
+    "sqrt": _pointwise(np.sqrt, steep=True, positive_operand=0),
+    "rsqrt": _pointwise(lambda x: 1 / np.sqrt(x), steep=True, positive_operand=0),
+    "abs": _activation(np.abs, turns=(0.0,), rescaling=Rescaling.EACH_INPUT),
+    "neg": _pointwise(np.negative),
+    "ceil": _pointwise(np.ceil, steep=True),
+    "floor": _pointwise(np.floor, steep=True),
+    "cast": Operator(ONE, same_shape, lambda attrs, x: [x], on_stored_values=True, increasing=True),
     "softmax": Operator(
         ONE,
         _softmax_shapes,
         lambda attrs, x: [np.exp(_log_softmax(attrs, x)[0])],
         {**_AXIS, "beta": Option(Annotated[float, Meta(gt=0)], 1.0)},
+        group="softmax",
     ),
-    "log_softmax": Operator(ONE, _softmax_shapes, _log_softmax, _AXIS),
+    "log_softmax": Operator(ONE, _softmax_shapes, _log_softmax, _AXIS, group="softmax"),
 }
+FUNCTIONS = {name: operator.pointwise for name, operator in OPERATORS.items() if operator.pointwise}

@@ -5,6 +5,7 @@ channels is grouped; depthwise_conv_2d O1HW or 1HWO, where O is the input's chan
 fully_connected has weights OI.
 """
 
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from difftest.graph import Array, Node, Shape
 from difftest.ops import window
 from difftest.ops.elementwise import aligned, broadcast
-from difftest.ops.operator import ACTIVATION, TWO, TWO_OR_THREE, Attrs, Operator, Option, require
+from difftest.ops.operator import ACTIVATION, TWO, TWO_OR_THREE, Attrs, Operator, Option, Rescaling, require
 from difftest.ops.window import Window, channels_back, channels_last, laid_out, nhwc
 
 
@@ -139,23 +140,23 @@ def _batch_matmul(attrs: Attrs, a: Array, b: Array) -> list[Array]:
 _OFF, _ONE = Option(bool, False), Option(float, 1.0)
 _TRANSPOSED = {name: window.OPTIONS[name] for name in ("stride", "channels_first", "activation")}
 
-WEIGHTED = {
-    "conv_2d": Operator(TWO_OR_THREE, _conv_shapes, _conv, window.OPTIONS),
-    "depthwise_conv_2d": Operator(TWO_OR_THREE, _depthwise_shapes, _depthwise, window.OPTIONS),
-    "transpose_conv": Operator(
-        TWO_OR_THREE,
+_products = partial(Operator, sums_products=True, rescaling=Rescaling.PRODUCT, group="products")
+_weighted = partial(_products, TWO_OR_THREE, has_weights=True)
+
+OPERATORS = {
+    "conv_2d": _weighted(_conv_shapes, _conv, window.OPTIONS, suits_float16=True),
+    "depthwise_conv_2d": _weighted(_depthwise_shapes, _depthwise, window.OPTIONS),
+    "transpose_conv": _weighted(
         _transpose_conv_shapes,
         _transpose_conv,
         {**_TRANSPOSED, "crop": Option(tuple[int, int, int, int], (0, 0, 0, 0))},
     ),
-    "fully_connected": Operator(
-        TWO_OR_THREE,
+    "fully_connected": _weighted(
         _fully_connected_shapes,
         _fully_connected,
         {"keep_dims": _OFF, "transpose_input": _OFF, "alpha": _ONE, "beta": _ONE, **ACTIVATION},
+        suits_float16=True,
     ),
+    "batch_matmul": _products(TWO, _batch_matmul_shapes, _batch_matmul, {"transpose_a": _OFF, "transpose_b": _OFF}),
 }
-OPERATORS = {
-    **WEIGHTED,
-    "batch_matmul": Operator(TWO, _batch_matmul_shapes, _batch_matmul, {"transpose_a": _OFF, "transpose_b": _OFF}),
-}
+WEIGHTED = {name: operator for name, operator in OPERATORS.items() if operator.has_weights}

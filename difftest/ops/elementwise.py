@@ -1,12 +1,14 @@
 """Operators on several tensors, which broadcast as in NumPy. select takes (if true, if false, condition)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import zip_longest
+from typing import Any
 
 import numpy as np
 
 from difftest.graph import Array, Shape
-from difftest.ops.operator import ACTIVATION, THREE, TWO, Attrs, Operator, require
+from difftest.ops.operator import ACTIVATION, THREE, TWO, Attrs, Operator, Option, Rescaling, require
 
 
 def broadcast(*shapes: Shape) -> Shape:
@@ -34,15 +36,35 @@ def _meaning(function: Callable[..., Array]) -> Callable[..., list[Array]]:
     return lambda attrs, *operands: [function(*aligned(*operands))]
 
 
+def _binary(function: Callable[..., Array], options: Mapping[str, Option] | None = None, **facts: Any) -> Operator:
+    """Make the operator that applies `function` to pairs of elements. `facts` are further fields of `Operator`."""
+    return Operator(TWO, _shapes, _meaning(function), options or {}, broadcasts=True, **facts)
+
+
+_arithmetic = partial(_binary, group="arithmetic")
+
 OPERATORS = {
-    "add": Operator(TWO, _shapes, _meaning(np.add), ACTIVATION),
-    "sub": Operator(TWO, _shapes, _meaning(np.subtract), ACTIVATION),
-    "mul": Operator(TWO, _shapes, _meaning(np.multiply), ACTIVATION),
-    "div": Operator(TWO, _shapes, _meaning(np.divide), ACTIVATION),
-    "pow": Operator(TWO, _shapes, _meaning(np.power)),
-    "minimum": Operator(TWO, _shapes, _meaning(np.minimum)),
-    "maximum": Operator(TWO, _shapes, _meaning(np.maximum)),
-    "squared_difference": Operator(TWO, _shapes, _meaning(lambda a, b: np.square(a - b))),
-    "prelu": Operator(TWO, _prelu_shapes, _meaning(lambda x, slope: np.where(x < 0, x * slope, x))),
-    "select": Operator(THREE, _shapes, _meaning(lambda a, b, condition: np.choose(condition != 0, (b, a)))),
+    "add": _arithmetic(np.add, ACTIVATION, increasing=True, rescaling=Rescaling.EACH_INPUT, suits_float16=True),
+    "sub": _arithmetic(np.subtract, ACTIVATION, rescaling=Rescaling.EACH_INPUT, suits_float16=True),
+    "mul": _arithmetic(np.multiply, ACTIVATION, rescaling=Rescaling.PRODUCT, suits_float16=True),
+    "div": _binary(np.divide, ACTIVATION, positive_operand=1),
+    "pow": _binary(np.power, steep=True, positive_operand=0),
+    "minimum": _arithmetic(np.minimum, increasing=True, keeps_parameters=True, suits_float16=True),
+    "maximum": _arithmetic(np.maximum, increasing=True, keeps_parameters=True, suits_float16=True),
+    "squared_difference": _arithmetic(lambda a, b: np.square(a - b)),
+    "prelu": Operator(
+        TWO,
+        _prelu_shapes,
+        _meaning(lambda x, slope: np.where(x < 0, x * slope, x)),
+        broadcasts=True,
+        rescaling=Rescaling.EACH_INPUT,
+        group="arithmetic",
+    ),
+    "select": Operator(
+        THREE,
+        _shapes,
+        _meaning(lambda a, b, condition: np.choose(condition != 0, (b, a))),
+        broadcasts=True,
+        keeps_parameters=True,
+    ),
 }

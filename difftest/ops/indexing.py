@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta
 
 from difftest.graph import Array, Shape
-from difftest.ops.operator import ONE, Attrs, Natural, Operator, Option, Positive, require
+from difftest.ops.operator import ONE, Attrs, Natural, Option, Positive, movement, require
 from difftest.ops.window import channels_back, channels_last, laid_out, nhwc
 
 
@@ -65,22 +65,29 @@ def _space_to_depth(attrs: Attrs, x: Array) -> list[Array]:
 _BLOCK = {"block": Option(Positive), "channels_first": Option(bool, False)}
 
 OPERATORS = {
-    "slice": Operator(ONE, _slice_shapes, _slice, {"spans": Option(tuple[tuple[Natural, Positive], ...])}),
-    "strided_slice": Operator(ONE, _slice_shapes, _slice, {"spans": Option(tuple[tuple[Natural, Positive, int], ...])}),
-    "gather": Operator(
+    "slice": movement(
+        ONE, _slice_shapes, _slice, {"spans": Option(tuple[tuple[Natural, Positive], ...])}, suits_float16=True
+    ),
+    "strided_slice": movement(ONE, _slice_shapes, _slice, {"spans": Option(tuple[tuple[Natural, Positive, int], ...])}),
+    "gather": movement(
         ONE,
         _gather_shapes,
         lambda attrs, x: [x.take(attrs["indices"], attrs["axis"] + 1)],
         {"axis": Option(Natural), "indices": Option(Natural | Annotated[tuple[Natural, ...], Meta(min_length=1)])},
+        suits_float16=True,
     ),
-    "tile": Operator(
+    "tile": movement(
         ONE,
         _tile_shapes,
         lambda attrs, x: [np.tile(x, (1, *attrs["multiples"]))],
         {"multiples": Option(tuple[Positive, ...])},
     ),
-    "depth_to_space": Operator(
-        ONE, _depth_to_space_shapes, _depth_to_space, {**_BLOCK, "order": Option(Literal["DCR", "CRD"], "DCR")}
+    "depth_to_space": movement(
+        ONE,
+        _depth_to_space_shapes,
+        _depth_to_space,
+        {**_BLOCK, "order": Option(Literal["DCR", "CRD"], "DCR")},
+        group="blocks",
     ),
-    "space_to_depth": Operator(ONE, _space_to_depth_shapes, _space_to_depth, _BLOCK),
+    "space_to_depth": movement(ONE, _space_to_depth_shapes, _space_to_depth, _BLOCK, group="blocks"),
 }

@@ -8,7 +8,7 @@ import numpy as np
 
 from difftest.graph import Array, Shape
 from difftest.ops import indexing
-from difftest.ops.operator import MANY, ONE, Attrs, Natural, Operator, Option, Positive, require
+from difftest.ops.operator import MANY, ONE, Attrs, Natural, Option, Positive, movement, require
 
 
 def resized(shape: Shape, axis: int, length: int) -> Shape:
@@ -81,30 +81,34 @@ def _unpack_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
 _AXIS, _PADS = {"axis": Option(Natural)}, {"pads": Option(tuple[tuple[Natural, Natural], ...])}
 
 OPERATORS = {
-    "concatenation": Operator(MANY, _concatenation_shapes, _concatenation, _AXIS),
-    "split": Operator(ONE, _split_shapes, _split, {"axis": Option(Natural), "sizes": Option(tuple[Positive, ...])}),
-    "reshape": Operator(
+    "concatenation": movement(MANY, _concatenation_shapes, _concatenation, _AXIS, suits_float16=True),
+    "split": movement(
+        ONE, _split_shapes, _split, {"axis": Option(Natural), "sizes": Option(tuple[Positive, ...])}, suits_float16=True
+    ),
+    "reshape": movement(
         ONE,
         _reshape_shapes,
         lambda attrs, x: [x.reshape((len(x), *attrs["shape"]))],
         {"shape": Option(tuple[Positive, ...])},
+        suits_float16=True,
     ),
-    "transpose": Operator(
+    "transpose": movement(
         ONE,
         _transpose_shapes,
         lambda attrs, x: [x.transpose(0, *(axis + 1 for axis in attrs["permutation"]))],
         {"permutation": Option(tuple[Natural, ...])},
+        suits_float16=True,
     ),
-    "pad": Operator(ONE, _pad_shapes, _pad, _PADS),
-    "mirror_pad": Operator(
+    "pad": movement(ONE, _pad_shapes, _pad, _PADS, suits_float16=True),
+    "mirror_pad": movement(
         ONE,
         _mirror_pad_shapes,
         lambda attrs, x: [np.pad(x, ((0, 0), *attrs["pads"]), attrs["mode"])],
         {**_PADS, "mode": Option(Literal["reflect", "symmetric"], "reflect")},
     ),
-    "pack": Operator(
+    "pack": movement(
         MANY, _pack_shapes, lambda attrs, *parts: [np.stack(np.broadcast_arrays(*parts), attrs["axis"] + 1)], _AXIS
     ),
-    "unpack": Operator(ONE, _unpack_shapes, lambda attrs, x: list(np.moveaxis(x, attrs["axis"] + 1, 0)), _AXIS),
+    "unpack": movement(ONE, _unpack_shapes, lambda attrs, x: list(np.moveaxis(x, attrs["axis"] + 1, 0)), _AXIS),
     **indexing.OPERATORS,
 }

@@ -1,5 +1,7 @@
 """Pools. Padding takes no part in the result, except that an average with `count_padding` counts it."""
 
+from functools import partial
+
 import numpy as np
 
 from difftest.graph import Array, Shape
@@ -43,7 +45,9 @@ def _max(attrs: Attrs, x: Array) -> list[Array]:
 
 _OPTIONS = {**window.OPTIONS, "kernel": Option(tuple[Positive, Positive], (1, 1)), "ceil_mode": Option(bool, False)}
 
+_pool = partial(Operator, ONE, _shapes, increasing=True, keeps_parameters=True, suits_float16=True, group="pool")
+
 OPERATORS = {
-    "average_pool_2d": Operator(ONE, _shapes, _average, {**_OPTIONS, "count_padding": Option(bool, False)}),
-    "max_pool_2d": Operator(ONE, _shapes, _max, _OPTIONS),
+    "average_pool_2d": _pool(_average, {**_OPTIONS, "count_padding": Option(bool, False)}),
+    "max_pool_2d": _pool(_max, _OPTIONS),
 }

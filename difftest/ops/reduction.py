@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from difftest.graph import Array, Shape
-from difftest.ops.operator import ONE, Attrs, Natural, Operator, Option, require
+from difftest.ops.operator import ONE, Attrs, Natural, Operator, Option, Rescaling, require
 
 
 def count(attrs: Attrs, x: Shape) -> int:
@@ -22,18 +23,21 @@ def _shapes(attrs: Attrs, x: Shape) -> list[Shape]:
     return [tuple(length for axis, length in enumerate(x) if axis not in axes)]
 
 
-def _reduction(function: Callable[..., Array]) -> Operator:
+def _reduction(function: Callable[..., Array], **facts: Any) -> Operator:
+    """Make the operator that reduces by a NumPy function. `facts` are further fields of `Operator`."""
+
     def meaning(attrs: Attrs, x: Array) -> list[Array]:
         return [function(x, axis=tuple(axis + 1 for axis in attrs["axes"]), keepdims=attrs["keep_dims"])]
 
-    return Operator(ONE, _shapes, meaning, {"axes": Option(tuple[Natural, ...]), "keep_dims": Option(bool, False)})
+    options = {"axes": Option(tuple[Natural, ...]), "keep_dims": Option(bool, False)}
+    return Operator(ONE, _shapes, meaning, options, increasing=True, group="reduction", **facts)
 
 
 OPERATORS = {
-    "mean": _reduction(np.mean),
-    "sum": _reduction(np.sum),
-    "reduce_max": _reduction(np.max),
-    "reduce_min": _reduction(np.min),
+    "mean": _reduction(np.mean, rescaling=Rescaling.EACH_INPUT),
+    "sum": _reduction(np.sum, rescaling=Rescaling.EACH_INPUT),
+    "reduce_max": _reduction(np.max, keeps_parameters=True),
+    "reduce_min": _reduction(np.min, keeps_parameters=True),
     "arg_max": Operator(
         ONE,
         lambda attrs, x: _shapes({**attrs, "axes": (attrs["axis"],)}, x),

@@ -1,6 +1,7 @@
 """Resizing an image to `size`. The modes have ONNX's names."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -62,9 +63,11 @@ _OPTIONS = {
     "channels_first": Option(bool, False),
 }
 
+_resize = partial(Operator, ONE, _shapes, increasing=True, keeps_parameters=True, group="resize")
+
 OPERATORS = {
-    "resize_bilinear": Operator(ONE, _shapes, _bilinear, _OPTIONS),
-    "resize_nearest_neighbor": Operator(
-        ONE, _shapes, _nearest, {**_OPTIONS, "rounding": Option(Literal[tuple(ROUNDINGS)], "round_prefer_ceil")}
+    "resize_bilinear": _resize(_bilinear, _OPTIONS),
+    "resize_nearest_neighbor": _resize(
+        _nearest, {**_OPTIONS, "rounding": Option(Literal[tuple(ROUNDINGS)], "round_prefer_ceil")}
     ),
 }
