@@ -1,197 +1,222 @@
-"""Chooses the case to draw for a target, by what is known of it."""
+"""Draws each case of a fuzzing run to suit one target, and steers by what that target has done so far.
+
+1. `Capabilities.narrow` takes out of the generator's config what the target cannot take.
+2. Each group of 16 case numbers gets its own list of operators to draw from. Operators that went badly are rarer in it.
+3. A candidate is a new graph or, now and then, a sibling of a case that found a bug or reached a rare kernel.
+4. A candidate is kept with its `learning.acceptance_probability`. Otherwise another is drawn.
+5. For a slow target several candidates are kept, and it gets the one with the highest `learning.novelty`.
+
+Without feedback, only step 1 steers. Any change to the order or number of random draws changes what a seed gives.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence, Set
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from random import Random
 
 from msgspec.structs import replace
 
 from difftest.features import features
-from difftest.formats import CHANNELS_FIRST, encode, operators
 from difftest.formats.defects import DEFECTS, defect_of
+from difftest.fuzzing.capabilities import Capabilities as Capabilities
 from difftest.fuzzing.feedback import Feedback
-from difftest.fuzzing.learning import appeal, novelty
+from difftest.fuzzing.learning import acceptance_probability, novelty
 from difftest.generators.config import GeneratorConfig
 from difftest.generators.siblings import draw_sibling
 from difftest.generators.strategies import STRATEGIES, draw_case, weighted_ops
 from difftest.generators.stream import Recipe, RecipeStream
 from difftest.graph import Case, Setting
-from difftest.npu.hardware import Hardware
-from difftest.npu.verify import verify
-from difftest.results.errors import Unsupported
 
-_BATCH = 16
-"""Every other run of so many case numbers shares one random subset of the operators."""
+_GROUP_SIZE = 16
+"""The number of consecutive case numbers that are drawn from one list of operators."""
 
-_NEIGHBOURS = ["pad", "transpose", "reshape", "concatenation", "split", "relu", "clip", "quantize", "dequantize"]
-"""Optimizers rewrite these, next to anything."""
+_OFTEN_REWRITTEN = ["pad", "transpose", "reshape", "concatenation", "split", "relu", "clip", "quantize", "dequantize"]
+"""Operators that are added to a short list, since optimizers rewrite them next to almost any other."""
 
-_SIBLINGS_OF_FINDINGS, _SIBLINGS_OF_RARE = 0.04, 0.07
-_LIMITS = ("max_kernel", "max_stride", "max_dimension")
-_DRAWS = 5
-"""For each case that a target may choose among."""
+_SIBLINGS_OF_FINDINGS = 0.04
+"""The share of candidates that vary a case which found a bug."""
 
+_SIBLINGS_OF_RARE_KERNELS = 0.07
+"""The share of candidates that vary a case which reached a kernel that few cases reach."""
 
-@dataclass(frozen=True, eq=False)
-class Capabilities:
-    """What is known of a target before anything is drawn. A slow one takes the most novel of several `choices`.
+_SIBLINGS_KEEPING_SETTINGS = 0.7
+"""The share of siblings that keep the compiler settings of their original."""
 
-    `hardware` is the profile that it follows, if it does.
-    """
+_DRAWS_PER_CANDIDATE = 5
+"""The most draws that are spent on each candidate that a target needs."""
 
-    format: str
-    lacks: tuple[str, ...] = ()
-    choices: int = 1
-    hardware: Hardware | None = None
-
-    @property
-    def is_narrow(self) -> bool:
-        """Whether its format has no form for most cases."""
-        return len(operators(self.format)) < len(STRATEGIES)
-
-    def wants(self, case: Case) -> bool:
-        """Worth asking only where a refusal costs much, or can be foreseen."""
-        if self.hardware:
-            problems = verify(case.graph, self.hardware)
-            return all(p.severity == "warning" for p in problems) and len({p.node for p in problems}) < len(
-                case.graph.nodes
-            )
-        with suppress(Unsupported):
-            return (self.choices == 1 and not self.is_narrow) or bool(encode(case.graph, self.format))
-        return False
+_DRAWS_FOR_NARROW_FORMAT = 30
+"""The most draws for a target whose format has no form for most cases."""
 
 
 @dataclass(frozen=True)
-class Drawn:
+class DrawnCase:
+    """A drawn case with its features, which are computed once and used many times."""
+
     case: Case
     features: Set[str]
 
 
-def narrowed(mix: GeneratorConfig, taker: Capabilities) -> GeneratorConfig:
-    """Without what the target cannot take, unless nothing else was asked for."""
-    portable, lacks = mix.portable if taker.format == "onnx" else 1.0, set(taker.lacks)
-    if hardware := taker.hardware:
-        lacks |= {"int8", "uint8", "int16", "uint16"} - set(hardware.types)
-        limits = {key: min(getattr(mix, key), limit) for key in _LIMITS if (limit := getattr(hardware, key))}
-        ops = tuple(op for op in mix.ops or STRATEGIES if op not in hardware.missing_ops)
-        mix = replace(mix, ops=ops or mix.ops, **limits)
-    types = [dtype.replace("uint16", "int16") if portable == 1 else dtype for dtype in mix.types]
-    kept = tuple(asked for asked, dtype in zip(mix.types, types) if dtype not in lacks)
-    # In the other order an exporter wraps each spatial node in transposes, and those keep it from fusing.
-    first = (mix.channels_first + CHANNELS_FIRST.get(taker.format, mix.channels_first)) / 2
-    if not set(written := operators(taker.format)).issuperset(mix.ops or STRATEGIES):
-        mix = replace(mix, ops=tuple(op for op in mix.ops or STRATEGIES if op in written) or mix.ops)
-    return replace(
-        mix,
-        channels_first=first,
-        types=kept or mix.types,
-        portable=portable,
-        invalid=mix.invalid * any(taker.format in defect.formats for defect in DEFECTS.values()),
-    )
+Drawn = DrawnCase
+
+
+@dataclass(frozen=True)
+class _Group:
+    """What one group of consecutive case numbers is drawn from, for one target."""
+
+    index: int
+    sibling_config: GeneratorConfig
+    new_graph_config: GeneratorConfig
+    weighted_ops: list[str]
+    """Each operator, as often as it should be drawn."""
 
 
 class Guide:
-    """A case depends on the seed, its number, its taker and what is `known` of that, and on nothing else.
+    """Draws numbered cases for targets.
 
-    With `around`, case 0 is that case, and all others are its siblings. Each case also gets one setting from each group
-    of `variants`, where None is the default.
+    A case depends only on the seed, its number, the target's capabilities and the feedback that is `known` of the
+    target. So any job can draw any case.
+
+    With `around`, case 0 is that case and all others are its siblings. `variants` are groups of compiler settings: a
+    case gets one from each group, where None leaves the default.
     """
 
     def __init__(
         self,
-        mix: GeneratorConfig,
+        config: GeneratorConfig,
         seed: int,
         feedback: bool,
         around: Case | None = None,
         variants: Sequence[Sequence[Setting | None]] = (),
     ) -> None:
+        self._config = config
+        self._seed = seed
+        self._uses_feedback = feedback
+        self._around = around
         self._variants = variants
-        self._mix, self._seed, self._feedback, self._around = mix, seed, feedback, around
         self._stream = RecipeStream(seed)
-        self._subsets: dict[Capabilities, tuple[int, GeneratorConfig, GeneratorConfig, list[str]]] = {}
+        self._latest_groups: dict[Capabilities, _Group] = {}
 
-    def draw(self, number: int, taker: Capabilities, known: Feedback) -> Drawn:
+    def draw(self, number: int, capabilities: Capabilities, known: Feedback) -> DrawnCase:
+        """Draw case `number` for a target. If no candidate is kept, give the one that was most likely to be."""
         if self._around and number == 0:
-            return Drawn(self._around, features(self._around.graph))
+            return DrawnCase(self._around, features(self._around.graph))
         rng = Random(f"{self._seed}:{number}")
-        kept, spare = list[Drawn](), list[tuple[float, Drawn]]()
-        for drawn in islice(
-            self._candidates(number, taker, known, rng), _DRAWS * (6 if taker.is_narrow else taker.choices)
-        ):
-            share = self.appeal(drawn, known)
-            if rng.random() < share:
-                if taker.wants(drawn.case):
-                    kept.append(drawn)
-                else:
-                    share = 0
-            if len(kept) == (taker.choices if self._feedback else 1):
-                break
-            spare.append((share, drawn))
-        if len(kept) > 1:
-            return max(kept, key=lambda drawn: novelty(drawn.case, drawn.features, known))
-        return kept[0] if kept else max(spare, key=lambda pair: pair[0])[1]
+        needed = capabilities.candidates if self._uses_feedback else 1
+        most_draws = _DRAWS_PER_CANDIDATE * capabilities.candidates
+        if capabilities.has_narrow_format:
+            most_draws = _DRAWS_FOR_NARROW_FORMAT
+        kept: list[DrawnCase] = []
+        rejected: list[tuple[float, DrawnCase]] = []
+        for drawn in islice(self._candidates(number, capabilities, known, rng), most_draws):
+            probability = self.acceptance_probability(drawn, known)
+            if rng.random() >= probability:
+                rejected.append((probability, drawn))
+            elif not capabilities.wants(drawn.case):
+                rejected.append((0, drawn))
+            else:
+                kept.append(drawn)
+                if len(kept) == needed:
+                    break
+        if not kept:
+            return max(rejected, key=lambda pair: pair[0])[1]
+        if len(kept) == 1:
+            return kept[0]
+        return max(kept, key=lambda drawn: novelty(drawn.case, drawn.features, known))
 
-    def reconsider(self) -> None:
-        """After more has become known. Choices that rest on the old state would differ from job to job."""
-        self._subsets.clear()
+    def feedback_changed(self) -> None:
+        """Forget the lists of operators that were chosen by older feedback. They would differ from job to job."""
+        self._latest_groups.clear()
 
-    def appeal(self, drawn: Drawn, known: Feedback) -> float:
-        """Around a finding, failing cases are the ones that are wanted."""
-        return appeal(drawn.features, known, shun_failures=self._around is None) if self._feedback else 1.0
+    def acceptance_probability(self, drawn: DrawnCase, known: Feedback) -> float:
+        """The probability with which this run keeps a case for a target. Around a finding, failures are welcome."""
+        if not self._uses_feedback:
+            return 1.0
+        return acceptance_probability(drawn.features, known, avoid_failures=self._around is None)
 
-    def _candidates(self, number: int, taker: Capabilities, known: Feedback, rng: Random) -> Iterator[Drawn]:
-        whole, mix, weighted = self._subset(number // _BATCH, taker, known)
+    reconsider = feedback_changed
+    appeal = acceptance_probability
+
+    def _candidates(self, number: int, capabilities: Capabilities, known: Feedback, rng: Random) -> Iterator[DrawnCase]:
+        """Draw one candidate after another for case `number`."""
+        group = self._group(number // _GROUP_SIZE, capabilities, known)
         for attempt in range(1000):
-            parent = self._around or (self._parent(known, rng) if self._feedback else None)
-            case = self._stream.case(_recipe(parent, whole if parent else mix, weighted), f"{number}.{attempt}")
-            defect = case and defect_of(case.graph)
-            if case and (not defect or taker.format in DEFECTS[defect[1]].formats or self._around):
-                if self._variants and not (parent and rng.random() < 0.7):
-                    case = _with_variants(case, map(rng.choice, self._variants))
-                yield Drawn(case, features(case.graph))
+            original = self._around
+            if original is None and self._uses_feedback:
+                original = _case_to_vary(known, rng)
+            recipe: Recipe
+            if original:
+                recipe = partial(draw_sibling, original=original, config=group.sibling_config, ops=group.weighted_ops)
+            else:
+                recipe = partial(draw_case, config=group.new_graph_config, ops=group.weighted_ops)
+            case = self._stream.case(recipe, f"{number}.{attempt}")
+            if case is None or (self._around is None and _has_foreign_defect(case, capabilities.format)):
+                continue
+            if self._variants and not (original and rng.random() < _SIBLINGS_KEEPING_SETTINGS):
+                case = _with_settings(case, map(rng.choice, self._variants))
+            yield DrawnCase(case, features(case.graph))
         raise RuntimeError("no valid case in a thousand draws")
 
-    def _parent(self, known: Feedback, rng: Random) -> Case | None:
-        """Now and then a finding, or a case that reached a kernel which few do."""
-        roll = rng.random()
-        if roll < _SIBLINGS_OF_FINDINGS:
-            seeds = sorted(known.causes.values(), key=lambda seed: seed[0])
-            parent = rng.choice(seeds)[1] if seeds else None
-        elif roll < _SIBLINGS_OF_FINDINGS + _SIBLINGS_OF_RARE and (names := sorted(known.reached)):
-            parent = known.reached[rng.choices(names, [known.kernels[name] ** -2 for name in names])[0]][1]
-        else:
+    def _group(self, index: int, capabilities: Capabilities, known: Feedback) -> _Group:
+        """What group `index` is drawn from. The latest answer for each target is cached."""
+        group = self._latest_groups.get(capabilities)
+        if group is None or group.index != index:
+            group = self._latest_groups[capabilities] = self._new_group(index, capabilities, known)
+        return group
+
+    def _new_group(self, index: int, capabilities: Capabilities, known: Feedback) -> _Group:
+        """Choose the operators of a group. With feedback, every other group of a fast target gets only a few."""
+        rng = Random(f"{self._seed}:batch {index}")
+        config = new_graph_config = capabilities.narrow(self._config)
+        ops = weighted_ops(config)
+        if self._uses_feedback:
+            ops = _thinned_by_feedback(rng, ops, known)
+            if index % 2 and not capabilities.is_slow:
+                ops = _few_of(rng, ops)
+                new_graph_config = replace(config, networks=0)
+        return _Group(index, sibling_config=config, new_graph_config=new_graph_config, weighted_ops=ops)
+
+
+def _thinned_by_feedback(rng: Random, ops: list[str], known: Feedback) -> list[str]:
+    """Keep each entry of `ops` with its operator's acceptance probability. If none is left, keep all."""
+    probabilities = {op: acceptance_probability({op}, known) for op in STRATEGIES}
+    return [op for op in ops if rng.random() < probabilities[op]] or ops
+
+
+def _few_of(rng: Random, ops: list[str]) -> list[str]:
+    """Pick up to four of `ops`, and up to three that optimizers rewrite.
+
+    A few operators meet each other, and themselves, far more often than they would among all.
+    """
+    few = rng.choices(ops, k=rng.randint(1, 4))
+    if rewritten := [op for op in ops if op in _OFTEN_REWRITTEN]:
+        few += rng.choices(rewritten, k=rng.randint(0, 3))
+    return few
+
+
+def _case_to_vary(known: Feedback, rng: Random) -> Case | None:
+    """Now and then, pick a valid case that found a bug or reached a rare kernel. None means: draw a new graph."""
+    roll = rng.random()
+    if roll < _SIBLINGS_OF_FINDINGS:
+        if not known.causes:
             return None
-        return None if parent is None or defect_of(parent.graph) else parent
-
-    def _subset(
-        self, batch: int, taker: Capabilities, known: Feedback
-    ) -> tuple[GeneratorConfig, GeneratorConfig, list[str]]:
-        """Few operators at a time meet each other, and themselves, far more often than all do."""
-        if self._subsets.get(taker, (None,))[0] != batch:
-            rng, whole = Random(f"{self._seed}:batch {batch}"), (mix := narrowed(self._mix, taker))
-            weighted = weighted_ops(mix)
-            if self._feedback:
-                weighted = _by_appeal(rng, weighted, known)
-                if batch % 2 and taker.choices == 1:
-                    neighbours = [op for op in weighted if op in _NEIGHBOURS]
-                    weighted = rng.choices(weighted, k=rng.randint(1, 4))
-                    weighted += rng.choices(neighbours, k=rng.randint(0, 3)) if neighbours else []
-                    mix = replace(mix, networks=0)
-            self._subsets[taker] = batch, whole, mix, weighted
-        return self._subsets[taker][1:]
+        example = rng.choice(sorted(known.causes.values(), key=lambda example: example.number))
+    elif roll < _SIBLINGS_OF_FINDINGS + _SIBLINGS_OF_RARE_KERNELS and known.reached:
+        kernels = sorted(known.reached)
+        (kernel,) = rng.choices(kernels, weights=[known.kernels[name] ** -2 for name in kernels])
+        example = known.reached[kernel]
+    else:
+        return None
+    return None if defect_of(example.case.graph) else example.case
 
 
-def _with_variants(case: Case, settings: Iterable[Setting | None]) -> Case:
+def _has_foreign_defect(case: Case, format: str) -> bool:
+    """Whether the case has a planted defect that would not make a file of this format invalid."""
+    planted = defect_of(case.graph)
+    return planted is not None and format not in DEFECTS[planted[1]].formats
+
+
+def _with_settings(case: Case, settings: Iterable[Setting | None]) -> Case:
     return Case(dataclasses.replace(case.graph, settings=frozenset(filter(None, settings))), case.inputs)
-
-
-def _recipe(parent: Case | None, mix: GeneratorConfig, weighted: Sequence[str]) -> Recipe:
-    return lambda choose: draw_sibling(choose, parent, mix, weighted) if parent else draw_case(choose, mix, weighted)
-
-
-def _by_appeal(rng: Random, weighted: list[str], known: Feedback) -> list[str]:
-    shares = {op: appeal({op}, known) for op in STRATEGIES}
-    return [op for op in weighted if rng.random() < shares[op]] or weighted

@@ -1,4 +1,12 @@
-"""Turns what a target did with a case into experience, and experience into the worth of the next case."""
+"""Learns from what a target did with each case, and scores new cases by what was learnt.
+
+A refusal or a failure does not say which of the case's features caused it. So `learn` shares penalty points among them,
+and gives most to those that went badly before. Over many cases the points gather on the real cause.
+`acceptance_probability` then makes cases with such features rare, so that the target's time goes to new ground.
+
+A feature has one of three forms: a lone operator or property (`conv_2d`, `16-bit`), a property of one operator
+(`conv_2d:16-bit`), or a pair of neighbours (`pad>conv_2d`).
+"""
 
 import re
 from collections import Counter
@@ -7,97 +15,178 @@ from dataclasses import dataclass
 
 from difftest.features import features
 from difftest.formats.defects import defect_of
-from difftest.fuzzing.feedback import BLAME, Feedback, keep_first
+from difftest.fuzzing.feedback import PENALTY_POINTS, Example, Feedback, keep_first
 from difftest.graph import Case
 from difftest.results.status import Kind
 from difftest.store.finding import Signature
 
-_LEAST_DECLINED, _LEAST_FAILING = 0.01, 0.05
-"""Nothing is ever given up: blame can be wrong, and one bug can stand in front of another."""
+_MIN_PROBABILITY_IF_REFUSED = 0.01
+_MIN_PROBABILITY_IF_FAILING = 0.05
+"""No kind of case is ever given up: a penalty can be misplaced, and one bug can hide another."""
 
-_CHANCES = 8
+_GRACE_CASES = 8
+"""The number of cases that a feature needs before failures count fully against it."""
+
+_LONE_WEIGHT_IN_REFUSAL = 8
+_LONE_WEIGHT_IN_FAILURE = 0.3
+"""The weight of a lone feature in sharing out penalty points, where a property of one operator has weight 1.
+
+A target mostly refuses a whole operator or type, while a bug mostly needs a certain property in a certain operator.
+"""
+
+_PAIR_WEIGHT = 0.05
+"""The weight of a pair of neighbours, on the same scale."""
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """`refusal` is the target's own text, if it declined. `cause` and its smallest `witness` are given if it failed."""
+class Observation:
+    """What one target did with one case."""
 
     number: int
+    """The case's number in the run."""
     case: Case
     features: Set[str]
     refusal: str | None = None
+    """The target's own message, if it declined the case."""
     cause: Signature | None = None
-    witness: Case | None = None
+    """The failure's signature, if the target failed."""
+    reduced: Case | None = None
+    """The smallest case that was found to fail in the same way, if the target failed."""
     kernels: Collection[str] = ()
+    """The kernels that the runtime ran, if it was asked for them."""
 
 
-def learn(lesson: Lesson, known: Feedback, *into: Feedback) -> None:
-    """Blame goes by what is `known`, so that a feature which explains earlier trouble takes it off the others."""
-    suspected, declined, failed = Counter[str](), Counter[str](), Counter[str]()
-    for group in _named(lesson) if lesson.refusal is not None else ():
-        if suspects := [f for f in group if f not in known.accepted]:
-            suspected.update(_shared(suspects, known.suspected, known))
-        else:
-            declined.update(_shared(group, known.declined, known))
-    if lesson.cause and lesson.witness:
-        _, witness = known.causes.get(lesson.cause, (0, lesson.witness))  # the first one was reduced furthest
-        witness = witness if set(witness.graph.ops) <= lesson.features else lesson.witness
-        failed.update(_shared(features(witness.graph) & lesson.features, known.failed, known, general=0.3))
-    new_kernels = [kernel for kernel in lesson.kernels if kernel not in known.reached]
-    # An error, or the refusal of an invalid case, may have come before the target looked at the rest.
-    gave_values = lesson.cause is None or lesson.cause.kind == Kind.MISMATCH
-    ran = lesson.refusal is None and gave_values and not defect_of(lesson.case.graph)
-    is_new = lesson.cause not in known.causes
-    for experience in into:
-        experience.seen.update(lesson.features)
-        experience.accepted.update(lesson.features if ran else ())
-        if suspected or declined or failed or lesson.kernels:
-            experience.add(
-                Feedback(suspected=suspected, declined=declined, failed=failed, kernels=Counter(lesson.kernels))
-            )
-        for kernel in new_kernels:
-            keep_first(experience.reached, kernel, (lesson.number, lesson.case))
-        if lesson.cause and lesson.witness and is_new:
-            keep_first(experience.causes, lesson.cause, (lesson.number, lesson.witness))
+Lesson = Observation
 
 
-def _named(lesson: Lesson) -> list[Collection[str]]:
-    """The features of each operator that the refusal names, or else all."""
-    named = set(re.findall(r"\w+", (lesson.refusal or "").lower())).intersection(lesson.case.graph.ops)
-    return [[f for f in lesson.features if f.partition(":")[0] == op] for op in sorted(named)] or [lesson.features]
+def learn(observation: Observation, known: Feedback, *into: Feedback) -> None:
+    """Record an observation in each of the feedback states `into`.
 
-
-def _shared(candidates: Collection[str], earlier: Counter[str], known: Feedback, general: float = 8) -> dict[str, int]:
-    """`general` weighs a lone operator or trait against a trait of one operator. A bug is narrow, a refusal broad."""
-    weights = {
-        f: (0.05 if ">" in f else 1 if ":" in f else general) * (earlier[f] / BLAME + 0.2) / (known.seen[f] + 2)
-        for f in sorted(candidates)
-    }
-    total = sum(weights.values())
-    return {f: units for f, weight in weights.items() if (units := round(BLAME * weight / total))}
-
-
-def appeal(found: Set[str], known: Feedback, shun_failures: bool = True) -> float:
-    """The share of the cases with these features that should be kept.
-
-    A trait that fails in some operators gets a few chances in each other one before its blame counts there.
+    `known` decides how penalty points are shared, so that a feature which explains earlier trouble takes the points off
+    the others. It changes only if it is also one of `into`.
     """
+    suspected, declined = _refusal_penalties(observation, known)
+    failed = _failure_penalties(observation, known)
+    new_kernels = [kernel for kernel in observation.kernels if kernel not in known.reached]
+    is_new_cause = observation.cause not in known.causes
+    was_accepted = _was_accepted(observation)
+    for feedback in into:
+        feedback.seen.update(observation.features)
+        if was_accepted:
+            feedback.accepted.update(observation.features)
+        if suspected or declined or failed or observation.kernels:
+            feedback.suspected.update(suspected)
+            feedback.declined.update(declined)
+            feedback.failed.update(failed)
+            feedback.kernels.update(observation.kernels)
+        for kernel in new_kernels:
+            keep_first(feedback.reached, kernel, Example(observation.number, observation.case))
+        if observation.cause and observation.reduced and is_new_cause:
+            keep_first(feedback.causes, observation.cause, Example(observation.number, observation.reduced))
 
-    def rate(blame: Counter[str], among: Iterable[str], prior: int = 1) -> float:
-        return sum(blame[f] / (known.seen[f] + prior) for f in sorted(among)) / BLAME
 
-    suspects = (f for f in found & known.suspected.keys() if f not in known.accepted)
-    refusal = 6 * (rate(known.suspected, suspects, 0) + rate(known.declined, found & known.declined.keys()))
-    failing = found & known.failed.keys() if shun_failures else set()
-    if failing:
-        failing -= {f.partition(":")[2] for f in found if known.seen[f] < _CHANCES}
+def _was_accepted(observation: Observation) -> bool:
+    """Whether the target computed values for a valid case, which shows that it supports all of the case's features.
+
+    An error, or the refusal of an invalid case, may have come before the target looked at the rest.
+    """
+    gave_values = observation.cause is None or observation.cause.kind == Kind.MISMATCH
+    return observation.refusal is None and gave_values and not defect_of(observation.case.graph)
+
+
+def _refusal_penalties(observation: Observation, known: Feedback) -> tuple[Counter[str], Counter[str]]:
+    """The points that a refusal adds to `Feedback.suspected` and to `Feedback.declined`."""
+    suspected, declined = Counter[str](), Counter[str]()
+    if observation.refusal is None:
+        return suspected, declined
+    for group in _refused_features(observation, observation.refusal):
+        if never_accepted := [feature for feature in group if feature not in known.accepted]:
+            suspected.update(_share_points(never_accepted, known.suspected, known.seen, _LONE_WEIGHT_IN_REFUSAL))
+        else:
+            declined.update(_share_points(group, known.declined, known.seen, _LONE_WEIGHT_IN_REFUSAL))
+    return suspected, declined
+
+
+def _refused_features(observation: Observation, message: str) -> list[Collection[str]]:
+    """One group of features for each operator that a refusal's message names. If it names none, one group of all."""
+    named = set(re.findall(r"\w+", message.lower())).intersection(observation.case.graph.ops)
+    if not named:
+        return [observation.features]
+    return [[feature for feature in observation.features if feature.partition(":")[0] == op] for op in sorted(named)]
+
+
+def _failure_penalties(observation: Observation, known: Feedback) -> dict[str, int]:
+    """The points that a failure adds to `Feedback.failed`. They go to the features that survived its reduction."""
+    if not (observation.cause and observation.reduced):
+        return {}
+    reduced = observation.reduced
+    # The first case of a cause was reduced furthest, so it is the better guide if it has no operators of its own.
+    first = known.causes.get(observation.cause)
+    if first and set(first.case.graph.ops) <= observation.features:
+        reduced = first.case
+    surviving = features(reduced.graph) & observation.features
+    return _share_points(surviving, known.failed, known.seen, _LONE_WEIGHT_IN_FAILURE)
+
+
+def _share_points(
+    candidates: Collection[str], earlier: Counter[str], seen: Counter[str], lone_weight: float
+) -> dict[str, int]:
+    """Share `PENALTY_POINTS` among features, by their form and by their `earlier` points for each case `seen`."""
+    weights = {}
+    for feature in sorted(candidates):
+        weight = lone_weight
+        if ">" in feature:
+            weight = _PAIR_WEIGHT
+        elif ":" in feature:
+            weight = 1
+        weights[feature] = weight * (earlier[feature] / PENALTY_POINTS + 0.2) / (seen[feature] + 2)
+    total = sum(weights.values())
+    return {
+        feature: points for feature, weight in weights.items() if (points := round(PENALTY_POINTS * weight / total))
+    }
+
+
+def acceptance_probability(case_features: Set[str], known: Feedback, avoid_failures: bool = True) -> float:
+    """The probability with which a drawn case that has these features is kept, rather than drawn again.
+
+    With the estimated chances r that the target refuses the case and f that it fails, this is the smaller of
+    1 / (1 + (6r)^3) and 1 / (1 + (4f)^2). Each of the two has a floor above zero.
+    """
+    refusal = _refusal_rate(case_features, known)
+    failure = _failure_rate(case_features, known) if avoid_failures else 0.0
     return min(
-        max(_LEAST_DECLINED, 1 / (1 + refusal**3)),
-        max(_LEAST_FAILING, 1 / (1 + (4 * rate(known.failed, failing, _CHANCES)) ** 2)),
+        max(_MIN_PROBABILITY_IF_REFUSED, 1 / (1 + (6 * refusal) ** 3)),
+        max(_MIN_PROBABILITY_IF_FAILING, 1 / (1 + (4 * failure) ** 2)),
     )
 
 
-def novelty(case: Case, found: Set[str], known: Feedback) -> float:
-    """Features that the target has rarely met, for the time that it will take."""
-    rarity = sum((1 if ">" in f else 4) * 1000 // (1 + known.seen[f]) for f in found)
-    return rarity * appeal(found, known) / (3 + len(case.graph.nodes))
+def _refusal_rate(case_features: Set[str], known: Feedback) -> float:
+    """An estimate of the chance that the target refuses a case with these features."""
+    suspects = (feature for feature in case_features & known.suspected.keys() if feature not in known.accepted)
+    suspected = _rate(suspects, known.suspected, known.seen, prior_cases=0)
+    return suspected + _rate(case_features & known.declined.keys(), known.declined, known.seen, prior_cases=1)
+
+
+def _failure_rate(case_features: Set[str], known: Feedback) -> float:
+    """An estimate of the chance that a case with these features fails in a way that the run has already seen.
+
+    A property that fails in some operators gets `_GRACE_CASES` in each other one before its points count there.
+    """
+    failing = case_features & known.failed.keys()
+    if failing:
+        failing -= {feature.partition(":")[2] for feature in case_features if known.seen[feature] < _GRACE_CASES}
+    return _rate(failing, known.failed, known.seen, prior_cases=_GRACE_CASES)
+
+
+def _rate(among: Iterable[str], points: Counter[str], seen: Counter[str], prior_cases: int) -> float:
+    """The sum of these features' bad outcomes per case, as if each had also been in `prior_cases` that went well."""
+    return sum(points[feature] / (seen[feature] + prior_cases) for feature in sorted(among)) / PENALTY_POINTS
+
+
+def novelty(case: Case, case_features: Set[str], known: Feedback) -> float:
+    """A score for choosing among candidates: how rarely the target has met the case's features, per unit of run time.
+
+    A pair of neighbours counts a quarter as much as another feature. Run time is taken to grow as 3 + nodes.
+    """
+    rarity = sum((1 if ">" in feature else 4) * 1000 // (1 + known.seen[feature]) for feature in case_features)
+    return rarity * acceptance_probability(case_features, known) / (3 + len(case.graph.nodes))

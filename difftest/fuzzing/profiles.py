@@ -1,4 +1,4 @@
-"""Campaign profiles: the built-in ones, and one for each generators/*.toml of the workspace."""
+"""Loads fuzzing profiles: the built-in ones, and one for each generators/*.toml of the workspace."""
 
 import tomllib
 from pathlib import Path
@@ -14,25 +14,32 @@ from difftest.results.errors import UsageError, unknown
 
 
 class Profile(GeneratorConfig, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """With `report_accepted`, running an invalid case without complaint is a finding."""
+    """A named set of settings for `fuzz`: the generator's config, and two switches of the run."""
 
     feedback: bool = True
+    """Whether what targets do with cases steers what is drawn next."""
     report_accepted: bool = False
+    """Whether it is a finding when a target runs an invalid case without complaint."""
 
 
 def load_profile(workspace: Path, name: str) -> Profile:
-    """A profile starts from the built-in default, and a workspace's file goes before a built-in one of its name."""
+    """Load a profile by name. A workspace's file hides a built-in profile of the same name.
+
+    Keys that a profile leaves out come from the built-in default.
+    """
     built_in = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     files = toml_files(workspace / "generators")
     if name not in files and name not in built_in:
         raise UsageError(unknown("profile", name, {**built_in, **files}))
     try:
-        return _profile({**built_in["default"], **(read_table(files[name]) if name in files else built_in[name])})
+        own = read_table(files[name]) if name in files else built_in[name]
+        return _profile({**built_in["default"], **own})
     except (OSError, ValueError) as error:
         raise UsageError(f"{files[name].relative_to(workspace)}: {error}") from None
 
 
 def _profile(table: dict[str, Any]) -> Profile:
+    """Check a table of settings and convert it. Raises ValueError with a message for the user."""
     require_known("key", list(table), Profile.__struct_fields__)
     if isinstance(table["size"], int):
         table["size"] = [table["size"]] * 2

@@ -30,7 +30,7 @@ class Builder:
     def __init__(self, choose: Choices, style: Style) -> None:
         self.choose, self.style, self.portable = choose, style, style.portable
         self.rng = np.random.default_rng(choose.seed())
-        self.channels_first = choose.chance(style.mix.channels_first)
+        self.channels_first = choose.chance(style.config.channels_first)
         self.variables: list[Tensor] = []
         self.nodes: list[Node] = []
         self._tensors: dict[str, Tensor] = {}
@@ -177,7 +177,7 @@ class Builder:
         return Case.fed(graph.window(self.nodes), self._inputs)
 
     def _laid_out(self, *lengths: int) -> Shape:
-        batch, height, width = (min(length, self.style.mix.max_dimension) for length in lengths)
+        batch, height, width = (min(length, self.style.config.max_dimension) for length in lengths)
         channels = self.channels(batch * height * width * 2)
         return (batch, channels, height, width) if self.channels_first else (batch, height, width, channels)
 
@@ -205,13 +205,13 @@ class Builder:
         leading = tuple(choose.integer(1, 3 if large else 4) for _ in range(rank - 1))
         if large and rank < 4 and choose.chance(0.7):
             length = int(numbers.log_uniform(self.rng, 100, MAX_ELEMENTS // prod(leading)))
-            return (*leading, min(length, self.style.mix.max_dimension))
+            return (*leading, min(length, self.style.config.max_dimension))
         return (*leading, self.channels(prod(leading) * 2))
 
     def channels(self, positions: int) -> int:
         """A channel count for a tensor with that many other positions."""
         counts = _MANY_CHANNELS if self.style.large and self.choose.chance(0.5) else CHANNELS
-        return max(1, min(self.choose.pick(counts), MAX_ELEMENTS // positions, self.style.mix.max_dimension))
+        return max(1, min(self.choose.pick(counts), MAX_ELEMENTS // positions, self.style.config.max_dimension))
 
 
 @dataclass(frozen=True)

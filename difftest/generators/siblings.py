@@ -58,7 +58,7 @@ def _with_node(case: Case, old: Node, new: Node, *tensors: Tensor) -> Case | Non
     return refitted(Case(case.graph.with_node(old, new).with_tensors(*tensors), case.inputs))
 
 
-def _respell(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) -> Case | None:
+def _respell(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
     spelling, node = case.graph.spelling, choose.pick(case.graph.nodes)
     if choose.chance(0.3):
         return _with_node(case, node, replace(node, spelling=node.spelling ^ {choose.pick(list(NODE_FLAGS))}))
@@ -67,13 +67,13 @@ def _respell(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) 
     return Case(replace(case.graph, spelling=replace(spelling, opset=choose.pick(OPSETS))), case.inputs)
 
 
-def _retype(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) -> Case | None:
-    dtype: str = choose.pick(mix.types)
+def _retype(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
+    dtype: str = choose.pick(config.types)
     dtype = dtype.replace("uint16", "int16") if is_portable(case.graph) else dtype
     return retyped(case, dict.fromkeys({"int8", "uint8", "int16", "uint16"} - {dtype}, dtype))
 
 
-def _rescale(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) -> Case | None:
+def _rescale(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
     tensor = choose.pick(list(case.graph.tensors.values()))
     if not (q := tensor.quantization) or tensor.dtype in ("int32", "int64"):
         return None
@@ -82,7 +82,7 @@ def _rescale(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) 
     return reencoded(case, tensor, q.holding(np.array(q.scale) * numbers.log_uniform(rng, 0.4, 2.5), zero_points))
 
 
-def _change_option(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) -> Case | None:
+def _change_option(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
     node = choose.pick(case.graph.nodes)
     if not (names := [name for name in _VALUES if name in node.attrs]):
         return None
@@ -90,7 +90,7 @@ def _change_option(choose: Choices, rng: Generator, case: Case, mix: GeneratorCo
     return _with_node(case, node, node.with_attrs(**{name: choose.pick(_VALUES[name])}))
 
 
-def _swap_operator(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) -> Case | None:
+def _swap_operator(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
     """For one that takes the same operands. The output's parameters follow TFLite's rules if they did before."""
     node = choose.pick(case.graph.nodes)
     op, x, y = choose.pick(family_of(node.op)), case.graph.tensors[node.inputs[0]], case.graph.tensors[node.name]
@@ -103,7 +103,7 @@ def _swap_operator(choose: Choices, rng: Generator, case: Case, mix: GeneratorCo
     return _with_node(case, node, replace(node, op=op, attrs=attrs), y) if len(node.outputs) == 1 else None
 
 
-def _stretch(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) -> Case | None:
+def _stretch(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
     tensor = choose.pick(sources(case))
     if not tensor.shape:
         return None
@@ -112,14 +112,14 @@ def _stretch(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) 
     return next(with_span(case, (tensor.name, axis), 0, length), None)
 
 
-def _new_constant(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) -> Case | None:
+def _new_constant(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
     tensor = choose.pick(sources(case))
     if tensor.data is None or not tensor.quantization or tensor.dtype in ("int32", "int64"):
         return None
     return with_values(case, tensor, np.maximum(numbers.samples(rng, tensor)[:1], 1 + INTEGER_RANGE[tensor.dtype][0]))
 
 
-def _put_in_front(choose: Choices, rng: Generator, case: Case, mix: GeneratorConfig) -> Case | None:
+def _put_in_front(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
     """A node that leaves an input as it is, but that an optimizer may merge with what follows."""
     graph, x = case.graph, case.graph.tensors[choose.pick(case.graph.inputs)]
     rank, source = len(x.shape), replace(x, name=f"{x.name}_source")
@@ -164,45 +164,51 @@ def _stays_in_range(case: Case) -> bool:
     return stays_in_domain(case, margin=2) and all(np.isfinite(array).all() for array in evaluate(case).values())
 
 
-def draw_sibling(choose: Choices, parent: Case, mix: GeneratorConfig, weighted: Sequence[str]) -> Case | None:
-    """None when the changes did not give a valid case within the mix's operators and sizes."""
-    rng, allowed, portable = np.random.default_rng(choose.seed()), set(mix.ops or OPERATORS), is_portable(parent.graph)
+def draw_sibling(choose: Choices, original: Case, config: GeneratorConfig, ops: Sequence[str]) -> Case | None:
+    """None when the changes did not give a valid case within the config's operators and sizes."""
+    rng, allowed, portable = (
+        np.random.default_rng(choose.seed()),
+        set(config.ops or OPERATORS),
+        is_portable(original.graph),
+    )
     if choose.chance(0.2):
-        return _relative(choose, parent, mix, portable)
-    largest = max(MAX_ELEMENTS, *(2 * prod(tensor.shape) for tensor in parent.graph.tensors.values()))
-    case = parent
+        return _relative(choose, original, config, portable)
+    largest = max(MAX_ELEMENTS, *(2 * prod(tensor.shape) for tensor in original.graph.tensors.values()))
+    case = original
     with np.errstate(all="ignore"):
         for _ in range(choose.integer(1, 4)):
-            changed = choose.pick(_MUTATIONS)(choose, rng, case, mix)
+            changed = choose.pick(_MUTATIONS)(choose, rng, case, config)
             if changed and _is_well_formed(changed.graph, largest) and (is_portable(changed.graph) or not portable):
                 case = changed
         case = _resampled(rng, case)
-        if not (allowed.issuperset(case.graph.ops) and len(case.graph.nodes) <= mix.size[1] and _stays_in_range(case)):
+        if not (
+            allowed.issuperset(case.graph.ops) and len(case.graph.nodes) <= config.size[1] and _stays_in_range(case)
+        ):
             return None
-    size = min(mix.size[1], max(mix.size[0], len(case.graph.nodes) + choose.chance(0.25)))
-    return case if size == len(case.graph.nodes) else _extended(choose, case, weighted, size, portable)
+    size = min(config.size[1], max(config.size[0], len(case.graph.nodes) + choose.chance(0.25)))
+    return case if size == len(case.graph.nodes) else _extended(choose, case, ops, size, portable)
 
 
-def _relative(choose: Choices, parent: Case, mix: GeneratorConfig, portable: bool) -> Case | None:
+def _relative(choose: Choices, original: Case, config: GeneratorConfig, portable: bool) -> Case | None:
     """A new graph from the same families of operators, spelled in the same way."""
-    ops = [op for own in parent.graph.ops for op in (own, own, *family_of(own)) if not mix.ops or op in mix.ops]
+    ops = [op for own in original.graph.ops for op in (own, own, *family_of(own)) if not config.ops or op in config.ops]
     if not ops:
         return None
-    size = min(mix.size[1], max(mix.size[0], len(parent.graph.nodes)))
+    size = min(config.size[1], max(config.size[0], len(original.graph.nodes)))
     near = GeneratorConfig(
-        size=(size, size), ops=tuple(ops), types=mix.types, portable=float(portable), extreme=mix.extreme
+        size=(size, size), ops=tuple(ops), types=config.types, portable=float(portable), extreme=config.extreme
     )
     case = draw_case(choose, near, ops)
-    return Case(replace(case.graph, spelling=parent.graph.spelling, settings=parent.graph.settings), case.inputs)
+    return Case(replace(case.graph, spelling=original.graph.spelling, settings=original.graph.settings), case.inputs)
 
 
-def _extended(choose: Choices, case: Case, weighted: Sequence[str], size: int, portable: bool) -> Case | None:
+def _extended(choose: Choices, case: Case, ops: Sequence[str], size: int, portable: bool) -> Case | None:
     quantized = [tensor for tensor in case.graph.tensors.values() if tensor.quantization and tensor.data is None]
     if any(t.dtype == "float16" or (t.quantization and t.quantization.half) for t in case.graph.tensors.values()):
         return None
     dtype = next((t.storage for t in quantized if t.dtype != "int32"), "int8")
     builder = Builder(choose, Style(portable, dtype, [dtype]))
     builder.adopt(case)
-    grow(builder, weighted, size)
+    grow(builder, ops, size)
     extended = builder.case(case.graph.spelling)
     return Case(replace(extended.graph, settings=case.graph.settings), extended.inputs)

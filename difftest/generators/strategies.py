@@ -43,53 +43,53 @@ def cases(
     A graph's activations have one of `dtypes`, which may also be int16 or uint16.
     `shares` are the other fields of `GeneratorConfig`.
     """
-    mix = GeneratorConfig(size=size, ops=tuple(ops or ()), types=tuple(dtypes), portable=portable, **shares)
-    weighted = weighted_ops(mix)
-    return st.composite(lambda draw: draw_case(Choices(draw), mix, weighted))()
+    config = GeneratorConfig(size=size, ops=tuple(ops or ()), types=tuple(dtypes), portable=portable, **shares)
+    ops = weighted_ops(config)
+    return st.composite(lambda draw: draw_case(Choices(draw), config, ops))()
 
 
-def weighted_ops(mix: GeneratorConfig) -> list[str]:
-    return [op for op in sorted(set(mix.ops or STRATEGIES)) for _ in range(STRATEGIES[op].weight)]
+def weighted_ops(config: GeneratorConfig) -> list[str]:
+    return [op for op in sorted(set(config.ops or STRATEGIES)) for _ in range(STRATEGIES[op].weight)]
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a long run of floats can overflow, and is then not judged
-def draw_case(choose: Choices, mix: GeneratorConfig, weighted: Sequence[str]) -> Case:
-    """`weighted` lists each operator as often as it should be drawn. Blocks may use any other of the mix."""
-    style, size = _style(choose, mix), choose.integer(*mix.size)
+def draw_case(choose: Choices, config: GeneratorConfig, ops: Sequence[str]) -> Case:
+    """`ops` lists each operator as often as it should be drawn. Blocks may use any other of the config."""
+    style, size = _style(choose, config), choose.integer(*config.size)
     if style.half:
-        halved = [op for op in weighted if op in HALF_OPS]
-        style, weighted = (style, halved) if halved else (replace(style, half=False), weighted)
+        halved = [op for op in ops if op in HALF_OPS]
+        style, ops = (style, halved) if halved else (replace(style, half=False), ops)
     builder = Builder(choose, style)
-    allowed = set(mix.ops or STRATEGIES)
+    allowed = set(config.ops or STRATEGIES)
     edges = size > 2 and {"quantize", "dequantize"} <= allowed and choose.chance(0.1)
     if edges:
         builder.add("quantize", [builder.input(builder.any_shape(), style.float_type)], dtype=style.dtype)
-    if not style.half and choose.chance(mix.networks):
-        grow(builder, weighted, len(builder.nodes) + choose.pick((0, 0, 1)) * (size > 4))
-        _add_block(builder, allowed, mix.size[1] - edges)
-    grow(builder, weighted, size - edges)
+    if not style.half and choose.chance(config.networks):
+        grow(builder, ops, len(builder.nodes) + choose.pick((0, 0, 1)) * (size > 4))
+        _add_block(builder, allowed, config.size[1] - edges)
+    grow(builder, ops, size - edges)
     if edges and builder.variables[-1].quantization:
         builder.add("dequantize", [builder.variables[-1]], dtype=style.float_type)
-    grow(builder, weighted, size)
+    grow(builder, ops, size)
     case = builder.case(Spelling(choose.pick(OPSETS), _flags(choose, style)))
-    return _with_defect(choose, case, style) if choose.chance(mix.invalid) else case
+    return _with_defect(choose, case, style) if choose.chance(config.invalid) else case
 
 
-def _style(choose: Choices, mix: GeneratorConfig) -> Style:
-    portable = not choose.chance(1 - mix.portable)
-    types = [dtype.replace("uint16", "int16") for dtype in mix.types] if portable else mix.types
-    dtype, exotic = choose.pick(types), choose.chance(mix.exotic)
+def _style(choose: Choices, config: GeneratorConfig) -> Style:
+    portable = not choose.chance(1 - config.portable)
+    types = [dtype.replace("uint16", "int16") for dtype in config.types] if portable else config.types
+    dtype, exotic = choose.pick(types), choose.chance(config.exotic)
     if exotic and not portable and dtype.endswith("8") and choose.chance(0.15):
-        return Style(portable, dtype, types, half=True, mix=mix)
+        return Style(portable, dtype, types, half=True, config=config)
     return Style(
         portable,
         dtype,
         types,
-        choose.chance(mix.extreme),
-        choose.chance(mix.large),
+        choose.chance(config.extreme),
+        choose.chance(config.large),
         exotic,
         choose.chance(0.15),
-        mix=mix,
+        config=config,
     )
 
 
@@ -99,24 +99,24 @@ def _flags(choose: Choices, style: Style) -> frozenset[str]:
     return flags | {"contrib"} if style.dtype.endswith("16") and choose.chance(0.25) else flags
 
 
-def grow(builder: Builder, weighted: Sequence[str], size: int) -> None:
+def grow(builder: Builder, ops: Sequence[str], size: int) -> None:
     while len(builder.nodes) < size:
-        op, x = _continue(builder, weighted) or _begin(builder, builder.choose.pick(weighted))
+        op, x = _continue(builder, ops) or _begin(builder, builder.choose.pick(ops))
         STRATEGIES[op].grow(builder, op, x)
 
 
-def _continue(builder: Builder, weighted: Sequence[str]) -> tuple[str, Tensor] | None:
+def _continue(builder: Builder, ops: Sequence[str]) -> tuple[str, Tensor] | None:
     """An operator on the newest tensor, or on an earlier one to make a branch."""
     if not (builder.nodes and builder.variables):
         return None
     choose = builder.choose
     x = choose.pick(builder.variables) if choose.chance(0.22) else builder.variables[-1]
-    if x.is_float and "quantize" in weighted and choose.chance(0.5):
+    if x.is_float and "quantize" in ops and choose.chance(0.5):
         return "quantize", x
-    if x.is_float and (own := [op for op in weighted if op in FLOAT_ONLY]) and choose.chance(0.4):
-        weighted = own
+    if x.is_float and (own := [op for op in ops if op in FLOAT_ONLY]) and choose.chance(0.4):
+        ops = own
     for _ in range(_TRIES):
-        op = choose.pick(weighted)
+        op = choose.pick(ops)
         if STRATEGIES[op].takes(x) and builder.allows(op, x.dtype):
             return op, x
     return None

@@ -39,7 +39,7 @@ class Style:
     exotic: bool = False
     symmetric: bool = False
     half: bool = False
-    mix: GeneratorConfig = field(default_factory=GeneratorConfig)
+    config: GeneratorConfig = field(default_factory=GeneratorConfig)
 
     @property
     def float_type(self) -> str:

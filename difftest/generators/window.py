@@ -17,7 +17,7 @@ def draw_window(builder: Builder, x: Tensor, dilated: bool, explicit_padding: bo
         first = choose.pick(alternatives)
         return (min(most, first), min(most, choose.pick(alternatives) if choose.chance(0.4) else first))
 
-    wide, limits = builder.style.large and choose.chance(0.4), builder.style.mix
+    wide, limits = builder.style.large and choose.chance(0.4), builder.style.config
     kernel = pair((1, 4, 7, 8, 9, 11) if wide else (1, 1, 2, 2, 3, 3, 3, 5), limits.max_kernel)
     attrs["stride"] = pair((1, 2, 4, 5) if wide else (1, 1, 1, 1, 1, 2, 2, 3), limits.max_stride)
     dilation = pair((1, 2, 2, 3)) if dilated and choose.chance(0.25) else (1, 1)

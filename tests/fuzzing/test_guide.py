@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from difftest.features import features, required_features
 from difftest.formats import encode
 from difftest.formats.onnx.export import check
+from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
-from difftest.fuzzing.guide import Capabilities, Guide
-from difftest.fuzzing.learning import Lesson, learn
+from difftest.fuzzing.guide import Guide
+from difftest.fuzzing.learning import Observation, learn
 from difftest.fuzzing.profiles import load_profile
 from difftest.generators import CaseStream, cases
 from difftest.generators.networks import BLOCKS
@@ -60,7 +61,7 @@ def test_the_default_profile_reaches_what_reports_needed():
     assert {feature for feature in wanted if seen[feature] < 2} == set()
 
 
-@pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
+@pytest.feature.parametrize("block", BLOCKS.values(), ids=BLOCKS)
 def test_a_block_appears_whole(block):
     size = len(block.ops)
     stream = CaseStream(cases((size, size), block.ops, networks=1), 0)
@@ -69,53 +70,55 @@ def test_a_block_appears_whole(block):
 
 def test_siblings_are_valid_differ_and_stay_near():
     stream, kept, distinct = CaseStream(cases((1, 2), portable=0.5, **WILD), 2), 0, set()
-    for parent in map(stream.case, range(60)):
-        guide = Guide(DEFAULT, 1, feedback=True, around=parent)
-        assert guide.draw(0, ONNX, Feedback()).case is parent
+    for original in map(stream.case, range(60)):
+        guide = Guide(DEFAULT, 1, feedback=True, around=original)
+        assert guide.draw(0, ONNX, Feedback()).case is original
         for sibling in (guide.draw(number, ONNX, Feedback()).case for number in range(1, 11)):
             assert_sound(sibling)
-            kept += set(parent.graph.ops) <= set(sibling.graph.ops)
+            kept += set(original.graph.ops) <= set(sibling.graph.ops)
             distinct.add(stored.dumps(sibling))
     assert 350 < kept < 590 and len(distinct) == 600
 
 
-def late_share(is_bad, lesson_of, feedback):
+def late_share(is_bad, outcome_of, feedback):
     guide, known, late = Guide(DEFAULT, 3, feedback), Feedback(), 0
     for number in range(900):
         drawn = guide.draw(number, TFLITE, known)
         bad = is_bad(drawn.features)
-        learn(Lesson(number, drawn.case, drawn.features, **(lesson_of(drawn.case) if bad else {})), known, known)
+        learn(Observation(number, drawn.case, drawn.features, **(outcome_of(drawn.case) if bad else {})), known, known)
         late += bad and number >= 400
     return late / 500
 
 
-@pytest.mark.parametrize(
-    ("lesson_of", "left"),
+@pytest.feature.parametrize(
+    ("outcome_of", "left"),
     [
         (lambda case: {"refusal": "no"}, 0.2),
-        (lambda case: {"cause": Signature("t", Kind.CRASH, "", ()), "witness": case}, 0.7),
+        (lambda case: {"cause": Signature("t", Kind.CRASH, "", ()), "reduced": case}, 0.7),
     ],
     ids=["declined", "failing"],
 )
-def test_less_is_drawn_of_what_goes_badly(lesson_of, left):
+def test_less_is_drawn_of_what_goes_badly(outcome_of, left):
     def is_bad(found):
         return "16-bit" in found or "reshape" in found
 
-    assert late_share(is_bad, lesson_of, feedback=True) < left * late_share(is_bad, lesson_of, feedback=False)
+    assert late_share(is_bad, outcome_of, feedback=True) < left * late_share(is_bad, outcome_of, feedback=False)
 
 
-@pytest.mark.parametrize(
-    "mark", ["16-bit", "4-bit", "float16", "blocked", "negative-scale", "bias-scale", "huge-multiplier", "long-axis"]
+@pytest.feature.parametrize(
+    "feature", ["16-bit", "4-bit", "float16", "blocked", "negative-scale", "bias-scale", "huge-multiplier", "long-axis"]
 )
-def test_a_mark_goes_unless_the_failure_needs_it(mark):
+def test_a_feature_is_reduced_away_unless_the_failure_needs_it(feature):
     stream = CaseStream(cases((1, 1), ["fully_connected", "add"], portable=0, **WILD), 1)
-    marked = [case for case in map(stream.case, range(400)) if mark in features(case.graph)][:5]
-    assert len(marked) == 5
-    for case in marked:
-        indifferent, needy = Reducer(case, lambda _: True), Reducer(case, lambda c: mark in features(c.graph))
-        for reducer in (indifferent, needy):
+    having_it = [case for case in map(stream.case, range(400)) if feature in features(case.graph)][:5]
+    assert len(having_it) == 5
+    for case in having_it:
+        indifferent, dependent = Reducer(case, lambda _: True), Reducer(case, lambda c: feature in features(c.graph))
+        for reducer in (indifferent, dependent):
             reducer.run(FEATURE_PASSES)
-        assert mark not in required_features(indifferent.best.graph) and mark in required_features(needy.best.graph)
+        assert feature not in required_features(indifferent.best.graph) and feature in required_features(
+            dependent.best.graph
+        )
 
 
 def test_an_ordinary_node_needs_nothing():
