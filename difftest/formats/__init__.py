@@ -1,31 +1,40 @@
-"""Writing graphs as model files."""
+"""The registry of model formats. Each folder here that has a definition.py declares one, as `FORMAT`."""
 
-from collections.abc import Collection
 from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
-from difftest.graph import OPAQUE, Graph
-from difftest.ops import OPERATORS
-from difftest.results.errors import Unsupported
-
-# Imported on first use: `onnx` alone takes longer to import than the rest of difftest.
-_ENCODERS = {
-    "onnx": "difftest.formats.onnx.export",
-    "tflite": "difftest.formats.tflite.export",
-    "tmfile": "difftest.formats.tengine.export",
-    "graph": "difftest.graph.stored",
-}
-CHANNELS_FIRST = {"onnx": True, "tflite": False, "tmfile": True}
-"""The order that a format's spatial operators demand."""
+from difftest.formats.base import Format
+from difftest.formats.constraints import Constraints
+from difftest.graph import Graph
 
 
-def operators(format: str) -> Collection[str]:
-    """Those that can be written."""
-    return import_module(_ENCODERS[format]).WRITERS if format == "tmfile" else OPERATORS
+def _discover() -> dict[str, Format]:
+    folders = [path.parent.name for folder in __path__ for path in Path(folder).glob("*/definition.py")]
+    found: list[Format] = [import_module(f"{__name__}.{folder}.definition").FORMAT for folder in folders]
+    return {format.name: format for format in sorted(found, key=lambda format: (format.order, format.name))}
+
+
+FORMATS = _discover()
+"""Every format by its name, sorted by `Format.order`."""
+
+PORTABLE: Constraints = FORMATS["tflite"].constraints
+"""The constraints that a portable graph obeys. They are TFLite's, which most integer kernels and NPUs assume too."""
+
+# The name of a format that difftest writes to a file. As a type, it lets msgspec check a `format` key.
+if TYPE_CHECKING:
+    FileFormat = str
+else:
+    FileFormat = Literal[tuple(name for name, format in FORMATS.items() if format.is_writable and format.files)]
 
 
 def encode(graph: Graph, format: str) -> bytes:
-    """Raises Unsupported when the format cannot say the same thing."""
-    for node in graph.nodes:
-        if node.op == OPAQUE:
-            raise Unsupported(f"{node.label} has no translation")
-    return import_module(_ENCODERS[format]).encode(graph)
+    """Write the graph as a model in the named format. Raises Unsupported if the format cannot express it."""
+    return FORMATS[format].encode(graph)
+
+
+CHANNELS_FIRST = {name: each.channels_first for name, each in FORMATS.items() if each.channels_first is not None}
+
+
+def operators(format: str) -> "set[str]":
+    return set(FORMATS[format].operators)

@@ -1,4 +1,4 @@
-"""Defects that are planted on purpose. The graph stays valid, and the exporter spoils the file that it writes."""
+"""Defects that are planted on purpose. The graph stays valid, and the format's writer spoils its file."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,11 +11,16 @@ from difftest.results.errors import Unsupported
 
 @dataclass(frozen=True)
 class DefectRule:
-    """It makes a file of each of `formats` invalid by that format's specification, in a node that it `suits`."""
+    """What a defect means, in words, and which nodes can have it. `suits` is given a node and its inputs."""
 
     meaning: str
-    formats: tuple[str, ...] = ("onnx", "tflite")
     suits: Callable[[Node, list[Tensor]], bool] = lambda node, inputs: True
+
+    @property
+    def formats(self) -> list[str]:
+        from difftest.formats import FORMATS
+
+        return [name for name, format in FORMATS.items() if any(DEFECTS[each] is self for each in format.defects)]
 
 
 def _has_weights(node: Node, inputs: list[Tensor]) -> bool:
@@ -24,9 +29,9 @@ def _has_weights(node: Node, inputs: list[Tensor]) -> bool:
 
 DEFECTS = {
     Defect.MISSING_SCALE: DefectRule("a quantized output has no scale"),
-    Defect.ZERO_SCALE: DefectRule("an output's scale is 0", ("tflite",)),
-    Defect.NAN_SCALE: DefectRule("an output's scale is NaN", ("tflite",)),
-    Defect.WIDE_ZERO_POINT: DefectRule("an output's zero point lies outside its type", ("tflite",)),
+    Defect.ZERO_SCALE: DefectRule("an output's scale is 0"),
+    Defect.NAN_SCALE: DefectRule("an output's scale is NaN"),
+    Defect.WIDE_ZERO_POINT: DefectRule("an output's zero point lies outside its type"),
     Defect.SCALE_COUNT: DefectRule("an output has two more scales than its first axis has indices"),
     Defect.SCALE_AXIS: DefectRule("an output is quantized along an axis that it does not have"),
     Defect.SHORT_WEIGHTS: DefectRule("the weights hold half the data that their shape needs", suits=_has_weights),
@@ -41,18 +46,28 @@ DEFECTS = {
 
 
 def defect_of(graph: Graph) -> tuple[Node, Defect] | None:
+    """The node that has a planted defect, with the defect, or None if the graph has none."""
     return next(((node, node.defect) for node in graph.nodes if node.defect), None)
 
 
+def suits(defect: Defect, graph: Graph, node: Node) -> bool:
+    """Whether the node can have the defect. Every defect needs an output that is quantized per tensor and no scalar."""
+    y = graph.tensors[node.name]
+    if y.quantization is None or y.quantization.axis is not None or not y.shape:
+        return False
+    return DEFECTS[defect].suits(node, graph.inputs_of(node))
+
+
 def can_plant(graph: Graph, node: Node, name: Defect, format: str) -> bool:
-    y, defect = graph.tensors[node.name], DEFECTS[name]
-    plain = y.quantization is not None and y.quantization.axis is None and bool(y.shape)
-    return plain and format in defect.formats and defect.suits(node, graph.inputs_of(node))
+    from difftest.formats import FORMATS
+
+    return FORMATS[format].can_plant(graph, node, name)
 
 
-def plant(writer: Any, format: str, planters: Mapping[str, Callable[[Any, Node], None]]) -> None:
-    """Spoil what an exporter's `writer` has written, if its graph asks for that."""
+def plant(writer: Any, planters: Mapping[str, Callable[[Any, Node], None]]) -> None:
+    """Spoil what `writer` has written, if its graph has a defect. `planters` has the format's function for each."""
     if found := defect_of(writer.graph):
-        if not can_plant(writer.graph, *found, format):
+        node, defect = found
+        if defect not in planters or not suits(defect, writer.graph, node):
             raise Unsupported("the planted defect does not make this format's file invalid")
-        planters[found[1]](writer, found[0])
+        planters[defect](writer, node)

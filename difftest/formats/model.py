@@ -61,6 +61,11 @@ class Model:
     has_quantized_constants: bool = False
     is_rewritten: bool = False
 
+    @property
+    def needs_a_run(self) -> bool:
+        """Whether some tensors were guessed, and the model is valid, so that a run can show them."""
+        return bool(self.guessed) and not any(problem.severity == "error" for problem in self.problems)
+
 
 @dataclass(frozen=True)
 class Shapes:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from difftest.features import multiplier
+from difftest.formats import PORTABLE
 from difftest.formats.model import Model
 from difftest.formats.tflite import rules
 from difftest.graph import INTEGER_RANGE, OPAQUE, Graph, Node, Tensor
@@ -28,7 +29,8 @@ def lint(model: Model) -> list[Problem]:
             continue
         if model.format == "tflite":
             problems += [
-                Problem(f"in TFLite, {rule}", t.name, node.name, node.op) for t, rule in rules.broken_rules(graph, node)
+                Problem(f"in TFLite, {rule}", t.name, node.name, node.op)
+                for t, rule in PORTABLE.violations(graph, node)
             ]
         problems += [Problem(text, t.name, node.name, node.op, "warning") for t, text in _risks(model, node)]
     problems += [_placed(graph, problem) for problem in _negative_scales(model)]

@@ -11,7 +11,7 @@ from difftest.graph import OPAQUE, Array, Case, Shape
 from difftest.graph.validity import INCOMPLETE, Problem
 from difftest.models.calibration import quantized
 from difftest.models.lint import lint
-from difftest.models.loading import BY_SUFFIX, load_model
+from difftest.models.loading import format_by_suffix, load_model
 from difftest.models.samples import generated_inputs, random_values
 from difftest.models.scope import is_float_model
 from difftest.models.user_tensors import Inputs, UserTensors
@@ -81,7 +81,7 @@ def open_model(
             (stored.finding.target,),
         )
     if path.is_dir():
-        models = [file for file in sorted(path.iterdir()) if file.suffix.lower() in BY_SUFFIX]
+        models = [file for file in sorted(path.iterdir()) if format_by_suffix(file)]
         if len(models) != 1:
             raise UsageError(
                 f"{path} has no case.json and {len(models)} model files. Give a model, or a finding's folder"

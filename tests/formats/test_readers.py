@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 
 from difftest import api
-from difftest.formats import encode, timvx
+from difftest.formats import encode
 from difftest.formats.model import Shapes
+from difftest.formats.timvx import reader as timvx
 from difftest.generators import CaseStream, cases
 from difftest.graph import Case, stored
 from difftest.models.lint import lint

@@ -3,7 +3,7 @@
 import pytest
 
 from difftest.execution.prepared import PreparedCase
-from difftest.formats.tflite.rules import broken_rules, is_portable
+from difftest.formats import PORTABLE
 from tests.support.graphs import Sketch
 
 
@@ -14,7 +14,7 @@ def one_node(op, x, y):
 
 
 def broken(case):
-    return [(tensor.name, rule) for tensor, rule in broken_rules(case.graph, case.graph.nodes[0])]
+    return [(tensor.name, rule) for tensor, rule in PORTABLE.violations(case.graph, case.graph.nodes[0])]
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def broken(case):
 def test_an_int16_zero_point_is_invalid(op, x, y, tensor):
     case = one_node(op, x, y)
     assert broken(case) == [(tensor, "int16 has zero point 0")]
-    assert not is_portable(case.graph)
+    assert not PORTABLE.allows(case.graph)
 
 
 @pytest.mark.parametrize(

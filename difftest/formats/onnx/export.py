@@ -18,12 +18,12 @@ WRITERS: dict[str, Callable[[Writer, Node], None]] = {
 }
 
 
-def encode(graph: Graph) -> bytes:
+def write(graph: Graph) -> bytes:
     writer = Writer(with_layout(graph, channels_first=True))
     for node in writer.graph.nodes:
         if not integer.write(writer, node):
             WRITERS[node.op](writer, node)
-    plant(writer, "onnx", defects.PLANTERS)
+    plant(writer, defects.PLANTERS)
     return writer.model.SerializeToString()
 
 

@@ -8,9 +8,8 @@ from difftest.formats.defects import defect_of
 from difftest.formats.layout import Names, with_layout
 from difftest.formats.tengine import tables
 from difftest.formats.tengine.tables import ACTIVATIONS, CONSTANT, ELTWISE, INPUT, VARIABLE
-from difftest.formats.tflite.rules import activations, has_accumulator_scale
 from difftest.graph import Graph, Node, Shape, Tensor
-from difftest.ops import OPERATORS, conv
+from difftest.ops import OPERATORS
 from difftest.ops.window import Window
 from difftest.results.errors import Unsupported
 
@@ -112,29 +111,8 @@ WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
 }
 
 
-def _check(graph: Graph, node: Node) -> None:
-    _require(node.op in WRITERS, f"difftest does not write {node.op}")
-    x, *others = tensors = activations(graph, node)
-    operands = graph.inputs_of(node)[1:] if node.op in conv.WEIGHTED else []
-    _require(all(1 <= len(tensor.shape) <= 4 for tensor in tensors), "ranks go from 1 to 4")
-    _require(all(tensor.data is not None for tensor in operands), "weights are constant")
-    _require(x.dtype in ("uint8", "float32"), f"{x.dtype} is not written, but only uint8 and float32")
-    _require(all(tensor.dtype == x.dtype for tensor in others + operands[:1]), "an operator's tensors have one type")
-    if x.is_float:
-        _require(all(bias.dtype == x.dtype for bias in operands[1:]), "an operator's tensors have one type")
-        return
-    for q in (tensor.quantization for tensor in tensors + operands):
-        _require(q and q.axis is None and not q.half and q.scale[0] > 0, "a uint8 tensor has one positive scale")
-    for bias in operands[1:]:
-        _require(bias.dtype == "int32" and has_accumulator_scale(x, *operands), "a bias has the accumulator's scale")
-    if node.op == "reshape" or (node.op == "concatenation" and len(node.inputs) == 1):
-        _require(x.same_encoding(others[-1]), f"this {node.op} keeps its input's scale and zero point")
-
-
-def encode(graph: Graph) -> bytes:
+def write(graph: Graph) -> bytes:
     _require(defect_of(graph) is None, "no defect is planted in this format")
-    for node in graph.nodes:
-        _check(graph, node)
     laid_out = with_layout(graph, channels_first=True)
     used = {*graph.inputs, *(name for node in laid_out.nodes for name in node.inputs + node.outputs)}
     _require(used.issuperset(graph.outputs), "an output is computed")

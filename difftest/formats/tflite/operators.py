@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from difftest.formats.assembler import Assembler
-from difftest.formats.tflite import pointwise, rules
+from difftest.formats.tflite import pointwise
+from difftest.formats.tflite.constraints import FLOAT_ONLY, KEEPS_PARAMETERS, NEAREST_ROUNDING
 from difftest.formats.tflite.spatial import crop_of
 from difftest.graph import Quantization, Shape, Tensor
 from difftest.ops import OPERATORS, activation, conv, elementwise
@@ -61,12 +62,12 @@ class Call:
         )
         if "activation" in OPERATORS[op].options:
             attrs["activation"] = _ACTIVATIONS[fused]
-        require(op not in rules.FLOAT_ONLY or x.is_float, "its integer arithmetic is not specified")
+        require(op not in FLOAT_ONLY or x.is_float, "its integer arithmetic is not specified")
         require(
             not (op in conv.OPERATORS and x.is_float and not inputs[1].is_float), "it quantizes its input on the fly"
         )
         tensors = [*inputs, *self.outputs]
-        moves = op in rules.KEEPS_PARAMETERS and op != "average_pool_2d" and not any(t.quantization for t in tensors)
+        moves = op in KEEPS_PARAMETERS and op != "average_pool_2d" and not any(t.quantization for t in tensors)
         if op != "cast" and not moves:
             require(
                 x.is_float or x.quantization is not None or x.storage.endswith("int8"), "computes on plain integers"
@@ -127,7 +128,7 @@ def _resize(call: Call) -> None:
     corners, half = (bool(getattr(call.options, name, False)) for name in ("alignCorners", "halfPixelCenters"))
     require(not (corners and half), "aligns both corners and pixel centres")
     mode = "align_corners" if corners else "half_pixel" if half else "asymmetric"
-    rounding: dict[str, Any] = {} if call.op == "resize_bilinear" else {"rounding": rules.NEAREST_ROUNDING[mode]}
+    rounding: dict[str, Any] = {} if call.op == "resize_bilinear" else {"rounding": NEAREST_ROUNDING[mode]}
     call.add(call.tensors(0), size=tuple(call.integers(1)), coordinates=mode, **rounding)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ai_edge_litert import schema_py_generated as schema
 
 from difftest.formats.spelling import spelled_axes, spelled_axis
-from difftest.formats.tflite.rules import NEAREST_ROUNDING
+from difftest.formats.tflite.constraints import NEAREST_ROUNDING
 from difftest.formats.tflite.writer import Writer
 from difftest.graph import Node
 from difftest.results.errors import Unsupported

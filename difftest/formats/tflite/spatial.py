@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from difftest.formats.tflite.rules import bias_scales
+from difftest.formats.constraints import bias_scales
 from difftest.formats.tflite.writer import Writer, fused_activation
 from difftest.graph import Node, Quantization, Shape, Tensor
 from difftest.ops.conv import weight_axis

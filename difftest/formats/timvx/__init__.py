@@ -1,5 +1,1 @@
-"""TIM-VX debug logs."""
-
-from difftest.formats.timvx.reader import read
-
-__all__ = ["read"]
+"""Debug logs of TIM-VX, the library that drives VeriSilicon's NPUs."""

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from difftest.formats.assembler import Assembler
+from difftest.formats.constraints import bias_scales
 from difftest.formats.model import Model
-from difftest.formats.tflite.rules import bias_scales
 from difftest.formats.timvx.log import PRINTED, Logged, parse
 from difftest.graph import INTEGER_RANGE, Quantization, Shape, Tensor
 from difftest.graph.validity import Problem, tensor_faults

@@ -1,0 +1,1 @@
+"""difftest's own form of a graph, which its NPU emulator reads."""
