@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from difftest.formats.base import Format
 from difftest.formats.constraints import Constraints
+from difftest.formats.model import Model
 from difftest.graph import Graph
 
 
@@ -26,6 +27,11 @@ if TYPE_CHECKING:
     FileFormat = str
 else:
     FileFormat = Literal[tuple(name for name, format in FORMATS.items() if format.is_writable and format.files)]
+
+
+def format_of(model: Model) -> Format:
+    """The format that a model was read from."""
+    return FORMATS["graph" if model.is_stored_case else model.format]
 
 
 def encode(graph: Graph, format: str) -> bytes:

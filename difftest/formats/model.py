@@ -10,6 +10,9 @@ from difftest.results.errors import UsageError, unknown
 
 MAX_FILE_BYTES = 512 << 20
 
+STORED_CASE = "case"
+"""The `format` of a model that was made of a stored case."""
+
 Dimensions = tuple[int | None, ...]
 """None is a dynamic one."""
 
@@ -60,6 +63,11 @@ class Model:
     left_out: tuple[str, ...] = ()
     has_quantized_constants: bool = False
     is_rewritten: bool = False
+
+    @property
+    def is_stored_case(self) -> bool:
+        """Whether it comes from the case.json of a finding or a corpus entry, and not from a model file."""
+        return self.format == STORED_CASE
 
     @property
     def needs_a_run(self) -> bool:
