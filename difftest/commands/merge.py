@@ -110,7 +110,7 @@ def merge(
     known, unreadable = entries.known(workspace, [*merged, *absent, *private_findings], is_stored_as)
     standings = run_records.standings(mentions)
 
-    def standing(id: str) -> str:
+    def standing(id: str) -> Standing:
         then = standings.get(id, Standing.NEW)
         return Standing.KNOWN if then == Standing.NEW and id in known else then
 

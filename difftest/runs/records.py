@@ -1,4 +1,4 @@
-"""The records of runs, from which `report` draws its tables and charts."""
+"""The record that each run leaves in OUT/runs, from which `report` draws its tables and charts."""
 
 import time
 import uuid
@@ -12,13 +12,18 @@ from msgspec.structs import replace
 
 from difftest.models.float_compare import LayerError
 from difftest.results.errors import UsageError
-from difftest.results.status import STANDINGS, STATUSES
-from difftest.runs.stats import TargetStats
+from difftest.results.status import STANDINGS, STATUSES, Standing, Status
+from difftest.runs.stats import Count, TargetCounts, TargetStats
 from difftest.store.finding import Mention
 from difftest.store.folders import naming, read, refuse_links, replace_file
 
 
 class TargetRecord(msgspec.Struct):
+    """One target's entry in a run's record: its part of the --json output, as far as a report needs it.
+
+    Only a checked model has the last three fields: the verdict in words, and the `layers` and `wrong` of its Coverage.
+    """
+
     version: str
     passed: int
     failed: int
@@ -32,21 +37,32 @@ class TargetRecord(msgspec.Struct):
     layers: list[tuple[str, str, float]] = []
     wrong: list[tuple[str, str, str]] = []
 
+    @staticmethod
+    def of(target: TargetCounts) -> "TargetRecord":
+        """The record of a target of which only the counts are known."""
+        counts: dict[str, Any] = {key: target.counts[key] for key in (*STATUSES, Count.UNCONFIRMED, Status.DOWN)}
+        return TargetRecord(target.version, **counts)
+
     @property
     def judged(self) -> int:
         return self.passed + self.failed
 
 
 class _Problem(msgspec.Struct):
+    """Something that is wrong with a checked model. Only its severity is read."""
+
     severity: str
 
 
 class Run(msgspec.Struct):
-    """What the command printed with --json, as far as a report needs it. `subject` is the model's name.
+    """The record of one run: what the command printed with --json, as far as a report needs it.
 
-    Runs that were merged together have one `group`. `required` are the targets that the user named, and those
-    `without_verdict` kept the run from being a pass. Older records have neither, and no `exit_code`. The record of a
-    `killed` run is made from its checkpoint. That of a merge only keeps, in its `notes`, what could not be read.
+    `subject` is the name of the checked model. Runs that were merged together have one `group`. `required` are the
+    targets that the user named, and those `without_verdict` kept the run from being a pass. Older records have
+    neither, and no `exit_code`.
+
+    The record of a `killed` run is made from its checkpoint. A merge leaves a record only if it could not read
+    something, and lists that in `notes`.
     """
 
     command: str
@@ -89,20 +105,23 @@ class Run(msgspec.Struct):
 
 
 def new_name(command: str) -> str:
-    """Names sort by time."""
+    """A unique name for a run's record and checkpoint. Names sort by time."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{command}-{uuid.uuid4().hex[:6]}"
 
 
 def time_of(timestamp: float) -> str:
+    """Format a Unix time as a record shows it."""
     return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def record(out: Path, command: str, document: Mapping[str, Any], subject: str = "", name: str | None = None) -> None:
+    """Store the --json output of a run that has just ended. `subject` is the name of the checked model."""
     head = {"command": command, "ended": time_of(time.time()), "subject": subject}
     write(out, name or new_name(command), {**head, **document})
 
 
 def write(out: Path, name: str, document: Mapping[str, Any] | Run) -> None:
+    """Store a record as OUT/runs/NAME.json, in place of any that is there."""
     with naming(out / "runs"):
         (out / "runs").mkdir(parents=True, exist_ok=True)
         replace_file(out / "runs" / f"{name}.json", msgspec.json.encode(document))
@@ -114,7 +133,7 @@ def set_group(out: Path, name: str, group: str) -> None:
 
 
 def load_all(out: Path) -> tuple[dict[str, Run], list[str]]:
-    """By name, the oldest first, and what is wrong with those that cannot be read."""
+    """Read the records in `out`. Return them by name, the oldest first, and a message for each unreadable one."""
     runs, damaged = {}, []
     for path in sorted(out.glob("runs/*.json")):
         try:
@@ -129,20 +148,25 @@ def load_all(out: Path) -> tuple[dict[str, Run], list[str]]:
 def latest(runs: Sequence[Run], command: str) -> list[Run]:
     """The last run of the command, with those that it was merged with."""
     own = [run for run in runs if run.command == command]
-    return [run for run in own if run is own[-1] or (run.group and run.group == own[-1].group)]
+    if not own:
+        return []
+    last = own[-1]
+    return [run for run in own if run is last or (run.group and run.group == last.group)]
 
 
-def standings(mentions: Iterable[Mention]) -> dict[str, str]:
-    """By id. Where runs differ, the standing that needs the most attention counts."""
-    return {each.id: each.standing for each in sorted(mentions, key=lambda each: -STANDINGS.index(each.standing))}
+def standings(mentions: Iterable[Mention]) -> dict[str, Standing]:
+    """The standing of each finding, by id. Where runs differ, the one that needs the most attention counts."""
+    most_urgent_last = sorted(mentions, key=lambda each: -STANDINGS.index(each.standing))
+    return {each.id: each.standing for each in most_urgent_last}
 
 
 def totals(runs: Sequence[Run]) -> dict[str, TargetStats]:
-    """By target."""
+    """Add up the cases of several runs, for each target."""
     total: dict[str, TargetStats] = {}
-    for name, own in ((name, own) for run in runs for name, own in run.targets.items()):
-        target = total.setdefault(name, TargetStats())
-        target.version = ", ".join(sorted({*target.version.split(", "), own.version} - {""}))
-        target.error = target.error or own.error
-        target.counts.update({status: getattr(own, status) for status in STATUSES})
+    for run in runs:
+        for name, own in run.targets.items():
+            target = total.setdefault(name, TargetStats())
+            target.version = ", ".join(sorted({*target.version.split(", "), own.version} - {""}))
+            target.error = target.error or own.error
+            target.counts.update({status: getattr(own, status) for status in STATUSES})
     return total

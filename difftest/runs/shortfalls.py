@@ -1,4 +1,4 @@
-"""What runs dropped or cut short, in the words that both `merge` and `report` use."""
+"""Lists what runs left undone or cut short, in the words that both `merge` and `report` use."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,20 +8,24 @@ from difftest.runs.records import Run
 from difftest.store.finding import Mention
 
 _MISSING_RESULTS = "came back without a result"
-"""In the note of a batch. It is the only sign of missing results in a record that has no exit code."""
+"""Words from the note on an incomplete batch. In a record without an exit code, nothing else shows the gap."""
 
 _MOST_SHARDS_NAMED = 20
 
 
 class Shortfall(NamedTuple):
-    """`status` is the exit status that it calls for: 3 for a gap, 1 for a failure without a finding, or else 0."""
+    """One thing that a run left undone.
+
+    `status` is the exit status that it calls for: 3 for a gap in what was judged, 1 for a failure that has no finding,
+    and 0 for a mere note.
+    """
 
     text: str
     status: int
 
 
 def of_run(run: Run) -> list[Shortfall]:
-    """All that the run left undone. If it exited with 2 or 3, one of them is a gap."""
+    """All that a run left undone. If the run exited with 2 or 3, at least one of them has status 3."""
     name = _name_of(run)
     found = [*_of_whole_run(run, name), *_of_targets(run, name)]
     if run.exit_code not in (None, 0, 1) and all(each.status != 3 for each in found):
@@ -33,10 +37,11 @@ def of_run(run: Run) -> list[Shortfall]:
 
 
 def missing_shards(runs: Sequence[Run]) -> list[Shortfall]:
+    """The shards that are missing from runs with --shard I/N. Beyond a limit they are counted, not named."""
     shards = {run.shard for run in runs if run.shard}
     found = []
     for count in sorted({count for _, count in shards}):
-        missing = count - sum(1 <= number <= count for number, of in shards if of == count)
+        missing = count - sum(1 <= number <= count for number, total in shards if total == count)
         if missing > _MOST_SHARDS_NAMED:
             found.append(Shortfall(f"{missing:,} of {count:,} shards are missing", 3))
         else:
@@ -46,7 +51,7 @@ def missing_shards(runs: Sequence[Run]) -> list[Shortfall]:
 
 
 def of_absent_findings(absent: Sequence[Mention]) -> list[Shortfall]:
-    """For findings that a run met, and whose folders are not there."""
+    """A shortfall for the findings that a run met, but whose folders are not there."""
     if not absent:
         return []
     new = sum(mention.standing == Standing.NEW for mention in absent)
@@ -55,13 +60,15 @@ def of_absent_findings(absent: Sequence[Mention]) -> list[Shortfall]:
 
 
 def _name_of(run: Run) -> str:
+    """How a message refers to the run."""
     if run.shard:
         return "shard {}/{}".format(*run.shard)
-    subject = f" on {run.subject}" if run.subject else ""
-    return f"the {run.command} run of {run.ended}{subject}"
+    model = f" on {run.subject}" if run.subject else ""
+    return f"the {run.command} run of {run.ended}{model}"
 
 
 def _of_whole_run(run: Run, name: str) -> Iterator[Shortfall]:
+    """The shortfalls that concern no single target."""
     if run.killed:
         yield Shortfall(f"{name} was killed, or still goes on. It had done {run.cases:,} cases", 3)
     if run.interrupted:
@@ -76,12 +83,15 @@ def _of_whole_run(run: Run, name: str) -> Iterator[Shortfall]:
         cause = "--max-findings was reached, or the run was cut short"
         yield Shortfall(f"in {name}, {run.unfiled:,} failures got no folder: {cause}", 1)
     if not run.is_of_model:  # a model's notes say how it was read, not what was left undone
-        for note in (note for note in run.notes if note != run.failure):
+        for note in run.notes:
+            if note == run.failure:
+                continue
             is_gap = run.command == "merge" or (run.exit_code != 0 and _MISSING_RESULTS in note)
             yield Shortfall(f"in {name}: {note}", 3 if is_gap else 0)
 
 
 def _of_targets(run: Run, name: str) -> Iterator[Shortfall]:
+    """The shortfalls of each target: it could not run, judged nothing, was down, or failed without a finding."""
     has_judged = any(target.judged for key, target in run.targets.items() if key != run.baseline)
     explained = {mention.target for mention in run.findings} | {run.baseline}
     for key, target in run.targets.items():

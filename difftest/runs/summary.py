@@ -9,12 +9,16 @@ from difftest.runs.stats import RunStats, TargetStats
 from difftest.store.finding import Finding
 
 Moment = tuple[float, int, int, int]
-"""Seconds, cases, features and findings."""
+"""A point on a run's timeline: the seconds so far, and the numbers of cases, features and findings by then."""
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`required` are the targets that the user named. A `failure`, such as a full disk, ended the run."""
+    """The result of a finished `fuzz` or `check` run.
+
+    `required` are the targets that the user named. `failure` is what ended the run early, such as a full disk.
+    `problems` are what is wrong with a checked model, and `distances` say how far the targets' outputs are apart.
+    """
 
     stats: RunStats
     seconds: float
@@ -38,36 +42,41 @@ class Summary:
 
     @property
     def invalid(self) -> bool:
+        """Whether the checked model is invalid."""
         return any(problem.severity == "error" for problem in self.problems)
 
     @property
     def without_verdict(self) -> list[str]:
         """The targets that keep the run from being a pass.
 
-        Those are the named ones that judged nothing, and any that was often down. In `check` they are also those that
-        ran the file and are undecided, and all that read its format if none has a verdict: a translation does not vouch
-        for the file.
+        Those are the named ones that judged nothing, and any that was often down. `check` adds those that ran the
+        user's file and are undecided. If no target of the file's own format has a verdict, it adds all of those too,
+        since a verdict on a translation says nothing about the file.
         """
         targets = self.stats.targets
-        covered = {name: target.coverage for name, target in targets.items() if target.coverage}
-        readers = [name for name, c in covered.items() if c.untouched and c.untouched.result != "not given"]
-        needed = {*self.required, *(name for name, c in covered.items() if c.ran_the_file or c.captured)}
-        if not any(targets[name].judged for name in readers):
-            needed.update(readers)
-        lacking = {name for name in needed if not targets[name].judged}
+        coverages = {name: target.coverage for name, target in targets.items() if target.coverage}
+        must_judge = set(self.required)
+        must_judge.update(name for name, coverage in coverages.items() if coverage.ran_the_file or coverage.captured)
+        of_own_format = [name for name, coverage in coverages.items() if coverage.was_given_the_file]
+        if not any(targets[name].judged for name in of_own_format):
+            must_judge.update(of_own_format)
+        lacking = {name for name in must_judge if not targets[name].judged}
         # A known bug at one node is no verdict on the unknown operators beside it.
-        lacking.update(name for name, c in covered.items() if c.ran_the_file and c.unjudged)
+        lacking.update(name for name, coverage in coverages.items() if coverage.ran_the_file and coverage.unjudged)
         return [name for name, target in targets.items() if name in lacking or target.was_often_down]
 
     @property
     def exit_code(self) -> int:
+        """The command's exit code: 0 if all was judged and nothing is new, 1 for a new failure, 2 for an invalid
+        model, and 3 if the run was incomplete.
+        """
         targets = self.stats.targets
         if self.invalid:
             return 2
         if self.failure or self.stats.harness_errors or any(targets[name].error for name in self.required):
             return 3
-        found = {finding.target for finding in self.findings} | {self.stats.baseline}
-        unexplained = any(target.counts[Status.FAILED] for name, target in targets.items() if name not in found)
+        explained = {finding.target for finding in self.findings} | {self.stats.baseline}
+        unexplained = any(target.counts[Status.FAILED] for name, target in targets.items() if name not in explained)
         if unexplained or self.stats.unfiled or any(finding.standing == Standing.NEW for finding in self.findings):
             return 1
         judged = any(target.judged for name, target in targets.items() if name != self.stats.baseline)

@@ -17,30 +17,39 @@ from difftest.results.errors import UsageError, unknown
 from difftest.results.status import Kind
 from difftest.store.finding import RANKS, Finding, Mention
 from difftest.store.folders import files_of, models_in, naming, read, read_case, refuse_links, replace_file, write_whole
-from difftest.store.observation import RESULTS, Observation
+from difftest.store.observation import RESULTS, Observation, Result
 
 EXPECTED, VERSION = "expected.toml", 1
 CUT_SHORT = " ..."
-"""Ends a symptom that was too long to keep whole."""
+"""The ending of a symptom that was too long to keep whole."""
 
 IsStoredAs = Callable[[Finding, str, str, Sequence[str]], bool]
-"""Tells whether a finding is the bug that was stored under a former id, with a message and titles."""
+"""A test of whether a finding is the same bug as one stored earlier, given that one's id, message and error texts."""
 
 
 class Expectation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Without `error`, any text will do."""
+    """One [[expect]] row of expected.toml: the result that a target should give.
+
+    `word` is the result as the file spells it. `versions` is a specifier as pip takes it. `error` is the scrubbed text
+    of a failure, and without it any text will do.
+    """
 
     target: str
-    result: str
+    word: str = msgspec.field(name="result")
     versions: str | None = None
     error: str | None = None
 
     def __post_init__(self) -> None:
-        if self.result not in RESULTS:
-            raise ValueError(unknown("result", self.result, RESULTS))
-        SpecifierSet(self.versions or "")
+        if self.word not in RESULTS:
+            raise ValueError(unknown("result", self.word, RESULTS))
+        SpecifierSet(self.versions or "")  # raises ValueError for a bad specifier
+
+    @property
+    def result(self) -> Result:
+        return RESULTS[self.word]
 
     def covers(self, target: str, version: str) -> bool:
+        """Whether this row applies to the target at this version. A row for NAME also covers NAME@RELEASE."""
         if self.target not in (target, target.partition("@")[0]):
             return False
         try:
@@ -50,7 +59,10 @@ class Expectation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Found(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """What the finding showed when it was added. `rank` is one of RANKS, and `guilty` a setting that mends it."""
+    """The [found] table of expected.toml: what the finding showed when it was added to the corpus.
+
+    `rank` is one of RANKS, and `guilty` is a setting with which the failure goes away.
+    """
 
     target: str
     release: str
@@ -64,9 +76,10 @@ class Found(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
 
 class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """expected.toml. `finding` is the id by which `fuzz` knows it. `model_of` ties a model file to case.json.
+    """The contents of an entry's expected.toml.
 
-    Entries with one `cause`, on one runtime, are one row of the catalogue.
+    `finding` is the id by which `fuzz` knows the bug. `model_of` is the digest of the case that the entry's model file
+    belongs to. Entries with the same `cause`, on one runtime, are one row of the catalogue.
     """
 
     version: int = VERSION
@@ -92,19 +105,27 @@ class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return row is not None and row.result == finding.kind
 
     def holds(self, finding: Finding, is_stored_as: IsStoredAs) -> bool:
-        """Whether the entry was made of this finding, under a former id. Part of a message does not show that."""
-        message = self.found.symptom if self.found and not self.found.symptom.endswith(CUT_SHORT) else ""
+        """Whether the entry was made from this finding, when the finding had a former id."""
+        message = ""
+        if self.found and not self.found.symptom.endswith(CUT_SHORT):  # part of a message could match another error
+            message = self.found.symptom
         titles = [row.error for row in self.expect if row.error and row.target == finding.target]
         return is_stored_as(finding, self.finding, message, titles)
 
     def of(self, target: str, version: str) -> Expectation | None:
-        """Of several rows, one for this very name wins, then one with versions, then the last."""
+        """The row that applies to the target at this version, if any.
+
+        If several rows match, an exact target name beats a general one, and a row with `versions` beats one without.
+        Otherwise the last row counts.
+        """
         rows = [row for row in reversed(self.expect) if row.covers(target, version)]
         return max(rows, key=lambda row: (row.target == target, row.versions is not None), default=None)
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A corpus entry as read from its folder. `models` has its model file by format, if that still fits the case."""
+
     folder: Path
     expected: Expected
     case: Case
@@ -112,11 +133,12 @@ class Entry:
 
 
 def folders(root: Path) -> list[Path]:
+    """The entries' folders in a corpus, by name."""
     return sorted(root.glob("[!.]*/"))
 
 
 def expected_in(folder: Path) -> Expected:
-    """Raises UsageError with the cause."""
+    """Read an entry's expected.toml. Raises UsageError with the cause."""
     refuse_links(folder)
     with naming(folder / EXPECTED):
         table = tomllib.loads(read(folder / EXPECTED).decode("utf-8-sig"))
@@ -126,9 +148,13 @@ def expected_in(folder: Path) -> Expected:
 
 
 def load(folder: Path) -> Entry:
-    expected, (case, contents) = expected_in(folder), read_case(folder)
+    """Read an entry. Raises UsageError with the cause."""
+    expected = expected_in(folder)
+    case, contents = read_case(folder)
     models = models_in(contents)
-    return Entry(folder, expected, case, models if models and expected.model_of == _digest(case) else {})
+    if models and expected.model_of != _digest(case):
+        models = {}
+    return Entry(folder, expected, case, models)
 
 
 def is_entry(folder: Path) -> bool:
@@ -136,9 +162,10 @@ def is_entry(folder: Path) -> bool:
 
 
 def as_finding(entry: Entry, target: str | None = None) -> Finding | None:
-    """The first failure that the entry expects, of `target` if one is given. None if it expects no failure.
+    """Present the first failure that an entry expects as a finding, or return None if it expects none.
 
-    An entry does not record where its case came from, so the finding counts as private.
+    With a `target`, only that target's failures count. An entry does not record where its case came from, so the
+    finding counts as private.
     """
     base = target and target.partition("@")[0]
     rows = [row for row in entry.expected.failures if base in (None, row.target.partition("@")[0])]
@@ -167,7 +194,7 @@ def as_finding(entry: Entry, target: str | None = None) -> Finding | None:
 
 
 def load_all(chosen: Iterable[Path]) -> tuple[list[Entry], list[str]]:
-    """And what is wrong with those that cannot be read."""
+    """Read the entries in these folders. Return them, and a message for each that cannot be read."""
     entries, damaged = [], []
     for folder in chosen:
         try:
@@ -180,11 +207,12 @@ def load_all(chosen: Iterable[Path]) -> tuple[list[Entry], list[str]]:
 def by_finding(
     workspace: Path, findings: Iterable[Finding | Mention], is_stored_as: IsStoredAs | None
 ) -> tuple[dict[str, list[Expected]], list[str]]:
-    """What the entries expect, by the id of their finding, and what is wrong with those that cannot be read.
+    """Read what the corpus expects. Return it by finding id, and a message for each unreadable entry.
 
     An entry that holds one of the `findings` under a former id is listed under today's id too.
     """
-    found, damaged = dict[str, list[Expected]](), []
+    found: dict[str, list[Expected]] = {}
+    damaged = []
     with_former = [each for each in findings if isinstance(each, Finding) and each.former]
     for folder in folders(workspace / "corpus"):
         try:
@@ -201,11 +229,15 @@ def by_finding(
 def known(
     workspace: Path, findings: Sequence[Finding | Mention], is_stored_as: IsStoredAs | None = None
 ) -> tuple[set[str], list[str]]:
-    """The ids that the corpus expects to fail as they did, and what is wrong with entries that cannot be read."""
+    """Return the ids of the findings that the corpus expects, and a message for each unreadable entry."""
     if not findings:
         return set(), []
     expected, damaged = by_finding(workspace, findings, is_stored_as)
-    return {f.id for f in findings if any(each.expects(f) for each in expected.get(f.id, ()))}, damaged
+    ids = set()
+    for finding in findings:
+        if any(each.expects(finding) for each in expected.get(finding.id, ())):
+            ids.add(finding.id)
+    return ids, damaged
 
 
 def create(
@@ -216,12 +248,17 @@ def create(
     seen: Mapping[str, Observation],
     found: Found | None = None,
 ) -> bool:
-    """`models` are those that an export of the case would not give. False if the folder is there already."""
+    """Write a new entry that expects what was `seen` on each target. Return False if the folder exists already.
+
+    `models` are the model files to keep: those that an export of the case would not give.
+    """
     import tomlkit
 
     header: dict[str, Any] = {"version": VERSION, "finding": finding, "ticket": "", "cause": ""}
-    header |= {"model_of": _digest(case)} if models else {}
-    header |= {"found": msgspec.to_builtins(found)} if found else {}
+    if models:
+        header["model_of"] = _digest(case)
+    if found:
+        header["found"] = msgspec.to_builtins(found)
     text = tomlkit.dumps({**header, "expect": [_row(target, observed) for target, observed in seen.items()]})
     with naming(folder.parent):
         folder.parent.mkdir(exist_ok=True)
@@ -230,9 +267,10 @@ def create(
 
 
 def update(folder: Path, seen: Mapping[str, Observation], per_version: bool = False, **texts: str) -> None:
-    """Comments and other rows stay. A row for a range of versions is not changed: one for this version joins it.
+    """Record what was `seen` on each target in an existing entry. Comments and other rows stay.
 
-    `texts` are the ticket and the cause.
+    A row for a range of versions is not changed: a row for this very version is added beside it. `texts` are a new
+    `ticket` and `cause`, where they are not empty.
     """
     import tomlkit
 
@@ -241,19 +279,26 @@ def update(folder: Path, seen: Mapping[str, Observation], per_version: bool = Fa
         document: Any = tomlkit.parse(read(folder / EXPECTED).decode("utf-8-sig"))
         document.update({key: text for key, text in texts.items() if text})
         for target, observed in seen.items():
-            old, new, exactly = expected.of(target, observed.version), _row(target, observed), f"=={observed.version}"
-            pinned = (per_version or bool(old and old.versions)) and observed.version[:1].isdigit()
-            if old and old.target == target and old.versions == (exactly if pinned else None):
+            old, new = expected.of(target, observed.version), _row(target, observed)
+            is_pinned = (per_version or bool(old and old.versions)) and observed.version[:1].isdigit()
+            versions = f"=={observed.version}" if is_pinned else None
+            if old and old.target == target and old.versions == versions:
                 row = document["expect"][max(i for i, each in enumerate(expected.expect) if each is old)]
                 row.pop("error", None)
                 row.update(new)
             else:
-                document.setdefault("expect", tomlkit.aot()).append(new | ({"versions": exactly} if pinned else {}))
+                if versions:
+                    new["versions"] = versions
+                document.setdefault("expect", tomlkit.aot()).append(new)
         replace_file(folder / EXPECTED, tomlkit.dumps(document).encode())
 
 
 def _row(target: str, observed: Observation) -> dict[str, str]:
-    return {"target": target, "result": observed.result, **({"error": observed.error} if observed.failed else {})}
+    """The [[expect]] row that records an observation."""
+    row = {"target": target, "result": observed.word}
+    if observed.failed:
+        row["error"] = observed.error
+    return row
 
 
 def _digest(case: Case) -> str:

@@ -9,8 +9,7 @@ from typing import Annotated
 import msgspec
 
 from difftest.features import EXTREMES
-from difftest.results.errors import unknown
-from difftest.results.status import STANDINGS, Kind
+from difftest.results.status import Kind, Standing
 
 MOST_PRECEDING, PRECEDING_FOLDER = 64, "before"
 
@@ -131,7 +130,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     diagnosis: Diagnosis | None = None
     also_in: list[str] = []
     cpus: list[str] = []
-    standing: str = "new"
+    standing: Standing = Standing.NEW
     rate: Rate | None = None
     former: Signature | None = None
 
@@ -157,11 +156,7 @@ class Mention(msgspec.Struct):
     """A finding that a run met, without anything of its model."""
 
     id: str
-    standing: str
+    standing: Standing
     target: str = ""
     kind: str = ""
     version: str = ""
-
-    def __post_init__(self) -> None:
-        if self.standing not in STANDINGS:
-            raise ValueError(unknown("standing", self.standing, STANDINGS))

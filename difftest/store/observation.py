@@ -2,37 +2,56 @@
 
 from dataclasses import dataclass, field
 
-from difftest.results.status import Kind
+from difftest.results.status import Kind, Status
+
+Result = str
+"""What a stored case gives: a pass, a kind of failure, `unsupported` or `undecided`."""
 
 PASS = "pass"
 
 
-RESULTS = (PASS, *map(str, Kind), "unsupported", "undecided")
+def word_for(result: Result) -> str:
+    """The word that is stored and printed for a result. It is the result's own value, except that a pass is "pass"."""
+    return "pass" if result == Status.PASSED else str(result)
+
+
+RESULTS: dict[str, Result] = {word_for(each): each for each in (PASS, *Kind, Status.UNSUPPORTED, Status.UNDECIDED)}
+"""Each result that an entry can expect, by its word."""
 
 
 @dataclass(frozen=True)
 class Observation:
-    """`result` is one of RESULTS. `error` is the scrubbed text of a failure, and `detail` is for people.
+    """What one stored case gave on one target."""
 
-    `unknown_ops` are the operators that difftest could not judge in a case that ran and showed nothing wrong.
-    `titles` are all the texts under which this failure may have been stored.
-    """
-
-    result: str
+    result: Result
     version: str
+
     error: str = ""
+    """The text of a failure, scrubbed of names and numbers."""
+
     detail: str = ""
+    """More about the result, for people to read."""
+
     unknown_ops: tuple[str, ...] = ()
+    """The operators that difftest could not judge, in a case that ran and showed nothing wrong."""
+
     titles: tuple[str, ...] = field(default=(), repr=False)
+    """All the error texts under which this failure may have been stored, by this release or an earlier one."""
+
+    @property
+    def word(self) -> str:
+        """The result as it is stored and printed."""
+        return word_for(self.result)
 
     @property
     def failed(self) -> bool:
         return self.result in tuple(Kind)
 
-    def shows(self, result: str, error: str | None) -> bool:
+    def shows(self, result: Result, error: str | None) -> bool:
+        """Whether the case gave this result with this error text. Without an `error`, any text will do."""
         return self.result == result and error in (None, self.error, *self.titles)
 
-    def is_rid_of(self, failure: str | None) -> bool:
+    def is_rid_of(self, failure: Result | None) -> bool:
         """Whether this kind of failure is gone. A case that runs to its end no longer crashes, even without a pass."""
         if self.unknown_ops:
             return failure in (Kind.CRASH, Kind.TIMEOUT, Kind.COMPILE_ERROR, Kind.RUN_ERROR, Kind.DISAGREEMENT)
@@ -42,5 +61,5 @@ class Observation:
 
     def __str__(self) -> str:
         if self.unknown_ops:
-            return f"{self.result}: it runs, but difftest cannot judge {', '.join(self.unknown_ops)}"
-        return f"{self.result}: {self.detail}" if self.detail else self.result
+            return f"{self.word}: it runs, but difftest cannot judge {', '.join(self.unknown_ops)}"
+        return f"{self.word}: {self.detail}" if self.detail else self.word
