@@ -1,4 +1,7 @@
-"""Makes each entry of the corpus, on each of its targets, a test. pytest loads this always, so it imports late."""
+"""A pytest plugin that makes a test of each corpus entry on each of its targets.
+
+pytest loads it in every project, so it imports the rest of difftest only when it meets a corpus.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    """An entry that has lost one of its two files is collected by the other, and fails."""
+    """Collect a corpus entry by its expected.toml. If that is lost, collect it by its case.json, so that it fails."""
     name = "expected.toml" if file_path.with_name("expected.toml").exists() else "case.json"
     if file_path.name == name and file_path.parent.parent.name == "corpus":
         return CorpusEntry.from_parent(parent, path=file_path)
@@ -29,10 +32,13 @@ def pytest_unconfigure(config: pytest.Config) -> None:
 
 
 def _named(config: pytest.Config) -> list[str]:
+    """Return the targets of --difftest-targets."""
     return [name.strip() for name in config.getoption("--difftest-targets").split(",") if name.strip()]
 
 
 class CorpusEntry(pytest.File):
+    """One entry of the corpus. It holds a test for each target, or one failing test if it names none."""
+
     def collect(self) -> Iterator[pytest.Item]:
         from difftest.results.errors import UsageError
         from difftest.store.entries import expected_in
@@ -46,12 +52,15 @@ class CorpusEntry(pytest.File):
 
 
 class Replay(pytest.Item):
+    """The test of one entry on one target. A known failure is an xfail, and a regression fails."""
+
     def __init__(self, target: str, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._target = target
 
     def runtest(self) -> None:
         from difftest.commands.corpus import replay
+        from difftest.commands.corpus_result import State
         from difftest.execution.pool import Benches
         from difftest.reports.corpus import explanation, unconfirmed_failure
         from difftest.results.errors import TargetUnavailable, UsageError
@@ -68,16 +77,18 @@ class Replay(pytest.Item):
             row = replay(testers.get(self._target), entry)
         except (UsageError, TargetUnavailable) as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
-        self.user_properties.append(("difftest", row.state))
+        self.user_properties.append(("difftest", row.state.value))  # pytest-xdist can send only plain types
         if row.unconfirmed:
             self.warn(pytest.PytestWarning(unconfirmed_failure(row)))
         is_strict = self.config.getoption("--difftest-strict")
-        if row.state == "regressed" or row.lacks_verdict or (row.state == "fixed" and is_strict):
+        if row.state == State.REGRESSED or row.lacks_verdict or (row.state == State.FIXED and is_strict):
             pytest.fail(explanation(row), pytrace=False)
-        elif row.state == "fixed":
+        elif row.state == State.FIXED:
             self.warn(pytest.PytestWarning(explanation(row)))
-        elif row.state != "passing":
-            (pytest.xfail if row.state == "known" else pytest.skip)(explanation(row))
+        elif row.state == State.KNOWN:
+            pytest.xfail(explanation(row))
+        elif row.state == State.SKIPPED:
+            pytest.skip(explanation(row))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.path.parent.name} on {self.name}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from difftest.artifacts.folder import Evidence, render, report, standalone
-from difftest.artifacts.private import shareable
+from difftest.artifacts.private_settings import shareable
 from difftest.artifacts.rendering import templates
 from difftest.graph import Array
 from difftest.results.errors import UsageError

@@ -16,7 +16,7 @@ from difftest.adapters.supervisor import timeout_factor
 from difftest.adapters.target import Target
 from difftest.adapters.titles import MEMORY_CORRUPTION, pattern_of
 from difftest.artifacts.describe import listing
-from difftest.artifacts.private import settings_of, shareable
+from difftest.artifacts.private_settings import settings_of, shareable
 from difftest.artifacts.rendering import templates
 from difftest.execution.history import Preceding
 from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, TFLITE_FLAGS, opset_of

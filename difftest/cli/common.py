@@ -1,4 +1,4 @@
-"""The options and the ending that commands share."""
+"""What several commands share: options, and the way a result is recorded and printed."""
 
 import json
 import sys
@@ -13,12 +13,19 @@ from difftest.results.errors import UsageError
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Findings go in DIR/findings.")]
 Baseline = Annotated[
-    str | None, typer.Option(metavar="TARGET", help="Such as ort@1.24.4. Only failures that it lacks give status 1.")
+    str | None,
+    typer.Option(
+        metavar="TARGET",
+        help="A target to compare with, such as ort@1.24.4. Failures that it shares do not give status 1.",
+    ),
 ]
 
 
 def record(out: Path, command: str, document: dict[str, Any], subject: str = "", name: str | None = None) -> None:
-    """For `report`. A folder that cannot be written must not cost the user the result."""
+    """Save a run's JSON `document` in `out`, for `difftest report`.
+
+    If the folder cannot be written this only warns, so that the user still gets the result.
+    """
     from difftest.runs import records
 
     try:
@@ -28,9 +35,43 @@ def record(out: Path, command: str, document: dict[str, Any], subject: str = "",
 
 
 def finish(parts: Iterable[Any], document: dict[str, Any], as_json: bool, code: int) -> NoReturn:
+    """Print a command's result, and exit with `code`.
+
+    `parts` are for people. With --json they go to standard error, and `document` goes to standard output.
+    """
     from difftest.reports.terminal import console, show
 
     show(console(stderr=as_json), parts)
     if as_json:
         print(json.dumps(document, indent=2))
     raise typer.Exit(code)
+
+
+Model = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE_OR_FOLDER", help="A .tflite, .tmfile, ONNX or IR file, a TIM-VX log, a finding or a batch."
+    ),
+]
+
+
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[NAME=]FILE", help="An .npz, .npy, .pb or raw .bin, or a folder of them. Default: generated."
+    ),
+]
+
+
+Shape = Annotated[
+    list[str] | None, typer.Option(metavar="[NAME=]1x3x8x8", help="The shape of an input with dynamic dimensions.")
+]
+
+
+Waive = Annotated[
+    list[str] | None,
+    typer.Option(metavar="A,B", help="Operators that difftest cannot judge, and that need no verdict for a pass."),
+]
+
+
+Seed = Annotated[int, typer.Option(min=0, metavar="S", help="The seed for generated inputs and missing weights.")]

@@ -1,4 +1,4 @@
-"""The commands about the regression corpus."""
+"""The options of `difftest corpus` and its subcommands."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,13 +19,15 @@ Targets = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Default:
 @app.command()
 def add(
     findings: Annotated[list[Path], typer.Argument(metavar="FINDING...")],
-    targets: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Also record what these do.")] = None,
+    targets: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Also record these targets' results.")
+    ] = None,
     ticket: Annotated[str, typer.Option(metavar="URL")] = "",
     cause: Annotated[
         str, typer.Option(metavar="TEXT", help="Entries with one cause are one row of the catalogue.")
     ] = "",
 ) -> None:
-    """Keep findings, with what their targets do today."""
+    """Add findings to the corpus, and expect the results that their targets give today."""
     from difftest.commands import corpus as command
     from difftest.reports.terminal import Text, console, show
 
@@ -52,43 +54,33 @@ def run(
 def accept(
     entries: Names = None,
     targets: Targets = None,
-    per_version: Annotated[bool, typer.Option("--per-version", help="Only for the versions that ran.")] = False,
+    per_version: Annotated[
+        bool, typer.Option("--per-version", help="Record them only for the versions that ran.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Record today's results as the expected ones."""
     from difftest.commands import corpus as command
     from difftest.reports import corpus
-    from difftest.reports.terminal import Text, counted
 
     result = command.run(Path.cwd(), entries or (), values.names("--targets", targets))
-    news = command.accept(Path.cwd(), result, per_version)
-    lines = []
-    for row in news:
-        was = "the same, with a less exact error text" if row.has_former_title else row.expected or "not recorded"
-        lines.append(Text(f"corpus/{row.entry}: {row.observed.result} on {row.target}, was {was}"))
-    lines += [*corpus.troubles(result), Text(f"Recorded {counted(len(news), 'change')}.", "bold")]
-    code = 2 if result.damaged else 3 if result.unavailable or result.harness_errors else 0
-    finish(lines, {**corpus.run_object(result), "accepted": len(news)}, as_json, code)
+    changed = command.accept(Path.cwd(), result, per_version)
+    code = 0
+    if result.damaged:
+        code = 2
+    elif result.unavailable or result.harness_errors:
+        code = 3
+    finish(corpus.accept_parts(result, changed), {**corpus.run_object(result), "accepted": len(changed)}, as_json, code)
 
 
 @app.command("list")
 def list_entries(as_json: Json = False) -> None:
     """List the entries, and what they expect."""
-    import msgspec
-
     from difftest.reports import corpus
-    from difftest.reports.terminal import Text, counted
     from difftest.store import entries
 
     loaded, damaged = entries.load_all(entries.folders(Path("corpus")))
-    rows = [{"name": e.folder.name, "ops": e.case.graph.ops, **msgspec.to_builtins(e.expected)} for e in loaded]
-    lines = [*corpus.list_parts(loaded), *(Text(f"damaged: {message}", "bold red") for message in damaged)]
-    finish(
-        [*lines, Text(f"{counted(len(loaded), 'case')}.")],
-        {"entries": rows, "damaged": damaged},
-        as_json,
-        2 * bool(damaged),
-    )
+    finish(corpus.list_parts(loaded, damaged), corpus.list_object(loaded, damaged), as_json, 2 if damaged else 0)
 
 
 @app.command()
@@ -109,14 +101,4 @@ def catalogue(
         f"Wrote {out}, with {counted(page.counts.total(), 'cause')}.",
     ]
     document = {"path": str(out), "causes": page.counts, "damaged": page.damaged}
-    finish(map(Text, lines), document, as_json, 2 * bool(page.damaged))
-
-
-def init() -> None:
-    """Set up the current folder for profiles, targets, a corpus, reports and GitHub Actions."""
-    from difftest.commands.init import initialize
-
-    for name, is_new in initialize(Path()):
-        print(f"Wrote {name}" if is_new else f"Kept {name}")
-    print("The workflows start once you push them. They need the repository variable DIFFTEST_SOURCE.")
-    print("Next: `difftest fuzz`, then `difftest corpus add reports/findings/NAME`, and in CI `difftest corpus run`.")
+    finish(map(Text, lines), document, as_json, 2 if page.damaged else 0)

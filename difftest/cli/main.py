@@ -1,4 +1,4 @@
-"""The commands. Each imports what it needs when it runs, so that --help is quick."""
+"""The entry point: registers the commands, and turns errors into exit codes."""
 
 import json
 import os
@@ -9,7 +9,22 @@ from typing import NoReturn
 
 import typer
 
-from difftest.cli import corpus, emulators, findings, fuzzing, models, targets
+from difftest.cli import (
+    bisect,
+    check,
+    corpus,
+    export,
+    file,
+    fuzz,
+    init,
+    lint,
+    lower,
+    merge,
+    report,
+    selftest,
+    targets,
+    verify,
+)
 from difftest.results.errors import TargetUnavailable, UsageError
 
 app = typer.Typer(
@@ -22,10 +37,18 @@ app = typer.Typer(
 
 
 for command in (
-    fuzzing.fuzz,
-    *(models.check, models.lint, models.verify),
-    *(findings.bisect, findings.export, findings.report, findings.file, fuzzing.merge),
-    *(emulators.lower, emulators.selftest, corpus.init),
+    fuzz.fuzz,
+    check.check,
+    lint.lint,
+    verify.verify,
+    bisect.bisect,
+    export.export,
+    report.report,
+    file.file,
+    merge.merge,
+    lower.lower,
+    selftest.selftest,
+    init.init,
 ):
     app.command()(command)
 app.add_typer(corpus.app, name="corpus")
@@ -33,6 +56,7 @@ app.add_typer(targets.app, name="targets")
 
 
 def _fail(message: str, code: int) -> NoReturn:
+    """Print an error, also as JSON if --json was given, and exit with `code`."""
     from difftest.results.text import printable
 
     with suppress(OSError):  # the log's disk may be full
@@ -43,6 +67,7 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
+    """Run the command line. Bad usage exits with 2, and anything else that prevents a verdict with 3."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # jobs fill the cores, and the matrices are small
     try:
         app(prog_name="difftest")

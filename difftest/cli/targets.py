@@ -1,4 +1,4 @@
-"""The commands about targets."""
+"""The options of `difftest targets` and its subcommands."""
 
 import json
 import sys
@@ -20,13 +20,15 @@ def targets(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand:
         return
     from difftest.adapters.selection import available
-    from difftest.reports import machine, terminal
+    from difftest.reports.json_output import targets_object
+    from difftest.reports.targets import print_targets
+    from difftest.reports.terminal import console
 
     known = [choice.target for choice in available(Path.cwd()).values()]
     if as_json:
-        print(json.dumps(machine.targets_object(known), indent=2))
+        print(json.dumps(targets_object(known), indent=2))
     else:
-        terminal.print_targets(terminal.console(), known)
+        print_targets(console(), known)
 
 
 @app.command()
@@ -48,7 +50,7 @@ def probe(
     from difftest.adapters.selection import select
     from difftest.commands.probe import probe
     from difftest.execution.tester import Tester
-    from difftest.reports.probed import draft
+    from difftest.reports.probe import draft
     from difftest.store.folders import naming
 
     if out and out.exists():
@@ -56,7 +58,10 @@ def probe(
     with closing(Tester(select(Path.cwd(), [name])[0])) as tester:
         probed = probe(tester, lambda line: print(line, file=sys.stderr))
     text = draft(probed)
-    print(json.dumps({**vars(probed), "draft": text}, indent=2) + "\n" if as_json else text, end="")
+    if as_json:
+        print(json.dumps({**vars(probed), "draft": text}, indent=2))
+    else:
+        print(text, end="")
     if out:
         with naming(out):
             out.parent.mkdir(parents=True, exist_ok=True)

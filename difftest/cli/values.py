@@ -10,6 +10,7 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def duration(text: str) -> float:
+    """Parse --time, such as 90s or 1h30m, into seconds."""
     part = r"(\d+(?:\.\d+)?) *(min|[smh]|$) *"
     spelled = text.strip().lower()
     seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, spelled))
@@ -19,6 +20,7 @@ def duration(text: str) -> float:
 
 
 def size_range(text: str) -> tuple[int, int]:
+    """Parse --size, N or N-M, into the lowest and the highest number of nodes."""
     match = re.fullmatch(r" *(\d+) *(?:- *(\d+) *)?", text)
     if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= MAX_NODES:
         raise UsageError(f"--size takes a number of nodes from 1 to {MAX_NODES}, or a range such as 2-6, not {text!r}")
@@ -26,6 +28,7 @@ def size_range(text: str) -> tuple[int, int]:
 
 
 def shard(text: str) -> tuple[int, int]:
+    """Parse --shard I/N."""
     match = re.fullmatch(r" *(\d{1,4}) */ *(\d{1,4}) *", text)
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise UsageError(f"--shard takes I/N, where I goes from 1 to N, such as 2/8, not {text!r}")
@@ -33,14 +36,16 @@ def shard(text: str) -> tuple[int, int]:
 
 
 def names(option: str, values: Sequence[str] | None) -> tuple[str, ...]:
-    """From an option that takes commas, and may be repeated."""
-    found = tuple(dict.fromkeys(filter(None, (name.strip() for value in values or () for name in value.split(",")))))
+    """Return the distinct names in an option that takes a list with commas, and may be repeated."""
+    stripped = [name.strip() for value in values or () for name in value.split(",")]
+    found = tuple(dict.fromkeys(name for name in stripped if name))
     if values and not found:
         raise UsageError(f"{option} is empty. Give names with commas between them, or leave it out")
     return found
 
 
 def shapes(values: Sequence[str] | None) -> tuple[int, ...] | dict[str, tuple[int, ...]] | None:
+    """Parse --shape into one shape, or into shapes by input name. Return None if it was not given."""
     given = {}
     for value in values or ():
         name, _, lengths = value.rpartition("=")
@@ -53,6 +58,7 @@ def shapes(values: Sequence[str] | None) -> tuple[int, ...] | dict[str, tuple[in
 
 
 def known(option: str, values: Sequence[str] | None, what: str, choices: Collection[str]) -> tuple[str, ...]:
+    """Return the option's names in lower case, and refuse any that is not in `choices`. `what` is their noun."""
     chosen = tuple(name.lower() for name in names(option, values))
     for name in chosen:
         if name not in choices:

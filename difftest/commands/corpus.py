@@ -20,7 +20,7 @@ from difftest.adapters.redaction import without_secrets
 from difftest.adapters.selection import available, require_trusted, select
 from difftest.artifacts.describe import symptom
 from difftest.artifacts.sharing import Redactor
-from difftest.commands.corpus_result import CorpusRun, Replayed
+from difftest.commands.corpus_result import CorpusRun, Replayed, State
 from difftest.execution.pool import Benches
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.tester import ROUND, Tester
@@ -37,18 +37,22 @@ from difftest.triage.identity import signature_of
 from difftest.triage.replay import observe
 
 
-def state_of(expected: Expectation | None, observed: Observation) -> str:
+def state_of(expected: Expectation | None, observed: Observation) -> State:
     """Whatever is neither expected nor a pass has regressed, so a known case hides no other failure."""
     if observed.result == PASS:
-        return "fixed" if expected and expected.result in tuple(Kind) else "passing"
+        return State.FIXED if expected and expected.result in tuple(Kind) else State.PASSING
     if expected and observed.shows(expected.result, expected.error if observed.failed else None):
-        return "known" if observed.failed else "skipped"
+        return State.KNOWN if observed.failed else State.SKIPPED
     if expected and observed.is_rid_of(expected.result):
-        return "fixed"
+        return State.FIXED
     if observed.unknown_ops:
-        return "skipped"
+        return State.SKIPPED
     is_wrong = observed.failed and observed.result != Kind.ACCEPTED_INVALID
-    return "regressed" if is_wrong or (expected and expected.result not in ("unsupported", "undecided")) else "skipped"
+    return (
+        State.REGRESSED
+        if is_wrong or (expected and expected.result not in ("unsupported", "undecided"))
+        else State.SKIPPED
+    )
 
 
 def replay(tester: Tester, entry: Entry, prepared: PreparedCase | None = None) -> Replayed:
@@ -59,18 +63,18 @@ def replay(tester: Tester, entry: Entry, prepared: PreparedCase | None = None) -
         expected = structs.replace(expected, error=without_secrets(expected.error, tester.target))
     observed, result = observe(tester, prepared)
     first = observed
-    if state_of(expected, observed) in ("regressed", "fixed"):
+    if state_of(expected, observed) in (State.REGRESSED, State.FIXED):
         tester.supervisor.renew()
         observed, result = observe(tester, prepared)
     if observed.result == "undecided" and observed.detail:
         raise TargetUnavailable(f"the device is down: {observed.detail}")
     state, wanted = state_of(expected, observed), expected.result if expected else None
     row = Replayed(entry.folder.name, name, state, wanted, observed, entry.expected.ticket)
-    if state == "known" and expected and expected.error not in (None, observed.error):
+    if state == State.KNOWN and expected and expected.error not in (None, observed.error):
         row = replace(row, has_former_title=True)
-    if first.failed and state_of(expected, first) == "regressed" and state != "regressed":
+    if first.failed and state_of(expected, first) == State.REGRESSED and state != State.REGRESSED:
         row = replace(row, unconfirmed=first)
-    if result is None or state != "regressed":
+    if result is None or state != State.REGRESSED:
         return row
     signature = signature_of(tester.target, result)
     finding = evidence.describe(tester, result, evidence.gather(tester, result), signature, "the corpus", reduced=True)
@@ -164,9 +168,7 @@ def _on_target(workspace: Path, named: Sequence[str], target: str, work: list[En
 def accept(workspace: Path, result: CorpusRun, per_version: bool) -> list[Replayed]:
     """The rows that were news."""
     news = [
-        row
-        for row in result.rows
-        if row.state in ("fixed", "regressed") or row.expected != row.observed.result or row.has_former_title
+        row for row in result.rows if row.has_changed or row.expected != row.observed.result or row.has_former_title
     ]
     for row in news:
         entries.update(workspace / "corpus" / row.entry, {row.target: row.observed}, per_version)

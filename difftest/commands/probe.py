@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import partial
 from itertools import product
 from typing import Any, get_args
@@ -22,15 +23,34 @@ from difftest.results.status import Status
 PROBED_UP_TO = {"max_kernel": 64, "max_stride": 16, "max_dimension": 65536}
 
 
+class Support(StrEnum):
+    """What a target does with an operator."""
+
+    RUNS = "runs"
+    """It gives outputs, which may still be wrong."""
+
+    DECLINED = "declined"
+    FAILS = "fails"
+
+    NOT_ASKED = "not asked"
+    """The target's format has no quantized form of the operator."""
+
+
 @dataclass
 class ProbeResult:
-    """`operators` and `rounding` are in words, by operator. `hardware` has the keys of a profile that are known."""
+    """What was found out about a target."""
 
     target: str
     version: str
-    operators: dict[str, str] = field(default_factory=dict)
+    operators: dict[str, Support] = field(default_factory=dict)
     rounding: dict[str, str] = field(default_factory=dict)
+    """How each operator rounds: the name of one of the emulator's roundings, or else a description."""
+
     hardware: dict[str, Any] = field(default_factory=dict)
+    """The keys of a hardware profile that could be determined."""
+
+    def operators_with(self, support: Support) -> list[str]:
+        return [op for op, found in self.operators.items() if found == support]
 
 
 _TRIES = 6
@@ -42,13 +62,16 @@ def probe(tester: Tester, tell: Callable[[str], None]) -> ProbeResult:
     tester.start()
     asker, result = _Asker(tester), ProbeResult(tester.target.name, tester.supervisor.version)
     plainest = ("conv_2d", "fully_connected", "relu", "add", "reshape")
-    types = [t for t in ("int8", "uint8", "int16") if any(asker.answer(op, [t]) == "runs" for op in plainest)]
+    types = [t for t in ("int8", "uint8", "int16") if any(asker.answer(op, [t]) == Support.RUNS for op in plainest)]
     if not types:
         raise TargetUnavailable(f"{tester.target.name} runs none of {', '.join(plainest)}: {asker.last_refusal}")
     tell(f"It runs {', '.join(types)}. Trying {len(OPERATORS)} operators, then limits and rounding.")
     result.operators = {op: asker.answer(op, types) for op in sorted(OPERATORS)}
-    runs = [op for op, answer in result.operators.items() if answer == "runs"]
-    result.hardware = {"types": types, "missing_ops": [op for op, a in result.operators.items() if a == "declined"]}
+    runs = [op for op, answer in result.operators.items() if answer == Support.RUNS]
+    result.hardware = {
+        "types": types,
+        "missing_ops": [op for op, a in result.operators.items() if a == Support.DECLINED],
+    }
     result.hardware |= _limits(asker, types[0], runs)
     result.hardware |= _rounding(asker, types[0], runs, min(32, result.hardware.get("max_dimension", 32)), result)
     return result
@@ -65,18 +88,18 @@ class _Asker:
             raise TargetUnavailable(f"{self._tester.target.name} is down: {outcome.message}")
         return outcome.outputs.get("y")
 
-    def answer(self, op: str, types: Sequence[str]) -> str:
+    def answer(self, op: str, types: Sequence[str]) -> Support:
         """ "runs", "declined", "fails", or "not asked" where the format cannot say it. One that runs may be wrong."""
         small = {"max_kernel": 1, "max_stride": 1, "max_dimension": 8, "channels_first": 0}
         stream = CaseStream(cases((1, 1), [op], 1, types, **small), 0)
         prepared_cases = [PreparedCase(stream.case(number).sample(0)) for number in range(8 * _TRIES)]
         quantized = [s for s in prepared_cases if any(t.quantization for t in s.case.graph.tensors.values())]
-        answer = "not asked"
+        answer = Support.NOT_ASKED
         for prepared in [s for s in quantized if s.has_form_for(self._tester.target)][:_TRIES]:
             result = self._tester.run(prepared)
             if result.outcome.status == Status.RAN and not result.outcome.on_cpu:
-                return "runs"
-            answer = "fails" if result.kind or answer == "fails" else "declined"
+                return Support.RUNS
+            answer = Support.FAILS if result.kind or answer == Support.FAILS else Support.DECLINED
             self.last_refusal = result.outcome.message
         return answer
 

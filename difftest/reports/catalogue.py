@@ -1,23 +1,33 @@
-"""The corpus as a page: one row for each cause."""
+"""The page of `corpus catalogue`, with one row for each cause of a failure in the corpus."""
 
 import os
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from difftest.adapters.registry import known_targets
+from difftest.adapters.target import Target
 from difftest.artifacts.rendering import templates
 from difftest.results.errors import UsageError
+from difftest.results.status import Kind
 from difftest.store import entries
 from difftest.store.entries import Entry, Found
 from difftest.store.finding import INTERMITTENT, RANKS
 from difftest.store.folders import read
 
+_RANK_OF_KIND: dict[str, int] = {Kind.MISMATCH: 0, Kind.CRASH: 1, Kind.TIMEOUT: 1}
+"""For an entry that records no rank: an index into RANKS. Any other kind ranks as an error."""
+
 
 @dataclass(frozen=True)
 class Cause:
-    """`found` and `kind` are those of the gravest of its entries. `links` lead to all, by name."""
+    """A row of the catalogue: the entries of one runtime that record the same cause.
+
+    `kind` and `found` are those of the most severe entry. `links` has each entry's relative URL, by its name.
+    """
 
     runtime: str
     text: str
@@ -28,40 +38,58 @@ class Cause:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """`counts` are by rank."""
+    """The page in Markdown, the number of causes by rank, and a message for each entry that cannot be read."""
 
     text: str
     counts: Counter[str]
     damaged: list[str]
 
 
+class _Failure(NamedTuple):
+    """The first failure that an entry expects."""
+
+    folder: Path
+    kind: str
+    found: Found
+
+
 def catalogue(workspace: Path, out: Path) -> Catalogue:
-    """An entry whose failures have all been accepted as fixed is left out."""
+    """Build the page, with links that work from the file `out`. An entry that expects no failure is left out."""
     loaded, damaged = entries.load_all(entries.folders(workspace / "corpus"))
     if not (loaded or damaged):
         raise UsageError("corpus/ has no entries. Add one with `difftest corpus add FINDING`")
-    targets, groups = known_targets(workspace), dict[tuple[str, str], list[tuple[Entry, Found, str]]]()
-    for entry in loaded:
-        for row in entry.expected.failures[:1]:
-            plain = RANKS[{"mismatch": 0, "crash": 1, "timeout": 1}.get(row.result, 3)]
-            found = entry.expected.found or Found(row.target, "", plain, row.error or "")
-            target = targets.get(found.target.partition("@")[0])
-            runtime = target.package or target.definition.adapter if target and target.is_vendors else found.target
-            text = entry.expected.cause or entry.folder.name
-            groups.setdefault((runtime, text), []).append((entry, found, row.result))
+    causes = _causes(loaded, known_targets(workspace), (workspace / out).parent)
+    counts = Counter(cause.found.rank for cause in causes)
+    # `corpus add` refuses intermittent findings, so that column would nearly always be empty.
+    ranks = [rank for rank in RANKS if rank != INTERMITTENT or rank in counts]
+    readme = workspace / "corpus" / "README.md"
+    preface = read(readme).decode("utf-8-sig", "replace").strip() if readme.exists() else ""
+    runtimes = sorted({cause.runtime for cause in causes})
+    template = templates("difftest.reports").get_template("catalogue.md.j2")
+    return Catalogue(template.render(causes=causes, ranks=ranks, runtimes=runtimes, preface=preface), counts, damaged)
+
+
+def _causes(corpus: Sequence[Entry], targets: Mapping[str, Target], page_folder: Path) -> list[Cause]:
+    """Group the entries that expect a failure by runtime and cause."""
+    groups: dict[tuple[str, str], list[_Failure]] = {}
+    for entry in corpus:
+        if not entry.expected.failures:
+            continue
+        row = entry.expected.failures[0]
+        found = entry.expected.found or Found(row.target, "", RANKS[_RANK_OF_KIND.get(row.result, 3)], row.error or "")
+        key = _runtime_of(found.target, targets), entry.expected.cause or entry.folder.name
+        groups.setdefault(key, []).append(_Failure(entry.folder, row.result, found))
     causes = []
     for (runtime, text), group in sorted(groups.items()):
-        group.sort(key=lambda each: RANKS.index(each[1].rank))
-        links = {e.folder.name: quote(os.path.relpath(e.folder, (workspace / out).parent)) for e, *_ in group}
-        causes.append(Cause(runtime, text, group[0][2], group[0][1], links))
-    runtimes = sorted({cause.runtime for cause in causes})
-    used = {cause.found.rank for cause in causes}
-    ranks = [rank for rank in RANKS if rank != INTERMITTENT or rank in used]  # `corpus add` takes none of those
-    about = workspace / "corpus" / "README.md"
-    preface = read(about).decode("utf-8-sig", "replace").strip() if about.exists() else ""
-    text = (
-        templates("difftest.reports")
-        .get_template("catalogue.md.j2")
-        .render(causes=causes, ranks=ranks, runtimes=runtimes, preface=preface)
-    )
-    return Catalogue(text, Counter(cause.found.rank for cause in causes), damaged)
+        group.sort(key=lambda failure: RANKS.index(failure.found.rank))
+        links = {failure.folder.name: quote(os.path.relpath(failure.folder, page_folder)) for failure in group}
+        causes.append(Cause(runtime, text, group[0].kind, group[0].found, links))
+    return causes
+
+
+def _runtime_of(name: str, targets: Mapping[str, Target]) -> str:
+    """Return the runtime behind a vendor's target. Any other target is a runtime of its own."""
+    target = targets.get(name.partition("@")[0])
+    if target and target.is_vendors:
+        return target.package or target.definition.adapter
+    return name

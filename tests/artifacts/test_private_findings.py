@@ -10,7 +10,7 @@ from pathlib import Path
 
 from difftest.adapters.registry import define, known_targets
 from difftest.adapters.target import Target
-from difftest.artifacts.private import HIDDEN, settings_of
+from difftest.artifacts.private_settings import HIDDEN, settings_of
 from difftest.execution import host
 from difftest.execution.prepared import PreparedCase
 from difftest.formats import encode

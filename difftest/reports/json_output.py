@@ -1,4 +1,4 @@
-"""The object that --json prints."""
+"""The objects that --json prints. A run record, which `report` and `merge` read, is made of the same object."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -10,12 +10,13 @@ from difftest.adapters.target import Target
 from difftest.commands.lint import LintResult
 from difftest.commands.merge import Merged
 from difftest.commands.verify import Verification
-from difftest.reports.checked import answer
+from difftest.reports.check import answer
 from difftest.results.status import STATUSES, Status
 from difftest.runs.summary import Summary
 
 
 def summary_object(summary: Summary) -> dict[str, Any]:
+    """Return the JSON of `fuzz`, which that of `check` extends."""
     stats = summary.stats
     targets = {
         name: {
@@ -65,6 +66,8 @@ def merged_object(merged: Merged) -> dict[str, Any]:
             for name, target in merged.targets.items()
         },
         "findings": msgspec.to_builtins(merged.findings),
+        "notes": merged.notes,
+        "left_out": msgspec.to_builtins(merged.left_out),
     }
 
 
@@ -78,6 +81,7 @@ def targets_object(targets: Iterable[Target]) -> dict[str, Any]:
 
 
 def check_object(summary: Summary) -> dict[str, Any]:
+    """Return the JSON of `check`: a run's summary, with each target's coverage and the model's problems."""
     document = summary_object(summary)
     for name, target in summary.targets.items():
         if target.coverage:

@@ -1,4 +1,4 @@
-"""The commands fuzz and merge."""
+"""The options of `difftest fuzz`, and how a run is started or resumed."""
 
 import sys
 import time
@@ -23,7 +23,7 @@ def fuzz(
         list[str] | None, typer.Option(metavar="A,B", help="Default: every built-in target that is installed.")
     ] = None,
     duration: Annotated[
-        str | None, typer.Option("--time", metavar="60s", help="Bounds the whole command. Default: 60s.")
+        str | None, typer.Option("--time", metavar="60s", help="The time limit of the whole command. Default: 60s.")
     ] = None,
     cases: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Offer the same N cases to every target, instead of --time.")
@@ -38,20 +38,23 @@ def fuzz(
     ops: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these operators, such as conv_2d.")] = None,
     types: Annotated[
         list[str] | None,
-        typer.Option(metavar="A,B", help="Of activations: int8, uint8, int16, uint16. Default: the profile's."),
+        typer.Option(metavar="A,B", help="Activation types: int8, uint8, int16, uint16. Default: the profile's."),
     ] = None,
     around: Annotated[
         Path | None, typer.Option(metavar="FINDING", help="Fuzz only this finding and its siblings, on its target.")
     ] = None,
     baseline: Baseline = None,
-    no_feedback: Annotated[bool, typer.Option("--no-feedback", help="Draw blindly, whatever targets do.")] = False,
+    no_feedback: Annotated[bool, typer.Option("--no-feedback", help="Do not steer by what targets did.")] = False,
     no_reduce: Annotated[bool, typer.Option("--no-reduce", help="File failing cases as they were drawn.")] = False,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Do part I of N, from 1/N to N/N.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the last unfinished run in --out.")] = False,
-    max_findings: Annotated[int, typer.Option(min=1, metavar="N", help="New folders for each target.")] = 500,
+    max_findings: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most new findings to write for each target.")
+    ] = 500,
     emit: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Run nothing, but write the cases for a board out of reach.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Run nothing, but write the cases here, to run on a board by hand."),
     ] = None,
     out: Out = Path("reports"),
     as_json: Json = False,
@@ -64,9 +67,10 @@ def fuzz(
     from difftest.fuzzing.plan import default_jobs, plan_for, settled
     from difftest.fuzzing.progress import Options
     from difftest.ops import OPERATORS
-    from difftest.reports.machine import summary_object
+    from difftest.reports.json_output import summary_object
     from difftest.reports.progress import Progress
-    from difftest.reports.terminal import console, summary_parts
+    from difftest.reports.runs import summary_parts
+    from difftest.reports.terminal import console
     from difftest.store.findings import FindingStore
 
     if duration is not None and cases is not None:
@@ -97,8 +101,10 @@ def fuzz(
         raise UsageError(f"{out} holds no unfinished run to resume")
     if earlier:
         require_trusted(Path.cwd(), _target_names(earlier.options), _target_names(asked))
-    options, before = (earlier.options, earlier.position.seconds) if earlier else (settled(asked), 0)
-    plan = plan_for(options, Path.cwd(), out, _STARTED - before, max_findings, remote=scheduler is not None)
+        options, seconds_done = earlier.options, earlier.position.seconds
+    else:
+        options, seconds_done = settled(asked), 0
+    plan = plan_for(options, Path.cwd(), out, _STARTED - seconds_done, max_findings, remote=scheduler is not None)
     FindingStore(out).prepare()
     with ExitStack() as stack:
         crew: Crew = LocalCrew(min(jobs or default_jobs(plan.targets), plan.share or 1024))
@@ -108,7 +114,7 @@ def fuzz(
             crew = stack.enter_context(closing(Cluster(scheduler, jobs)))
         checkpoint = stack.enter_context(closing(earlier or checkpoints.begin(out, options)))
         progress = stack.enter_context(Progress(console(stderr=True)))
-        progress.begin(options, earlier.stats if earlier else None, before, resume)
+        progress.begin(options, earlier.stats if earlier else None, seconds_done, asked_to_resume=resume)
         summary = fuzz(plan, crew, checkpoint, progress.update)
     document = {**summary_object(summary), "shard": options.shard}
     record(out, "fuzz", {**document, "timeline": summary.timeline}, name=checkpoint.name)
@@ -120,13 +126,14 @@ def _warn(message: str) -> None:
 
 
 def _target_names(options: "Options") -> list[str]:
-    """The targets that a run's options name. A baseline NAME@RELEASE without targets also stands for NAME."""
+    """Return the targets that a run's options name. A baseline NAME@RELEASE without targets also implies NAME."""
     if options.baseline is None:
         return list(options.targets)
     return [*(options.targets or [options.baseline.partition("@")[0]]), options.baseline]
 
 
 def _emit(asked: "Options", folder: Path, as_json: bool) -> NoReturn:
+    """Write a batch of cases to `folder`, as --emit asks, and exit."""
     from msgspec import structs, to_builtins
 
     from difftest.adapters.selection import capturing
@@ -135,34 +142,10 @@ def _emit(asked: "Options", folder: Path, as_json: bool) -> NoReturn:
     from difftest.reports.terminal import Text, counted
 
     plan = plan_for(settled(structs.replace(asked, cases=asked.cases or 1000)), Path.cwd(), folder, 0, 0, remote=True)
-    batch = emit(plan, plan.targets[0] if plan.required else capturing(Path.cwd(), None, "tflite"), folder)
+    selected = plan.targets[0] if plan.required else capturing(Path.cwd(), None, "tflite")
+    batch = emit(plan, selected, folder)
     lines = [
         f"Wrote {counted(len(batch.cases), 'case')} with seed {batch.seed} to {folder}, as model.{batch.format}.",
         f"On the board: sh {folder / 'run.sh'} PROGRAM. Then bring the folder back, and: difftest check {folder}",
     ]
     finish(map(Text, lines), {**to_builtins(batch), "cases": len(batch.cases), "path": str(folder)}, as_json, 0)
-
-
-def merge(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The --out of each shard or run.")],
-    include_private: Annotated[
-        bool, typer.Option("--include-private", help="Also merge what shows users' models, and board logs.")
-    ] = False,
-    out: Out = Path("reports"),
-    as_json: Json = False,
-) -> None:
-    """Bring the findings and runs of several output folders together, each finding once."""
-    from msgspec import to_builtins
-
-    from difftest.artifacts.sharing import Redactor
-    from difftest.commands.merge import merge
-    from difftest.reports.machine import merged_object
-    from difftest.reports.terminal import Text, merged_parts
-    from difftest.triage.former_ids import FormerIds
-
-    workspace = Path.cwd()
-    merged = merge(workspace, folders, out, Redactor(workspace), include_private, FormerIds(workspace).is_stored_as)
-    *parts, closing_line = merged_parts(merged, out)
-    notes = [Text(note, "yellow") for note in merged.notes]
-    document = {**merged_object(merged), "notes": merged.notes, "left_out": to_builtins(merged.left_out)}
-    finish([*parts, *notes, closing_line], document, as_json, merged.exit_code)

@@ -1,0 +1,68 @@
+"""The options of `difftest file`. The work is in commands/submit/."""
+
+import os
+import shlex
+from collections import Counter
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from difftest.cli.common import Json, finish
+from difftest.results.errors import UsageError
+
+
+def file(
+    findings: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FINDING]...", help="Default: all that hold nothing private.")
+    ] = None,
+    repo: Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="On GitHub. Needs GITHUB_TOKEN.")] = None,
+    command: Annotated[str | None, typer.Option(metavar="WORDS", help="Hand each finding to this program.")] = None,
+    submit: Annotated[bool, typer.Option("--submit", help="Really file. Without this it is a dry run.")] = False,
+    limit: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most issues and comments to write in one run.")
+    ] = 10,
+    api: Annotated[str, typer.Option(metavar="URL", envvar="GITHUB_API_URL")] = "https://api.github.com",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Findings are read from DIR/findings.")] = Path("reports"),
+    as_json: Json = False,
+) -> None:
+    """File findings in a tracker, each once, and comment when one is fixed or comes back."""
+    from difftest.artifacts.sharing import Redactor
+    from difftest.commands.submit.command import Filing, candidates
+    from difftest.commands.submit.github import Repository
+    from difftest.commands.submit.trackers import GitHub, Program
+    from difftest.execution.pool import Benches
+    from difftest.reports.terminal import Text, console, show
+    from difftest.triage.former_ids import FormerIds
+
+    token = (os.environ.pop("GITHUB_TOKEN", "") or os.environ.pop("GH_TOKEN", "")).strip() if repo else ""
+    if bool(repo) == bool(command and command.strip()):
+        raise UsageError("say where to file: give either --repo OWNER/NAME or --command")
+    if repo and submit and not token:
+        raise UsageError("set GITHUB_TOKEN to a token that may write issues")
+    try:
+        words = shlex.split(command or "")
+    except ValueError as error:
+        raise UsageError(f"--command: {error}") from None
+    redactor = Redactor(Path.cwd())
+    chosen, left = candidates(Path.cwd(), out, findings or (), redactor)
+    with ExitStack() as stack:
+        repository = stack.enter_context(closing(Repository(api, repo, token))) if repo else None
+        tracker = GitHub(repository if token else None) if repo else Program(words, out / "filed", redactor)
+        testers = stack.enter_context(closing(Benches(Path.cwd())))
+        filing, actions = Filing(tracker, testers, limit, not submit, FormerIds(Path.cwd())), []
+        for action in chain(left, filing.run(chosen)):
+            actions.append(action)
+            verb = action.verb if submit else {"filed": "would file", "commented": "would comment"}.get(action.verb)
+            show(console(stderr=as_json), [Text(f"{verb or action.verb} {action.id}: {action.detail}")])
+    done = Counter(action.verb for action in actions)
+    closing_line = f"{done['filed']} filed, {done['commented']} commented on, {done['known']} filed before."
+    if not (chosen or left):
+        closing_line = f"There are no findings in {out}, so there is nothing to file."
+    elif not submit:
+        blind = " Without GITHUB_TOKEN, the issues that exist were not looked up." * bool(repo and not token)
+        closing_line = f"This was a dry run.{blind} With --submit: {closing_line}"
+    document = {"submitted": submit, "actions": [vars(action) for action in actions]}
+    finish([Text(closing_line, "bold")], document, as_json, 3 * bool(done["failed"]))
