@@ -1,1 +1,1 @@
-"""The files that are written for a finding: report.md, repro.py and exported tests."""
+"""The files that are written for a finding (report.md, repro.py, exported tests), and their redaction."""

@@ -1,4 +1,4 @@
-"""Graphs and failures in words."""
+"""Describes graphs and findings in words, and escapes text for Markdown."""
 
 import re
 
@@ -14,11 +14,13 @@ _SHOWN = 24
 
 
 def _numbers(values: Array) -> str:
+    """Format the first values of an array as a list."""
     shown = ", ".join(str(value) for value in values.ravel()[:_SHOWN])
     return f"[{shown}, ...]" if values.size > _SHOWN else f"[{shown}]"
 
 
 def _tensor(tensor: Tensor) -> str:
+    """Format a tensor's type, shape and quantization."""
     text, quantization = f"{tensor.dtype}{list(tensor.shape)}", tensor.quantization
     if quantization is None:
         return text
@@ -29,17 +31,19 @@ def _tensor(tensor: Tensor) -> str:
 
 
 def _call(node: Node) -> str:
+    """Format a node as `y = op(x, attribute=value)`."""
     defaults = OPERATORS[node.op].defaults if node.op in OPERATORS and node.op != "clip" else {}
     options = [f"{name}={value}" for name, value in node.attrs.items() if value != defaults.get(name)]
     return f"{', '.join(node.outputs)} = {node.op}({', '.join([*node.inputs, *options])})"
 
 
 def listing(case: Case) -> str:
-    """The graph as text, with the last sample's values. Attributes that have their default are left out."""
+    """Return the graph as text, with the last sample's values. Attributes that have their default are left out."""
     graph, lines = case.graph, []
     for name, tensor in graph.tensors.items():
         if name not in graph.producers:
-            role, values = ("input", case.inputs[name][-1]) if tensor.data is None else ("constant", tensor.data)
+            role = "input" if tensor.data is None else "constant"
+            values = case.inputs[name][-1] if tensor.data is None else tensor.data
             lines += [f"{role} {name}: {_tensor(tensor)}", f"    {_numbers(values)}"]
     for node in graph.nodes:
         lines.append(_call(node))
@@ -49,59 +53,78 @@ def listing(case: Case) -> str:
 
 
 def symptom(finding: Finding) -> str:
-    """One line."""
+    """Say in one line what goes wrong: the size of the error, or else the runtime's message."""
     if finding.max_error is None or finding.kind == Kind.DISAGREEMENT:
         return " ".join(finding.message.split())
     if isinstance(finding.max_error, float):
         return f"off by up to {finding.max_error:.3g}"
-    return f"off by up to {finding.max_error} step{'s' * (finding.max_error != 1)}"
+    return f"off by up to {finding.max_error} {'step' if finding.max_error == 1 else 'steps'}"
 
 
 def gist(text: str) -> str:
-    """A long error's two ends: the cause tends to come last, after the places that it passed."""
+    """Shorten a long error to its two ends. The cause tends to come last, after the places that it passed through."""
     return text if len(text) <= 170 else f"{text[:30].rpartition(' ')[0]} ... {text[-135:].partition(' ')[2]}"
 
 
 def headline(finding: Finding) -> str:
+    """Return a finding's title, such as "ort mismatch in conv_2d > relu, with per-channel"."""
     ops = " > ".join(finding.ops) if len(finding.ops) <= 4 else f"{len(finding.ops)} nodes"
-    needs = f", with {', '.join(finding.needs)}" * bool(finding.needs)
     kind = f"intermittent {finding.kind}" if finding.rate else finding.kind
-    return f"{finding.target} {kind} in {ops}{f', made invalid: {finding.defect}' if finding.defect else needs}"
+    text = f"{finding.target} {kind} in {ops}"
+    if finding.defect:
+        return f"{text}, made invalid: {finding.defect}"
+    return f"{text}, with {', '.join(finding.needs)}" if finding.needs else text
 
 
 def diagnosis_lines(finding: Finding) -> list[str]:
-    lines = [f"The same came of {', '.join(finding.also_in)}."] * bool(finding.also_in)
+    """Return what is known of a finding's cause and frequency, one sentence per line."""
+    lines = []
+    if finding.also_in:
+        lines.append(f"Also seen in: {', '.join(finding.also_in)}.")
     if finding.rate:
         lines.append(f"It failed in {finding.rate.failures} of {finding.rate.runs} runs.")
-    if (found := finding.diagnosis) is None:
+    diagnosis = finding.diagnosis
+    if diagnosis is None:
         return lines
-    lines += [f"Pattern: {'; '.join(found.patterns)}."] * bool(found.patterns)
-    lines += [f"It vanishes {', or '.join(found.vanishes)}."] * bool(found.vanishes)
-    lines += [f"With the CPU held to {name}: {result}." for name, result in found.instruction_sets.items()]
-    lines += [f"Other targets: {'; '.join(f'{n}: {result}' for n, result in found.others.items())}."] * bool(
-        found.others
-    )
-    return [*lines, f"It failed in {found.reproduced} of {found.runs} run{'s' * (found.runs != 1)}."]
+    if diagnosis.patterns:
+        lines.append(f"Pattern: {'; '.join(diagnosis.patterns)}.")
+    if diagnosis.vanishes:
+        lines.append(f"It vanishes {', or '.join(diagnosis.vanishes)}.")
+    for name, result in diagnosis.instruction_sets.items():
+        lines.append(f"With the CPU held to {name}: {result}.")
+    if diagnosis.others:
+        others = "; ".join(f"{name}: {result}" for name, result in diagnosis.others.items())
+        lines.append(f"Other targets: {others}.")
+    lines.append(f"It failed in {diagnosis.reproduced} of {diagnosis.runs} {'run' if diagnosis.runs == 1 else 'runs'}.")
+    return lines
+
+
+def _most_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
 
 
 def plain(text: str) -> str:
-    """One line of Markdown. A word that could be markup, a link, a mention or a reference becomes code."""
+    """Escape text as one line of Markdown.
+
+    A word that could be markup, a link, a mention or a reference becomes code.
+    """
 
     def code(match: re.Match[str]) -> str:
         word = match[0]
         if re.fullmatch(r"\(?(?!GH-|www\.)[A-Za-z0-9][A-Za-z0-9.,;'%^=+-]*\)?|[>=]", word, re.IGNORECASE):
             return word
-        ticks = "`" * (max(map(len, re.findall("`+", word)), default=0) + 1)
+        ticks = "`" * (_most_backticks(word) + 1)
         return f"{ticks} {word} {ticks}" if "`" in word else f"`{word}`"
 
     return re.sub(r"\S*[^\s.,:;]", code, printable(" ".join(text.split())))
 
 
 def cell(text: str) -> str:
+    """Escape text for a cell of a Markdown table."""
     return plain(text).replace("|", "\\|")
 
 
 def fenced(text: str, language: str = "text") -> str:
-    """A Markdown code block that nothing in `text` can end."""
-    fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
+    """Return a Markdown code block that nothing in `text` can end."""
+    fence = "`" * max(3, _most_backticks(text) + 1)
     return f"{fence}{language}\n{printable(text.strip())}\n{fence}"

@@ -19,15 +19,14 @@ _C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t", "float16
 
 
 def _onnx_test_data(finding: Finding, evidence: Evidence) -> Files:
+    """Return the layout of ONNX's backend tests: the model, and test_data_set_0/ with inputs and outputs."""
     from onnx import numpy_helper
 
     case = evidence.case
     if "onnx" not in evidence.models or finding.defect or case.samples > 1:
         raise UsageError("ONNX test data needs a valid ONNX model that fails on one set of inputs: use --as pytest")
-    tensors = {
-        **{f"input_{i}": (name, case.inputs[name][-1, ...]) for i, name in enumerate(case.graph.inputs)},
-        **{f"output_{i}": (name, evidence.expected[name]) for i, name in enumerate(case.graph.outputs)},
-    }
+    tensors = {f"input_{i}": (name, case.inputs[name][-1, ...]) for i, name in enumerate(case.graph.inputs)}
+    tensors |= {f"output_{i}": (name, evidence.expected[name]) for i, name in enumerate(case.graph.outputs)}
     files = {
         f"test_data_set_0/{file}.pb": numpy_helper.from_array(values, name).SerializeToString()
         for file, (name, values) in tensors.items()
@@ -44,6 +43,7 @@ def _onnx_test_data(finding: Finding, evidence: Evidence) -> Files:
 
 
 def _pytest_file(finding: Finding, evidence: Evidence) -> Files:
+    """Return one test file that holds the model and its data."""
     if evidence.target.definition.emulated:
         raise UsageError(f"{finding.target} is difftest's own emulator, so no test can do without difftest: use --as c")
     name = re.sub(r"\W+", "_", finding.id, flags=re.ASCII)
@@ -51,30 +51,32 @@ def _pytest_file(finding: Finding, evidence: Evidence) -> Files:
 
 
 def _arrays(evidence: Evidence) -> Iterator[tuple[str, str, Array]]:
-    """Each with its name in C, and the tensor's."""
+    """Yield the inputs, expected outputs and bounds, each as (its name in C, the tensor's name, its values)."""
     case = evidence.case
     for sample in range(case.samples):
         stem = "input" if sample == case.samples - 1 else f"before_{sample + 1}_input"
-        yield from ((f"{stem}_{i}", name, case.inputs[name][sample, ...]) for i, name in enumerate(case.graph.inputs))
+        for i, name in enumerate(case.graph.inputs):
+            yield f"{stem}_{i}", name, case.inputs[name][sample, ...]
     for i, name in enumerate(case.graph.outputs):
         if legal := evidence.bounds.get(name):
             y = evidence.expected[name]
             yield f"expected_{i}", name, y
             limit = np.finfo(y.dtype).max if y.dtype.kind == "f" else np.inf
-            ends = {"lowest": legal.lo, "highest": legal.hi}
-            yield from ((f"{end}_{i}", name, np.clip(ends[end], -limit, limit).astype(y.dtype)) for end in ends)
+            yield f"lowest_{i}", name, np.clip(legal.lo, -limit, limit).astype(y.dtype)
+            yield f"highest_{i}", name, np.clip(legal.hi, -limit, limit).astype(y.dtype)
 
 
 def _literals(values: Array) -> list[str]:
-    """A float16 is given by its bits."""
+    """Return the values as exact C literals. A float16 is given by its bits."""
     if values.dtype.kind == "f" and values.itemsize > 2:
         spelled = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
-        return [spelled.get(text := value.hex(), text) for value in values.ravel().tolist()]
+        return [spelled.get(value.hex(), value.hex()) for value in values.ravel().tolist()]
     whole = values.ravel().view(np.uint16) if values.dtype.kind == "f" else values.ravel()
     return [str(int(value)) for value in whole]
 
 
 def _raw_and_c(finding: Finding, evidence: Evidence) -> Files:
+    """Return the model and its tensors as raw files, and again as arrays in a C header."""
     if not evidence.models:
         raise UsageError("no model format can express this case: use its case.json")
     models, tensors = files_of(evidence.models), list(_arrays(evidence))
@@ -102,6 +104,7 @@ def _raw_and_c(finding: Finding, evidence: Evidence) -> Files:
 
 
 def _folder(finding: Finding, evidence: Evidence) -> Files:
+    """Return a finding's folder, written anew."""
     return with_record(shareable(finding, evidence.target), evidence.case, render(finding, evidence))
 
 
@@ -111,3 +114,4 @@ FORMS: dict[str, Callable[[Finding, Evidence], Files]] = {
     "c": _raw_and_c,
     "finding": _folder,
 }
+"""The values of `export --as`, each with the function that makes its files."""

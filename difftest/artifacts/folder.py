@@ -31,38 +31,49 @@ from difftest.workers.client import ENVIRONMENT, OUT_OF_MEMORY
 
 _WRONG_ELEMENTS_SHOWN = 8
 _MOST_WORKERS = 20
-"""The replays of an intermittent failure are spread over so many fresh processes."""
+"""The most fresh processes over which repro.py spreads the replays of an intermittent failure."""
 
 _HOW = "Run `{} repro.py` in this folder. It exits 1 for this failure, 0 if that is gone, 2 if it could not run."
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """The failure shows on the last sample of `case`, to which `expected`, `bounds` and `actual` belong.
+    """A failing run, with all that a finding's files are made from.
 
-    The texts of the `outcome` are redacted. The cases `before` it are written only for an intermittent finding.
+    The failure shows on the last sample of `case`. `expected`, `bounds` and `actual` belong to that sample.
     """
 
     target: Target
     case: Case
     models: dict[str, bytes]
+    """The model file that the target ran, by format. It is empty for a target that takes the graph itself."""
+
     outcome: Outcome
+    """How the run ended. Its texts are already redacted."""
+
     expected: Values
     bounds: dict[str, Bounds]
     actual: Values
     before: tuple[Preceding, ...] = ()
+    """The cases that ran before it in the same worker. They are written only for an intermittent finding."""
 
 
 def render(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
+    """Return the files by name: the model, its arrays, report.md, repro.py and any board log."""
     files = {**_data(finding, evidence), "report.md": report(finding, evidence, _how(evidence.target)).encode()}
     files["repro.py"] = _reproducer(finding, evidence).encode()
     if evidence.outcome.board_log:
         files[BOARD_LOG] = printable(evidence.outcome.board_log).encode()
-    return files | ({"actual.npz": npz(dict(evidence.actual))} if evidence.actual else {})
+    if evidence.actual:
+        files["actual.npz"] = npz(dict(evidence.actual))
+    return files
 
 
 def _how(target: Target) -> str:
-    """Of all Pythons only the system's is named: any other is a local path."""
+    """Return the sentence that says how to run repro.py.
+
+    A target's own Python is named only if it is the system's, since any other path is local to this machine.
+    """
     if not target.definition.python or target.definition.version or target.definition.emulated:
         return _HOW.format("python")
     if target.python.startswith("/usr/bin/") or "/" not in target.python:
@@ -71,7 +82,7 @@ def _how(target: Target) -> str:
 
 
 def standalone(finding: Finding, evidence: Evidence, as_test: bool = False) -> str:
-    """repro.py with all that it reads inside it."""
+    """Return repro.py as a single file, with the model and the arrays packed inside it."""
     archive = io.BytesIO()
     own = {"case.json": stored.dumps(evidence.case)} if evidence.target.format == "graph" else {}
     with zipfile.ZipFile(archive, "w") as packed:
@@ -81,10 +92,12 @@ def standalone(finding: Finding, evidence: Evidence, as_test: bool = False) -> s
 
 
 def _input_files(case: Case) -> list[str]:
+    """Return the names of the input files, one for each sample. The last sample is the one that fails."""
     return [*(f"inputs_before_{i + 1}.npz" for i in range(case.samples - 1)), "inputs.npz"]
 
 
 def _data(finding: Finding, evidence: Evidence) -> dict[str, bytes]:
+    """Return the files that repro.py reads."""
     case, files = evidence.case, files_of(evidence.models)
     for sample, name in enumerate(_input_files(case)):
         files[name] = npz({key: case.inputs[key][sample] for key in case.graph.inputs})
@@ -105,14 +118,17 @@ def _inputs_in_order(case: Case) -> dict[str, Array]:
 
 
 def _preceding(finding: Finding, evidence: Evidence) -> dict[str, Preceding]:
-    """The cases that run before an intermittent finding's own, by folder."""
+    """Return the cases that run before an intermittent finding's own, by their folder."""
     before = evidence.before if finding.rate else ()
     return {f"{PRECEDING_FOLDER}/{number:02}": earlier for number, earlier in enumerate(before, 1)}
 
 
 def _wrong_elements(evidence: Evidence, is_disagreement: bool) -> str:
+    """List the first wrong elements of each output, with their expected values."""
+    if not evidence.actual:
+        return ""
     lines = []
-    for name, legal in evidence.bounds.items() if evidence.actual else ():
+    for name, legal in evidence.bounds.items():
         actual, expected = evidence.actual[name], evidence.expected[name]
         wrong: Array = np.argwhere(~legal.admit(actual))
         if len(wrong):
@@ -129,10 +145,20 @@ def _wrong_elements(evidence: Evidence, is_disagreement: bool) -> str:
     return "\n".join(lines)
 
 
-def report(finding: Finding, evidence: Evidence, how: str) -> str:
-    """`how` says how to reproduce it."""
+def _spellings(evidence: Evidence) -> list[str]:
+    """Describe those of the graph's spelling flags that affect the model file."""
     graph, meanings = evidence.case.graph, {**GRAPH_FLAGS, **NODE_FLAGS}
     flags = sorted(graph.spelling.flags.union(*(node.spelling for node in graph.nodes)))
+    if "onnx" in evidence.models:
+        return [meanings[flag] for flag in flags if flag in meanings]
+    if "tflite" in evidence.models:
+        return [meanings[flag] for flag in flags if flag in TFLITE_FLAGS]
+    return []
+
+
+def report(finding: Finding, evidence: Evidence, how: str) -> str:
+    """Return report.md. `how` is the sentence that says how to reproduce the failure."""
+    graph = evidence.case.graph
     settings = settings_of(evidence.target, graph)
     return (
         templates()
@@ -142,14 +168,10 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
             looks_up=bool(settings.options_to_find or settings.variables_to_find),
             how=how,
             preceding=len(_preceding(finding, evidence)),
-            wrong=_wrong_elements(evidence, finding.kind == Kind.DISAGREEMENT),
+            wrong=_wrong_elements(evidence, is_disagreement=finding.kind == Kind.DISAGREEMENT),
             listing=listing(evidence.case),
             opset=opset_of(graph) if "onnx" in evidence.models else None,
-            spellings=[
-                meanings[flag]
-                for flag in flags
-                if flag in (meanings if "onnx" in evidence.models else TFLITE_FLAGS * ("tflite" in evidence.models))
-            ],
+            spellings=_spellings(evidence),
             options="\n".join(f"{key} = {value}" for key, value in (settings.options | settings.environment).items()),
             log=evidence.outcome.log.strip()[-2000:],
         )
@@ -157,7 +179,10 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
 
 
 def _replay_settings(rate: Rate, preceding: dict[str, Preceding], evidence: Evidence) -> dict[str, Any]:
-    """repro.py judges only the last sample's values, while an error in any sample shows."""
+    """Return the constants with which repro.py replays an intermittent failure often enough to see it.
+
+    A wrong value needs more replays than an error, since repro.py judges only the last sample's values.
+    """
     definition = evidence.target.definition
     before = [
         (folder, MODEL_FILES.get(format, ("case.json",)), case.graph.outputs, definition.options_for(case.graph))
@@ -169,8 +194,10 @@ def _replay_settings(rate: Rate, preceding: dict[str, Preceding], evidence: Evid
 
 
 def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test: bool = False) -> str:
+    """Return repro.py, which holds the target's runner. `archive` is its data in base64, if it is to stand alone."""
     target, graph = evidence.target, evidence.case.graph
-    finding, own = shareable(finding, target), settings_of(target, graph)
+    finding = shareable(finding, target)
+    own = settings_of(target, graph)
     size = sum(map(len, evidence.models.values())) + sum(values.nbytes for values in evidence.case.inputs.values())
     repeats = 50 if finding.title == MEMORY_CORRUPTION and not target.is_board else 1
     settings: dict[str, Any] = {
@@ -191,7 +218,8 @@ def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test
         settings |= _replay_settings(finding.rate, _preceding(finding, evidence), evidence)
     if own.options_to_find or own.variables_to_find:
         settings["DEFINITION"] = f"adapters/{target.source.name}" if target.source else None
-        settings |= {"PRIVATE_OPTIONS": own.options_to_find, "PRIVATE_VARIABLES": own.variables_to_find}
+        settings["PRIVATE_OPTIONS"] = own.options_to_find
+        settings["PRIVATE_VARIABLES"] = own.variables_to_find
     runner = target.runner.read_text("utf-8").replace("from __future__ import annotations\n\n", "")
     body = "\n".join(f"    {line}" if line else "" for line in runner.splitlines())
     return (

@@ -10,6 +10,7 @@ from difftest.results.text import printable
 
 @cache
 def templates(package: str = "difftest.artifacts") -> Environment:
+    """Return the environment for the package's templates/ folder. It spells out control characters in all values."""
     environment = Environment(
         loader=PackageLoader(package),
         autoescape=select_autoescape(("svg", "html")),

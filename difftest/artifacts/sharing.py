@@ -1,4 +1,4 @@
-"""Makes stored findings and run records fit to pass on: without local paths, and without a target's secrets.
+"""Redacts stored findings and run records before they are passed on: no local paths, and no secrets of a target.
 
 A finding whose record says `redacted` was written that way. An older one holds its target's settings as they were.
 """
@@ -8,6 +8,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from difftest.adapters.redaction import is_private, redacted
 from difftest.adapters.registry import known_targets
 from difftest.adapters.target import Target
 from difftest.artifacts.folder import Evidence, render
+from difftest.artifacts.private_settings import with_redacted_messages
 from difftest.oracle.verdict import Bounds
 from difftest.runs.records import Run
 from difftest.store import findings
@@ -30,32 +32,40 @@ from difftest.workers.client import ENVIRONMENT
 
 
 class Copy(NamedTuple):
-    """A finding's files, fit to pass on. `refused` says which could not be read, and `notes` what else is left out.
-
-    `withholds_log` is set if the finding has a board's log that was not asked for.
-    """
+    """A finding's files, ready to be passed on."""
 
     files: dict[str, bytes]
     refused: list[str]
+    """A message for each file that could not be read."""
+
     notes: list[str]
+    """A message for anything else that is left out."""
+
     withholds_log: bool
+    """Whether the finding has a board's log that was left out because it was not asked for."""
 
 
 _WITH_SETTINGS = ("repro.py", "report.md")
+"""The files in which an older finding shows its target's settings."""
+
 _FOLDERS_OF_A_PATH = re.compile(r"(?<![\w.:/])(?:/[^\s/\"':]+)+(?=/[^\s/])")
 
 
 class Redactor:
-    """Takes secrets from the workspace's definitions, and from an older finding's own repro.py."""
+    """Removes secrets and local paths from stored findings and runs.
+
+    It learns the secrets from the workspace's target definitions, and from an older finding's own repro.py.
+    """
 
     def __init__(self, workspace: Path) -> None:
         self._workspace, self._targets = workspace.absolute(), known_targets(workspace)
 
     def text(self, text: str, target_name: str = "") -> str:
-        """A message of a run. It may come from another machine, so every absolute path loses its folders."""
+        """Redact a message of a run. It may come from another machine, so every absolute path loses its folders."""
         return _FOLDERS_OF_A_PATH.sub("/...", redacted(text, self._defined(target_name)))
 
     def run(self, run: Run) -> Run:
+        """Return a run's record with its messages redacted."""
         targets = {
             name: replace(
                 target,
@@ -69,23 +79,29 @@ class Redactor:
         return replace(run, targets=targets, failure=failure, notes=notes)
 
     def finding(self, stored: StoredFinding) -> Finding:
-        """Its path stays, since that says where to read the rest."""
+        """Return a stored finding with its texts redacted. Its path stays, since that says where to read the rest."""
         if stored.redacted:
             return stored.finding
-        finding, settings = stored.finding, _settings_in(read_all(Path(stored.finding.path))[0])
-        texts = {key: self._of(finding, settings, getattr(finding, key)) for key in ("message", "title", "version")}
-        notes, diagnosis = [self._of(finding, settings, note) for note in finding.notes], finding.diagnosis
+        settings = _settings_in(read_all(Path(stored.finding.path))[0])
+        redact = partial(self._redact, stored.finding, settings)
+        finding = with_redacted_messages(stored.finding, redact)
+        diagnosis = finding.diagnosis
         if diagnosis:
             others = {name: self.text(result, name) for name, result in diagnosis.others.items()}
-            capped = {name: self._of(finding, settings, text) for name, text in diagnosis.instruction_sets.items()}
-            diagnosis = replace(diagnosis, others=others, instruction_sets=capped)
-        return replace(finding, **texts, notes=notes, diagnosis=diagnosis)
+            instruction_sets = {name: redact(result) for name, result in diagnosis.instruction_sets.items()}
+            diagnosis = replace(diagnosis, others=others, instruction_sets=instruction_sets)
+        return replace(finding, notes=[redact(note) for note in finding.notes], diagnosis=diagnosis)
 
     def copy(self, stored: StoredFinding, with_board_log: bool = False) -> Copy:
-        """The finding's own files, and a user's notes. Any other could be private, or be run as code."""
-        (everything, refused), finding = read_all(Path(stored.finding.path)), self.finding(stored)
+        """Return a finding's own files and the user's notes, redacted.
+
+        Any other file in its folder is left out, since it could be private, or be run as code.
+        """
+        everything, refused = read_all(Path(stored.finding.path))
+        finding = self.finding(stored)
         files = {name: data for name, data in everything.items() if findings.is_own_file(name)}
-        settings, notes = _settings_in(files), []
+        settings = _settings_in(files)
+        notes = []
         for name, data in everything.items():
             if "/" not in name and name.endswith((".txt", ".md")):  # report.md, or notes
                 files[name] = redacted(data.decode("utf-8", "replace")).encode()
@@ -95,7 +111,7 @@ class Redactor:
         if log is not None and with_board_log:
             # An older repro.py lacks the board's other commands, so only the definition tells all of the log's secrets.
             if stored.redacted or self._defined(finding.target):
-                files[BOARD_LOG] = self._of(finding, settings, log.decode("utf-8", "replace")).encode()
+                files[BOARD_LOG] = self._redact(finding, settings, log.decode("utf-8", "replace")).encode()
             else:
                 notes.append(
                     f"{finding.id} comes without {BOARD_LOG}. "
@@ -114,18 +130,20 @@ class Redactor:
         return Copy(files, refused, notes, withholds_log=log is not None and not with_board_log)
 
     def _defined(self, name: str) -> Target | None:
+        """Return the workspace's target of this name, whatever release the name asks for."""
         return self._targets.get(name.partition("@")[0])
 
-    def _of(self, finding: Finding, settings: Mapping[str, Any] | None, text: str) -> str:
-        """Redact with the settings as they were then, and as they are defined here."""
-        if settings and (secrets := dict(enumerate(_secrets(settings)))):
-            then = Captured(format="onnx", env={str(number): secret for number, secret in secrets.items()})
+    def _redact(self, finding: Finding, settings: Mapping[str, Any] | None, text: str) -> str:
+        """Redact a text by the `settings` that the finding was written with, and by its target's definition here."""
+        if settings and (secrets := list(_secrets(settings))):
+            # `redacted` takes its secrets from a target, so make one that has them as its variables.
+            holder = Captured(format="onnx", env={str(number): secret for number, secret in enumerate(secrets)})
             workspace = Path(str(settings.get("folder") or self._workspace))
-            text = redacted(text, Target(finding.target, then, workspace, source=Path("repro.py")))
+            text = redacted(text, Target(finding.target, holder, workspace, source=Path("repro.py")))
         return redacted(text, self._defined(finding.target))
 
     def _shows_secrets(self, stored: StoredFinding, settings: Mapping[str, Any] | None) -> bool:
-        """Whether an older finding's repro.py and report.md may hold any. The report also names a target's Python."""
+        """Whether an older finding's repro.py and report.md may hold a secret, or the path of a target's Python."""
         target = self._defined(stored.finding.target)
         if settings is None or target is None:
             return True
@@ -134,7 +152,7 @@ class Redactor:
         return bool(target.definition.python) or any(_secrets(settings))
 
     def _rendered(self, stored: StoredFinding, finding: Finding, files: Mapping[str, bytes]) -> dict[str, bytes]:
-        """repro.py and report.md as they are written today. Nothing, unless the target and the arrays are here."""
+        """Write repro.py and report.md anew. Return nothing if the target is not defined here, or an array is lost."""
         target = self._targets.get(finding.target)
         if target is None or not (stored.models or target.format == "graph"):
             return {}
@@ -154,7 +172,10 @@ def _arrays(data: bytes) -> dict[str, Any]:
 
 
 def _settings_in(files: Mapping[str, bytes]) -> dict[str, Any] | None:
-    """The runner's options in repro.py, with the target's variables under "env". The script is read, never run."""
+    """Return the runner's options in repro.py, with the target's variables under "env", or None if it is unreadable.
+
+    The script is only read, never run.
+    """
     script = files.get("repro.py", b"").decode("utf-8", "replace")
     lines = dict(re.findall(r"(?m)^(OPTIONS|ENVIRONMENT) = (\{.*\})\s*$", script))
     try:
@@ -166,7 +187,9 @@ def _settings_in(files: Mapping[str, bytes]) -> dict[str, Any] | None:
 
 
 def _secrets(settings: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the private values among the settings of an older repro.py."""
     for key, value in settings.items():
-        for entry, each in value.items() if isinstance(value, dict) else [("", value)]:
+        entries = value if isinstance(value, dict) else {"": value}
+        for entry, each in entries.items():
             if is_private(key, each, entry):
                 yield from map(str, each if isinstance(each, list | tuple) else [each])

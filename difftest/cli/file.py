@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections import Counter
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
@@ -30,10 +29,13 @@ def file(
 ) -> None:
     """File findings in a tracker, each once, and comment when one is fixed or comes back."""
     from difftest.artifacts.sharing import Redactor
-    from difftest.commands.submit.command import Filing, candidates
+    from difftest.commands.submit.actions import Verb
+    from difftest.commands.submit.candidates import candidates
+    from difftest.commands.submit.command import Submitter
     from difftest.commands.submit.github import Repository
     from difftest.commands.submit.trackers import GitHub, Program
     from difftest.execution.pool import Benches
+    from difftest.reports.file import action_line, closing_line
     from difftest.reports.terminal import Text, console, show
     from difftest.triage.former_ids import FormerIds
 
@@ -47,22 +49,23 @@ def file(
     except ValueError as error:
         raise UsageError(f"--command: {error}") from None
     redactor = Redactor(Path.cwd())
-    chosen, left = candidates(Path.cwd(), out, findings or (), redactor)
+    chosen, left_out = candidates(Path.cwd(), out, findings or (), redactor)
     with ExitStack() as stack:
-        repository = stack.enter_context(closing(Repository(api, repo, token))) if repo else None
-        tracker = GitHub(repository if token else None) if repo else Program(words, out / "filed", redactor)
+        tracker: GitHub | Program
+        if repo:
+            repository = stack.enter_context(closing(Repository(api, repo, token)))
+            tracker = GitHub(repository if token else None)
+        else:
+            tracker = Program(words, out / "filed", redactor)
         testers = stack.enter_context(closing(Benches(Path.cwd())))
-        filing, actions = Filing(tracker, testers, limit, not submit, FormerIds(Path.cwd())), []
-        for action in chain(left, filing.run(chosen)):
+        submitter = Submitter(tracker, testers, limit, dry=not submit, former=FormerIds(Path.cwd()))
+        actions = []
+        for action in chain(left_out, submitter.run(chosen)):
             actions.append(action)
-            verb = action.verb if submit else {"filed": "would file", "commented": "would comment"}.get(action.verb)
-            show(console(stderr=as_json), [Text(f"{verb or action.verb} {action.id}: {action.detail}")])
-    done = Counter(action.verb for action in actions)
-    closing_line = f"{done['filed']} filed, {done['commented']} commented on, {done['known']} filed before."
-    if not (chosen or left):
-        closing_line = f"There are no findings in {out}, so there is nothing to file."
-    elif not submit:
-        blind = " Without GITHUB_TOKEN, the issues that exist were not looked up." * bool(repo and not token)
-        closing_line = f"This was a dry run.{blind} With --submit: {closing_line}"
+            show(console(stderr=as_json), [action_line(action, dry=not submit)])
+    if chosen or left_out:
+        last = closing_line(actions, dry=not submit, lacks_token=bool(repo and not token))
+    else:
+        last = Text(f"There are no findings in {out}, so there is nothing to file.", "bold")
     document = {"submitted": submit, "actions": [vars(action) for action in actions]}
-    finish([Text(closing_line, "bold")], document, as_json, 3 * bool(done["failed"]))
+    finish([last], document, as_json, 3 if any(action.verb == Verb.FAILED for action in actions) else 0)

@@ -1,4 +1,4 @@
-"""The issues of one repository on GitHub."""
+"""A client for the issues of one GitHub repository, with rate limits and redirects."""
 
 import re
 import time
@@ -10,12 +10,14 @@ import httpx
 from difftest.results.errors import TargetUnavailable, UsageError
 
 MAX_BODY = 65536
-_BETWEEN_WRITES, _LONGEST_WAIT, _ATTEMPTS = 1.0, 900.0, 5
+_BETWEEN_WRITES = 1.0  # seconds
+_LONGEST_WAIT = 900.0
+_ATTEMPTS = 5
 _MOST_REDIRECTS = 5
 
 
 class Rejected(TargetUnavailable):
-    """GitHub refuses a request about one issue. Those about others may still succeed."""
+    """GitHub refused a request about one issue. Requests about others may still succeed."""
 
     def __init__(self, message: str, is_locked: bool) -> None:
         super().__init__(message)
@@ -23,7 +25,7 @@ class Rejected(TargetUnavailable):
 
 
 class Repository:
-    """The token goes to `api` alone, and into no message."""
+    """Reads and writes a repository's issues. The token is sent only to `api`, and appears in no message."""
 
     def __init__(self, api: str, name: str, token: str) -> None:
         url = httpx.URL(api)
@@ -35,14 +37,15 @@ class Repository:
             raise UsageError("the token holds a space, or a character that no token has")
         headers = {"Accept": "application/vnd.github+json", "Authorization": f"Bearer {token}"}
         self._client = httpx.Client(base_url=f"{api.rstrip('/')}/repos/{name}/", headers=headers, timeout=60)
-        self._name, self._token, self._written = name, token, -_BETWEEN_WRITES
+        self._name, self._token = name, token
+        self._last_write = -_BETWEEN_WRITES
         self.address = str(self._client.base_url)
 
     def close(self) -> None:
         self._client.close()
 
     def issues(self, **filters: str) -> Iterator[dict[str, Any]]:
-        """Issues and pull requests, open and closed, the oldest first. Search would be quicker, but it lags."""
+        """Yield issues and pull requests, open and closed, the oldest first. Search would be quicker, but it lags."""
         return self._pages("issues", state="all", sort="created", direction="asc", **filters)
 
     def body(self, number: int) -> str:
@@ -58,10 +61,14 @@ class Repository:
         self._write("POST", f"issues/{number}/comments", body=body)
 
     def withdraw(self, number: int, body: str) -> None:
+        """Close an issue as not planned, and replace its text."""
         self._write("PATCH", f"issues/{number}", body=body, state="closed", state_reason="not_planned")
 
     def _pages(self, path: str, **filters: str) -> Iterator[dict[str, Any]]:
-        """Of the link to the next page only the query is taken, so no answer can send the token elsewhere."""
+        """Yield the items on all pages of a listing.
+
+        Only the query is taken from the link to the next page, so that no response can send the token elsewhere.
+        """
         query = httpx.QueryParams({**filters, "per_page": "100"})
         while True:
             response = self._request("GET", path, params=query)
@@ -71,13 +78,18 @@ class Repository:
             query = httpx.URL(response.links["next"]["url"]).params
 
     def _write(self, method: str, path: str, **fields: str) -> dict[str, Any]:
-        time.sleep(max(0, self._written + _BETWEEN_WRITES - time.monotonic()))
+        """Send a request that changes something, at least a second after the previous one."""
+        time.sleep(max(0, self._last_write + _BETWEEN_WRITES - time.monotonic()))
         response = self._request(method, path, json=fields)
-        self._written = time.monotonic()
+        self._last_write = time.monotonic()
         return response.json()
 
     def _request(self, method: str, path: str, **content: Any) -> httpx.Response:
-        """A write is sent again only after a rate limit. After any other failure it may have taken effect."""
+        """Send a request, and retry it where that is safe.
+
+        A read is retried after a rate limit or a server error. A write is retried only after a rate limit, since after
+        any other failure it may have taken effect.
+        """
         for attempt in range(_ATTEMPTS):
             response = self._send(method, path, **content)
             wait = _asked_to_wait(response, attempt)
@@ -88,14 +100,15 @@ class Repository:
             time.sleep(wait)
         if response.is_success:
             return response
-        status, cause = response.status_code, f"{response.status_code} {response.reason_phrase}: {response.text}"
+        status = response.status_code
+        cause = f"{status} {response.reason_phrase}: {response.text}"
         is_about_one_issue = path != "issues" and status in (403, 404, 410)
         if wait is None and (is_about_one_issue or (status == 422 and method != "GET")):
-            raise Rejected(self._described(cause), status == 403 and "locked" in response.text.lower())
+            raise Rejected(self._described(cause), is_locked=status == 403 and "locked" in response.text.lower())
         raise self._failure(cause)
 
     def _send(self, method: str, path: str, **content: Any) -> httpx.Response:
-        """Follow the redirects of a renamed repository or a moved issue, but only within the API's own origin."""
+        """Send a request once. Follow the redirects of a renamed repository or a moved issue, within the API's origin."""
         url, home = httpx.URL(path), self._client.base_url
         for _ in range(_MOST_REDIRECTS):
             try:
@@ -112,6 +125,7 @@ class Repository:
         raise self._failure(f"it redirects more than {_MOST_REDIRECTS} times")
 
     def _described(self, cause: str) -> str:
+        """Return a short error message, without the token."""
         return f"GitHub, for {self._name}: " + " ".join(cause.replace(self._token, "***").split())[:300]
 
     def _failure(self, cause: str) -> TargetUnavailable:
@@ -119,7 +133,10 @@ class Repository:
 
 
 def _asked_to_wait(response: httpx.Response, attempt: int) -> float | None:
-    """The seconds until a rate limit ends. For a secondary limit, each wait is twice the last."""
+    """Return the seconds until a rate limit ends, or None if the response is no rate limit.
+
+    For a secondary limit, each wait is twice the last.
+    """
     headers = response.headers
     if response.status_code not in (403, 429):
         return None

@@ -12,11 +12,15 @@ from difftest.commands.submit.tickets import Mark, key_of
 from difftest.store.folders import replace_file
 
 _OVERLAP = timedelta(hours=1)
-"""A listing starts so long before the last change that was seen, since an issue may change while pages are read."""
+"""A listing starts this long before the last change that was seen, since an issue may change while pages are read."""
 
 
 class Issue(msgspec.Struct):
-    """`last` is the latest mark in its comments, or its own. It is None until the comments have been read."""
+    """An issue that difftest has filed.
+
+    `mark` is the one in its body. `last` is the latest mark in its comments, or its own if they have none. It is None
+    until the comments have been read.
+    """
 
     number: int
     url: str
@@ -35,12 +39,14 @@ class _Newest(msgspec.Struct):
 
 
 class _Stored(msgspec.Struct):
+    """The contents of the cache file."""
+
     newest: _Newest | None = None
     issues: dict[int, Issue] = {}
 
 
 class IssueIndex:
-    """A cache that is missing, damaged or cannot be written costs only requests."""
+    """Looks up difftest's issues by key. If its cache is missing, damaged or unwritable, that only costs requests."""
 
     def __init__(self, repository: Repository) -> None:
         self._repository, self._stored = repository, _Stored()
@@ -50,32 +56,41 @@ class IssueIndex:
         self.update()
 
     def first(self, key: str) -> Issue | None:
-        """The oldest issue with this key in its mark."""
+        """Return the oldest issue with this key in its mark."""
         marked = (issue for issue in self._stored.issues.values() if issue.mark.key == key)
         return min(marked, key=lambda issue: issue.number, default=None)
 
     def last_mark(self, issue: Issue) -> Mark:
+        """Return what difftest last said of an issue. Its comments are read only once after each change."""
         if issue.last is None:
             comments = self._repository.comments(issue.number) if issue.comments else ()
-            removable_features = (Mark.read(comment["body"]) for comment in comments)
-            issue.last = [issue.mark, *(mark for mark in removable_features if mark and mark.key == issue.mark.key)][-1]
+            marks = [Mark.read(comment["body"]) for comment in comments]
+            own = [mark for mark in marks if mark and mark.key == issue.mark.key]
+            issue.last = own[-1] if own else issue.mark
             self._save()
         return issue.last
 
     def update(self) -> None:
-        """The newest issue of the last listing must come again. If it does not, this is another repository by now."""
+        """Fetch the issues that have changed since the last listing.
+
+        That listing's newest issue must be among them. If it is not, the name belongs to another repository by now, and
+        all issues are listed afresh.
+        """
         newest, listed = self._stored.newest, []
         if newest:
             since = datetime.fromisoformat(newest.updated) - _OVERLAP
             listed = list(self._repository.issues(since=f"{since:%Y-%m-%dT%H:%M:%SZ}"))
-        if not (newest and (newest.number, newest.created) in ((i["number"], i["created_at"]) for i in listed)):
+        seen = {(issue["number"], issue["created_at"]) for issue in listed}
+        if newest is None or (newest.number, newest.created) not in seen:
             self._stored, listed = _Stored(), list(self._repository.issues())
         for issue in listed:
             self._add(issue)
         self._save()
 
     def _add(self, listed: dict[str, Any]) -> None:
-        stored, number, updated = self._stored, listed["number"], listed.get("updated_at", listed["created_at"])
+        """Take in one item of a listing. If it is unchanged, keep what was read from its comments."""
+        stored, number = self._stored, listed["number"]
+        updated = listed.get("updated_at", listed["created_at"])
         if stored.newest is None or updated >= stored.newest.updated:
             stored.newest = _Newest(number, listed["created_at"], updated)
         before = stored.issues.pop(number, None)

@@ -1,4 +1,4 @@
-"""The text of issues and comments, and the marks in them by which difftest knows its own."""
+"""The text of issues and comments, and the hidden first line by which difftest recognizes its own."""
 
 import hashlib
 import re
@@ -16,12 +16,16 @@ _HOW = "Save the script at the end as `repro.py` and run it. It exits 1 for this
 
 
 def key_of(text: str) -> str:
+    """Return a short hash, which stands for a finding's id or a platform in a mark."""
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class Mark:
-    """The first line of an issue or comment: a finding's `state` on a version of its runtime, and on a machine."""
+    """The HTML comment that starts each issue and comment that difftest writes.
+
+    It says that the finding with this `key` was "failing" or "fixed" on a `version` of its runtime, and on a `machine`.
+    """
 
     key: str
     state: str
@@ -34,6 +38,7 @@ class Mark:
 
     @staticmethod
     def read(body: str | None) -> "Mark | None":
+        """Return the mark at the start of an issue or comment, if it has one."""
         match = _MARK.match(body or "")
         return Mark(*match.groups()) if match else None
 
@@ -41,9 +46,15 @@ class Mark:
         return f"<!-- difftest {self.key} {self.state} {self.version} {self.machine} -->"
 
     def is_news_after(self, last: "Mark") -> bool:
-        """An older release says nothing, nor does the same one on another CPU."""
-        if self.state == last.state or self.version == last.version:
-            return self.state != last.state and self.machine == last.machine
+        """Whether this state is worth a comment, when `last` is what the issue says so far.
+
+        The state must have changed, on a newer release or on the same release and machine. An older release shows
+        nothing, nor does the same one on another CPU.
+        """
+        if self.state == last.state:
+            return False
+        if self.version == last.version:
+            return self.machine == last.machine
         try:
             return Version(self.version) > Version(last.version)
         except InvalidVersion:
@@ -51,7 +62,7 @@ class Mark:
 
 
 def issue(finding: Finding, evidence: Evidence, mark: Mark) -> tuple[str, str]:
-    """The title and the body."""
+    """Return the title and the body of a finding's issue."""
     script = fenced(standalone(finding, evidence), "python")
     body = (
         f"{mark}\n{report(finding, evidence, _HOW)}\n<details><summary>repro.py</summary>\n\n{script}\n\n</details>\n"
@@ -60,11 +71,12 @@ def issue(finding: Finding, evidence: Evidence, mark: Mark) -> tuple[str, str]:
 
 
 def message_in(body: str) -> str:
-    """The error that an issue reports, which is its first block of text."""
+    """Return the error that an issue reports, which is its first block of text."""
     block = re.search(r"^(`{3,})text\r?\n(.*?)\r?\n\1\r?$", body, re.MULTILINE | re.DOTALL)
     return block[2] if block else ""
 
 
 def comment(mark: Mark, platform: str) -> str:
+    """Return the comment that says that a finding is fixed, or is back."""
     news = "The reproducer passes" if mark.state == "fixed" else "The failure is back"
     return f"{mark}\n{news} with version {plain(mark.version)}.\n\n{fenced(platform)}\n"

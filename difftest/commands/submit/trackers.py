@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,9 +21,17 @@ from difftest.store.finding import Finding
 from difftest.store.folders import naming, read_all, refuse_links, write_whole
 
 
+class Ticket(NamedTuple):
+    """Where a finding was filed, and what difftest last said of it. A tracker without comments has no `last`."""
+
+    place: str
+    last: Mark | None
+
+
 class GitHub:
+    """Files findings as issues. Without a repository it knows of no issue, which serves only for a dry run."""
+
     def __init__(self, repository: Repository | None) -> None:
-        """Without one, it knows of no issue, and serves only a dry run."""
         self._repository = repository
 
     @cached_property
@@ -30,18 +39,18 @@ class GitHub:
         assert self._repository
         return IssueIndex(self._repository)
 
-    def find(self, key: str) -> tuple[str, Mark | None] | None:
-        """Where it is filed, and what was last said of it."""
+    def find(self, key: str) -> Ticket | None:
+        """Return the issue that was filed under this key, if there is one."""
         issue = self._index.first(key) if self._repository else None
-        return (issue.url, self._index.last_mark(issue)) if issue else None
+        return Ticket(issue.url, self._index.last_mark(issue)) if issue else None
 
     def message(self, key: str) -> str:
-        """The error that was filed under this key, or nothing."""
+        """Return the error that was filed under this key, or an empty string."""
         issue = self._index.first(key) if self._repository else None
         return message_in(self._repository.body(issue.number)) if self._repository and issue else ""
 
     def file(self, finding: Finding, key: str, title: str, body: str) -> str:
-        """If another machine was quicker, the later issue is withdrawn."""
+        """Create an issue, and return its URL. If another machine filed it first, withdraw ours and return that one's."""
         assert self._repository
         ours = self._repository.create(title, body)
         self._index.update()
@@ -58,17 +67,21 @@ class GitHub:
 
 
 class Program:
-    """A user's command. A receipt is written before it runs, so that a crash can lose a report but never repeat one."""
+    """Hands each finding to a command of the user's.
+
+    A receipt is written before the command runs, so that a crash can lose a report but never repeat one.
+    """
 
     def __init__(self, command: Sequence[str], receipts: Path, redactor: Redactor) -> None:
         refuse_links(receipts, receipts / "copies")
         self._command, self._receipts, self._redactor = command, receipts, redactor
 
-    def find(self, key: str) -> tuple[str, Mark | None] | None:
+    def find(self, key: str) -> Ticket | None:
         receipt = self._receipts / key
-        return (f"handed over, by {receipt}", None) if receipt.exists() else None
+        return Ticket(f"handed over, by {receipt}", None) if receipt.exists() else None
 
     def file(self, finding: Finding, key: str, title: str, body: str) -> str:
+        """Run the command with the finding's folder, and its JSON on standard input. Return the end of its output."""
         receipt, folder = self._receipts / key, self._folder_to_hand_over(Path(finding.path), key)
         document = {**msgspec.to_builtins(finding), "path": os.path.relpath(folder), "title": title, "body": body}
         with naming(receipt):
@@ -89,8 +102,9 @@ class Program:
         return done.stdout.strip()[-200:]
 
     def _folder_to_hand_over(self, folder: Path, key: str) -> Path:
-        """The finding's own folder, or a copy if that holds anything that is not to be passed on."""
-        copy, (files, _) = self._redactor.copy(findings.load(folder)), read_all(folder)
+        """Return the finding's own folder, or a redacted copy if it holds anything that must not be passed on."""
+        copy = self._redactor.copy(findings.load(folder))
+        files, _ = read_all(folder)
         if copy.files == files and not copy.refused:
             return folder
         place = self._receipts / "copies" / key
