@@ -19,14 +19,15 @@ from difftest.artifacts.describe import listing
 from difftest.artifacts.private_settings import settings_of, shareable
 from difftest.artifacts.rendering import templates
 from difftest.execution.history import Preceding
-from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, TFLITE_FLAGS, opset_of
+from difftest.formats import FORMATS
+from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, opset_of
 from difftest.graph import Array, Case, Values, stored
 from difftest.oracle.verdict import Bounds
 from difftest.results.status import Kind
 from difftest.results.text import printable
 from difftest.store.finding import PRECEDING_FOLDER, Finding, Rate
 from difftest.store.findings import BOARD_LOG
-from difftest.store.folders import MODEL_FILES, files_of
+from difftest.store.folders import files_of
 from difftest.workers.client import ENVIRONMENT, OUT_OF_MEMORY
 
 _WRONG_ELEMENTS_SHOWN = 8
@@ -149,11 +150,8 @@ def _spellings(evidence: Evidence) -> list[str]:
     """Describe those of the graph's spelling flags that affect the model file."""
     graph, meanings = evidence.case.graph, {**GRAPH_FLAGS, **NODE_FLAGS}
     flags = sorted(graph.spelling.flags.union(*(node.spelling for node in graph.nodes)))
-    if "onnx" in evidence.models:
-        return [meanings[flag] for flag in flags if flag in meanings]
-    if "tflite" in evidence.models:
-        return [meanings[flag] for flag in flags if flag in TFLITE_FLAGS]
-    return []
+    formats = [FORMATS[name] for name in evidence.models]
+    return [meanings[flag] for flag in flags if any(flag in format.spelling_flags for format in formats)]
 
 
 def report(finding: Finding, evidence: Evidence, how: str) -> str:
@@ -178,6 +176,11 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
     )
 
 
+def _model_files(format: str) -> tuple[str, ...]:
+    """Return the files that repro.py gives to the runner. A target that takes the graph itself gets case.json."""
+    return FORMATS[format].files or ("case.json",)
+
+
 def _replay_settings(rate: Rate, preceding: dict[str, Preceding], evidence: Evidence) -> dict[str, Any]:
     """Return the constants with which repro.py replays an intermittent failure often enough to see it.
 
@@ -185,7 +188,7 @@ def _replay_settings(rate: Rate, preceding: dict[str, Preceding], evidence: Evid
     """
     definition = evidence.target.definition
     before = [
-        (folder, MODEL_FILES.get(format, ("case.json",)), case.graph.outputs, definition.options_for(case.graph))
+        (folder, _model_files(format), case.graph.outputs, definition.options_for(case.graph))
         for folder, (format, _, case) in preceding.items()
     ]
     replays = rate.replays(len(before), evidence.case.samples if evidence.actual else 1)
@@ -199,12 +202,13 @@ def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test
     finding = shareable(finding, target)
     own = settings_of(target, graph)
     size = sum(map(len, evidence.models.values())) + sum(values.nbytes for values in evidence.case.inputs.values())
+    formats = ["graph"] if target.format == "graph" else list(evidence.models)
     repeats = 50 if finding.title == MEMORY_CORRUPTION and not target.is_board else 1
     settings: dict[str, Any] = {
         "KIND": str(Kind.MISMATCH if finding.kind == Kind.DISAGREEMENT else finding.kind),
         "INVALID": bool(finding.defect),
         "MESSAGE": pattern_of(finding.title) if not target.definition.complains_in_log else "",
-        "MODEL": ["case.json"] if target.format == "graph" else [n for f in evidence.models for n in MODEL_FILES[f]],
+        "MODEL": [name for format in formats for name in _model_files(format)],
         "INPUT_FILES": _input_files(evidence.case),
         "OUTPUTS": list(graph.outputs),
         "OPTIONS": own.options,

@@ -18,6 +18,7 @@ def lint(
     """List every problem of a model's quantization."""
     from difftest import api
     from difftest.reports.json_output import lint_object
+    from difftest.reports.lint import lint_parts
 
     result = api.lint(model, shape=values.shapes(shape), against=against)
     finish(lint_parts(result), lint_object(result), as_json, result.exit_code)

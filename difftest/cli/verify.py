@@ -35,13 +35,15 @@ def verify(
 ) -> None:
     """Compare each quantized layer with the same layer in float."""
     from difftest import api
+    from difftest.formats import FORMATS
     from difftest.reports.json_output import verify_object
-    from difftest.reports.verify import as_csv, as_svg
+    from difftest.reports.verify import as_csv, as_svg, verify_parts
     from difftest.store.folders import naming
 
     if chart and chart.suffix.lower() != ".svg":
         raise UsageError(f"the chart is SVG, so name it .svg, not {chart.name}")
-    if csv and csv.suffix.lower() in (".tflite", ".onnx", ".tmfile", ".xml", ".bin", ".npz", ".npy", ".pb", ".log"):
+    model_suffixes = [suffix for format in FORMATS.values() for suffix in format.suffixes]
+    if csv and csv.suffix.lower() in (*model_suffixes, ".bin", ".npz", ".npy", ".pb", ".log"):
         raise UsageError(f"--csv would overwrite a model or its data: name it .csv, not {csv.name}")
     result = api.verify(
         model,

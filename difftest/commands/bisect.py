@@ -14,7 +14,7 @@ from difftest.execution.prepared import PreparedCase
 from difftest.models.opening import open_model
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
 from difftest.store import entries
-from difftest.store.observation import Observation
+from difftest.store.observation import Result
 from difftest.triage.replay import observe
 
 
@@ -98,9 +98,9 @@ def bisect(
     builds = _within(releases.in_folder(package, wheels) if wheels else releases.published(package), *span)
     labels, results = list(builds), dict[str, str]()
     prepared = PreparedCase(opened.case(0), opened.files, opened.model.source)
-    wanted: list[tuple[str, str | None]] = []
+    wanted: list[tuple[Result, str | None]] = []
     if finding and finding.target.partition("@")[0] == base:
-        wanted.append((str(finding.kind), finding.title or None))
+        wanted.append((finding.kind, finding.title or None))
 
     def ask(index: int) -> bool | None:
         name = f"{base}@{labels[index]}"  # the release is from the user's index or --wheels, never from the finding
@@ -108,7 +108,9 @@ def bisect(
             with closing(Benches(workspace, [name])) as testers:
                 observed = observe(testers.get(name), prepared)[0]
         except TargetUnavailable as error:
-            observed = Observation("unavailable", "", detail=str(error))
+            results[labels[index]] = f"unavailable: {error}"
+            on_result(labels[index], results[labels[index]])
+            return None
         results[labels[index]] = str(observed)
         on_result(labels[index], str(observed))
         if observed.failed and not wanted and (observed.result == "mismatch" or index in likely):

@@ -195,7 +195,7 @@ def add(
             seen = {name: observe(testers.get(name), prepared)[0] for name in names}
             own = {f: model for f, model in stored.models.items() if model != _exported(stored.case.graph, f)}
             if entries.create(folder, finding.id, stored.case, own, seen, _found(finding)):
-                results = ", ".join(f"{observed.result} on {name}" for name, observed in seen.items())
+                results = ", ".join(f"{observed.word} on {name}" for name, observed in seen.items())
                 yield f"Added {folder}: {results}." + " It may hold a private model's weights." * finding.private
             else:
                 yield f"{folder} is there already, and keeps its case and what it expects."
@@ -220,5 +220,5 @@ def _found(finding: Finding) -> Found:
 
 def _exported(graph: Graph, format: str) -> bytes | None:
     with suppress(Unsupported):
-        return None if format == "ir" else formats.encode(graph, format)
+        return formats.encode(graph, format)
     return None

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from difftest.results.status import Status
 from difftest.store.finding import Finding
-from difftest.store.observation import Observation
+from difftest.store.observation import Observation, Result, word_for
 
 
 class State(StrEnum):
@@ -34,7 +34,7 @@ class Replayed:
     entry: str
     target: str
     state: State
-    expected: str | None
+    expected: Result | None
     """The result that the entry records for this target, if it records one."""
 
     observed: Observation
@@ -47,6 +47,10 @@ class Replayed:
 
     has_former_title: bool = False
     """Whether the entry records this known failure with the less exact error text of older entries."""
+
+    @property
+    def expected_word(self) -> str | None:
+        return None if self.expected is None else word_for(self.expected)
 
     @property
     def has_changed(self) -> bool:

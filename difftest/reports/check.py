@@ -13,7 +13,11 @@ from difftest.results.status import Status
 from difftest.runs.coverage import Coverage, Untouched
 from difftest.runs.summary import Summary
 
-_NO_RESULT = {"declined": "declines the untouched file", "not run": "cannot be given the file", "down": "is down"}
+_NO_RESULT = {
+    Untouched.DECLINED: "declines the untouched file",
+    Untouched.NOT_RUN: "cannot be given the file",
+    Status.DOWN: "is down",
+}
 
 
 def _both_ends(text: str, width: int = 240) -> str:
@@ -45,8 +49,7 @@ def answer(coverage: Coverage) -> str:
 
 def _file_that_did_not_run(coverage: Coverage) -> Untouched | None:
     """Return what happened to the user's own file, if the target reads its format and gave no outputs for it."""
-    file = coverage.untouched
-    return file if file and file.result not in (Status.RAN, "not given") else None
+    return coverage.untouched if coverage.was_given_the_file and not coverage.ran_the_file else None
 
 
 def _verdict(coverage: Coverage) -> str:

@@ -18,7 +18,7 @@ _STYLES = {State.REGRESSED: "bold red", State.FIXED: "bold green", State.SKIPPED
 
 def explanation(row: Replayed) -> str:
     """Say in one line what an entry expected of a target, and what it got."""
-    expected = "nothing is recorded" if row.expected is None else f"expected {row.expected}"
+    expected = "nothing is recorded" if row.expected is None else f"expected {row.expected_word}"
     if row.state == State.REGRESSED and row.expected == row.observed.result:
         expected += " with another text"
     got = shortened(str(row.observed), 300)
@@ -85,10 +85,10 @@ def _closing_line(run: CorpusRun) -> str:
 
 def accept_parts(run: CorpusRun, changed: Sequence[Replayed]) -> Iterator[Text]:
     for row in changed:
-        was = row.expected or "not recorded"
+        was = row.expected_word or "not recorded"
         if row.has_former_title:
             was = "the same, with a less exact error text"
-        yield Text(f"corpus/{row.entry}: {row.observed.result} on {row.target}, was {was}")
+        yield Text(f"corpus/{row.entry}: {row.observed.word} on {row.target}, was {was}")
     yield from troubles(run)
     yield Text(f"Recorded {counted(len(changed), 'change')}.", "bold")
 
@@ -118,9 +118,9 @@ def run_object(run: CorpusRun) -> dict[str, Any]:
                 "entry": row.entry,
                 "target": row.target,
                 "state": row.state,
-                "expected": row.expected,
-                "result": row.observed.result,
-                "unconfirmed": row.unconfirmed.result if row.unconfirmed else None,
+                "expected": row.expected_word,
+                "result": row.observed.word,
+                "unconfirmed": row.unconfirmed.word if row.unconfirmed else None,
             }
             for row in run.rows
         ],
@@ -134,7 +134,7 @@ def list_parts(entries: Sequence[Entry], damaged: Sequence[str]) -> Iterator[Tex
         expectations = []
         for row in entry.expected.expect:
             versions = f" {row.versions}" if row.versions else ""
-            expectations.append(f"{row.result} on {row.target}{versions}")
+            expectations.append(f"{row.word} on {row.target}{versions}")
         yield Text(entry.folder.name, "bold")
         yield Text(f"  {' > '.join(entry.case.graph.ops)}: {', '.join(expectations)}  {entry.expected.ticket}".rstrip())
     for message in damaged:

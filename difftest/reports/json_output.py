@@ -12,6 +12,7 @@ from difftest.commands.merge import Merged
 from difftest.commands.verify import Verification
 from difftest.reports.check import answer
 from difftest.results.status import STATUSES, Status
+from difftest.runs.stats import Count
 from difftest.runs.summary import Summary
 
 
@@ -23,7 +24,7 @@ def summary_object(summary: Summary) -> dict[str, Any]:
             "version": target.version,
             **{
                 status: target.counts[status]
-                for status in (*STATUSES, "unconfirmed", Status.DOWN, "invalid", "recoveries")
+                for status in (*STATUSES, Count.UNCONFIRMED, Status.DOWN, Count.INVALID, Count.RECOVERIES)
             },
             "features": target.features,
             "kernels": dict(target.kernels.most_common()),

@@ -9,7 +9,7 @@ from rich.table import Table
 from difftest.artifacts.describe import headline, symptom
 from difftest.reports.terminal import Text, counted, shortened, table
 from difftest.results.status import STATUSES, Standing, Status
-from difftest.runs.stats import TargetStats
+from difftest.runs.stats import Count, TargetStats
 from difftest.runs.summary import Summary
 from difftest.store.finding import Diagnosis, Finding
 
@@ -50,7 +50,7 @@ def _target_warnings(name: str, target: TargetStats) -> Iterator[str]:
         yield f"{name} {target.error}"
     elif not (target.judged or target.coverage):
         yield f"{name} judged nothing: {_why_nothing_was_judged(target)}"
-    if unconfirmed := target.counts["unconfirmed"]:
+    if unconfirmed := target.counts[Count.UNCONFIRMED]:
         yield (
             f"{name} raised {counted(unconfirmed, 'alarm')} that no case showed by itself, counted as undecided: "
             "such an alarm needs intermediate values exposed, or its rerun was cut short"
@@ -58,7 +58,7 @@ def _target_warnings(name: str, target: TargetStats) -> Iterator[str]:
     if down := target.counts[Status.DOWN]:
         verdict = ": too many for the run to pass" if target.was_often_down else ""
         yield f"{name} was down for {counted(down, 'case')}, counted as undecided{verdict}"
-    if recoveries := target.counts["recoveries"]:
+    if recoveries := target.counts[Count.RECOVERIES]:
         yield f"{name} failed its canary {counted(recoveries, 'time')}, and came back"
     for shortcut, use in target.excused.items():
         yield f"{name} needed a shortcut in {counted(use.cases, 'case')}: {shortcut}, for up to {use.distance:.4g}"

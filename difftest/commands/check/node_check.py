@@ -125,7 +125,7 @@ class Inspection:
         layers = [node for node in nodes if scope.is_weight_layer(self._graph, node)]
         return self._declined[(layers or nodes)[0].name] if nodes else ""
 
-    def _status(self, whole: RunResult) -> str:
+    def _status(self, whole: RunResult) -> Status:
         if self._failures:
             return Status.FAILED
         complete = len(self._tight_nodes) == self._nodes > 0 and len(self._tight_edges) == len(self._edges)

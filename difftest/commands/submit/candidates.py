@@ -13,6 +13,7 @@ from difftest.store import entries, findings
 from difftest.store.entries import Entry
 from difftest.store.finding import Finding
 from difftest.store.findings import FindingStore, StoredFinding
+from difftest.store.observation import Result
 from difftest.triage.former_ids import FormerIds
 
 
@@ -23,7 +24,7 @@ class Candidate:
     id: str
     target: str
     prepared: PreparedCase
-    result: str | None = None
+    result: Result | None = None
     """The kind of failure that it should show. None stands for any."""
 
     error: str | None = None

@@ -90,7 +90,7 @@ class Submitter:
             return self._file(id, tester, failing.candidate.finding, failing.failure, mark)
         if not failing and group[0].is_intermittent:
             return Action(id, Verb.SKIPPED, "it is intermittent, and did not fail in its replays here")
-        return Action(id, Verb.SKIPPED, f"it does not fail here as it did, but gives {reruns[0].observed.result}")
+        return Action(id, Verb.SKIPPED, f"it does not fail here as it did, but gives {reruns[0].observed.word}")
 
     def _comment(self, id: str, ticket: Ticket, mark: Mark, platform: str) -> Action:
         if not self._take_write():

@@ -108,7 +108,7 @@ class Repository:
         raise self._failure(cause)
 
     def _send(self, method: str, path: str, **content: Any) -> httpx.Response:
-        """Send a request once. Follow the redirects of a renamed repository or a moved issue, within the API's origin."""
+        """Send a request, and follow redirects within the API's origin, as for a renamed repository."""
         url, home = httpx.URL(path), self._client.base_url
         for _ in range(_MOST_REDIRECTS):
             try:

@@ -50,7 +50,7 @@ class GitHub:
         return message_in(self._repository.body(issue.number)) if self._repository and issue else ""
 
     def file(self, finding: Finding, key: str, title: str, body: str) -> str:
-        """Create an issue, and return its URL. If another machine filed it first, withdraw ours and return that one's."""
+        """Create an issue, and return its URL. If another machine was quicker, withdraw ours and return theirs."""
         assert self._repository
         ours = self._repository.create(title, body)
         self._index.update()
