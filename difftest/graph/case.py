@@ -7,7 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from difftest.graph.tensor import OTHER, SUB_BYTE, Array, Tensor
+from difftest.graph.dtype import OTHER, Array
+from difftest.graph.tensor import Tensor
 
 Values = Mapping[str, Array]
 """Stored values by tensor name. Each array has a leading axis with one entry per set of inputs, a *sample*."""
@@ -51,18 +52,21 @@ class Node:
 
     @property
     def name(self) -> str:
+        """The name of its first output, which also identifies the node."""
         return self.outputs[0]
 
     @property
     def label(self) -> str:
+        """The operator's name as users see it. For an opaque node that is the name in the model file."""
         return self.attrs["name"] if self.op == OPAQUE else self.op
 
     @property
     def plain_label(self) -> str:
-        """The label with only what is safe in a file's name or a heading."""
+        """The label, with each character that is unsafe in a file name or a heading replaced by `_`."""
         return re.sub(r"\W", "_", self.label, flags=re.ASCII)
 
     def with_attrs(self, **attrs: Any) -> "Node":
+        """A copy of the node with these attributes changed."""
         return replace(self, attrs={**self.attrs, **attrs})
 
 
@@ -101,14 +105,17 @@ class Graph:
 
     @cached_property
     def producers(self) -> Mapping[str, Node]:
+        """The node that writes each computed tensor, by the tensor's name."""
         return {name: node for node in self.nodes for name in node.outputs}
 
     @cached_property
     def positions(self) -> Mapping[str, int]:
+        """Each node's index in `nodes`, by the node's name."""
         return {node.name: position for position, node in enumerate(self.nodes)}
 
     @cached_property
     def consumers(self) -> Mapping[str, list[Node]]:
+        """The nodes that read each tensor, in execution order, by the tensor's name."""
         readers: dict[str, list[Node]] = {name: [] for name in self.tensors}
         for node in self.nodes:
             for name in dict.fromkeys(node.inputs):
@@ -131,20 +138,29 @@ class Graph:
         return [self.tensors[name] for name in node.outputs]
 
     def with_tensors(self, *tensors: Tensor) -> "Graph":
+        """A copy of the graph with these tensors added, or in place of those with the same names."""
         return replace(self, tensors={**self.tensors, **{tensor.name: tensor for tensor in tensors}})
 
     def with_node(self, old: Node, new: Node) -> "Graph":
+        """A copy of the graph with `new` in place of `old`."""
         return replace(self, nodes=tuple(new if node is old else node for node in self.nodes))
 
     def exposed(self) -> "Graph":
         """The same graph with every computed tensor as an output, if NumPy has its type."""
-        hidden = (*SUB_BYTE, OTHER)
-        shown = (name for name in self.producers if name in self.outputs or self.tensors[name].dtype not in hidden)
+        shown = []
+        for name in self.producers:
+            tensor = self.tensors[name]
+            if name in self.outputs or not (tensor.type.is_sub_byte or tensor.dtype == OTHER):
+                shown.append(name)
         return replace(self, outputs=tuple(shown))
 
     def cone(self, last: Iterable[Node], known: Container[str]) -> list[Node]:
-        """The nodes in `last`, and all that lead to them from tensors that are `known`, in order."""
-        found, pending = dict[str, Node](), list(last)
+        """Collect the nodes in `last` and all that they depend on, in execution order.
+
+        The search goes no further back than the tensors in `known`.
+        """
+        found: dict[str, Node] = {}
+        pending = list(last)
         while pending:
             node = pending.pop()
             if node.name not in found:
@@ -155,7 +171,10 @@ class Graph:
         return sorted(found.values(), key=lambda node: self.positions[node.name])
 
     def window(self, nodes: Iterable[Node]) -> "Graph":
-        """Only `nodes`. What they read from the rest becomes an input, and what none of them reads an output."""
+        """Cut out the subgraph that has only `nodes`.
+
+        What they read from the rest becomes an input. What none of them reads becomes an output, and outputs stay so.
+        """
         kept = tuple(nodes)
         read = dict.fromkeys(name for node in kept for name in node.inputs)
         written = dict.fromkeys(name for node in kept for name in node.outputs)
@@ -178,12 +197,14 @@ class Case:
 
     @property
     def samples(self) -> int:
+        """The number of sets of inputs."""
         return len(next(iter(self.inputs.values())))
 
     @staticmethod
     def fed(graph: Graph, values: Values) -> "Case":
-        """`graph` with its inputs taken from `values`, which may hold other tensors too."""
+        """Make a case of `graph` with its inputs taken from `values`, which may hold other tensors too."""
         return Case(graph, {name: values[name] for name in graph.inputs})
 
     def sample(self, index: int) -> "Case":
+        """The same case with only one of its sets of inputs."""
         return Case(self.graph, {name: values[index : index + 1] for name, values in self.inputs.items()})

@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 
 from difftest.graph.case import Case, Defect, Graph, Node, Setting, Spelling
-from difftest.graph.tensor import SUB_BYTE, Array, Quantization, Shape, Tensor
+from difftest.graph.dtype import Array, dtype_named
+from difftest.graph.tensor import Quantization, Shape, Tensor
 
 VERSION = 1
 _DEFECTS = frozenset(Defect)
@@ -17,6 +18,8 @@ _Number = bool | int | float
 
 
 class _Tensor(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A tensor as the file holds it, with its data as a flat list."""
+
     name: str
     dtype: str
     shape: Shape
@@ -27,7 +30,7 @@ class _Tensor(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 @dataclass
 class _Node:
-    """In the file, a node's defect is listed among the flags of its spelling."""
+    """A node as the file holds it. Its defect is listed among the flags of its spelling."""
 
     op: str
     inputs: tuple[str, ...]
@@ -37,7 +40,7 @@ class _Node:
 
 
 class _Case(msgspec.Struct, forbid_unknown_fields=True):
-    """In the file, the graph's settings are listed among the flags of its spelling, as KEY=VALUE."""
+    """A case as the file holds it. The graph's settings are listed among the flags of its spelling, as KEY=VALUE."""
 
     version: int
     spelling: Spelling
@@ -49,10 +52,13 @@ class _Case(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Header(msgspec.Struct):
+    """The part of the file that is read first, to refuse a later version with a clear message."""
+
     version: int
 
 
 def encode(graph: Graph, samples: Sequence[dict[str, list[_Number]]] = ()) -> bytes:
+    """Write a graph, and any samples, as compact JSON. Equal graphs give equal bytes."""
     tensors = [
         _Tensor(
             t.name,
@@ -74,7 +80,7 @@ def encode(graph: Graph, samples: Sequence[dict[str, list[_Number]]] = ()) -> by
 
 
 def dumps(case: Case) -> bytes:
-    """One line for each node, tensor and sample, so that it reads and diffs well."""
+    """Write a case as case.json. Each node, tensor and sample has one line, so that it reads and diffs well."""
     samples = [{name: values[i].ravel().tolist() for name, values in case.inputs.items()} for i in range(case.samples)]
     fields = []
     for key, raw in msgspec.json.decode(encode(case.graph, samples), type=dict[str, msgspec.Raw]).items():
@@ -88,11 +94,15 @@ def dumps(case: Case) -> bytes:
 
 
 def decode(text: bytes | str) -> Graph:
+    """Read the graph from what `encode` or `dumps` wrote."""
     return _graph(_parse(text))
 
 
 def loads(text: bytes | str) -> Case:
-    """Raises ValueError with the cause. The graph may still be invalid: see `ops.validate`."""
+    """Read a case from case.json, or raise ValueError with the cause.
+
+    The graph may still be invalid: see `ops.validate`.
+    """
     stored = _parse(text)
     graph = _graph(stored)
     if not stored.samples or any(sample.keys() != set(graph.inputs) for sample in stored.samples):
@@ -136,8 +146,9 @@ def _node(stored: _Node) -> Node:
 
 
 def _array(values: list[_Number], tensor: Tensor | _Tensor) -> Array:
+    """Turn a flat list into an array of the tensor's type and shape, or raise ValueError."""
     try:
-        array = np.array(values, SUB_BYTE.get(tensor.dtype, tensor.dtype))
+        array = np.array(values, dtype_named(tensor.dtype).storage)
         if array.dtype.kind != "f" and array.tolist() != values:
             raise ValueError("they are not whole numbers")
         return array.reshape(tensor.shape)
@@ -147,4 +158,5 @@ def _array(values: list[_Number], tensor: Tensor | _Tensor) -> Array:
 
 
 def _frozen(value: Any) -> Any:
+    """Turn JSON's lists into tuples, at any depth."""
     return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -20,35 +20,35 @@ FLOATS = tuple(name for name, dtype in DTYPES.items() if dtype.is_float)
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = (stored - zero_point) * scale, with one pair for the tensor or one for each index along `axis`.
-
-    With `block`, each pair covers so many indices along `axis` and one along every other axis, in row-major order.
-    `half` marks scales held as float16, in which a runtime may then compute.
-    """
+    """A tensor's scales and zero points: real = (stored - zero_point) * scale."""
 
     scale: tuple[float, ...]
     zero_point: tuple[int, ...]
     axis: int | None = None
+    """The axis along which each index has its own scale and zero point. None if the whole tensor shares one pair."""
     block: int = 0
+    """If not 0, each pair covers this many indices along `axis` and one along every other axis, in row-major order."""
     half: bool = False
+    """Whether the scales are held as float16, in which a runtime may then compute."""
 
     @staticmethod
     def per_tensor(scale: float, zero_point: int) -> "Quantization":
-        """Both formats store scales as float32, so the graph holds the same value."""
+        """One scale and zero point for a whole tensor. The scale is rounded to float32, as model files store it."""
         return Quantization((float(np.float32(scale)),), (zero_point,))
 
     @staticmethod
     def symmetric(scales: Array, axis: int | None) -> "Quantization":
+        """These scales, rounded to float32, with zero points of 0."""
         return Quantization(tuple(scales.astype(np.float32).tolist()), (0,) * len(scales), axis)
 
     def holding(self, scales: Any, zero_points: Any = None) -> "Quantization":
-        """With these values, as a file can store them."""
+        """A copy with other scales, and perhaps other zero points, rounded as a file would store them."""
         scale = tuple(np.ravel(scales).astype(np.float16 if self.half else np.float32).tolist())
         zero_point = self.zero_point if zero_points is None else tuple(np.ravel(zero_points).astype(int).tolist())
         return replace(self, scale=scale, zero_point=zero_point)
 
     def grid(self, shape: Shape) -> Shape:
-        """The shape of the parameters of a tensor of `shape`."""
+        """The shape of the array of scales, or of zero points, for a tensor of `shape`."""
         if self.axis is None:
             return ()
         if not self.block:
@@ -58,17 +58,18 @@ class Quantization:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """Quantized when it has `quantization`, else a plain integer or float. A constant has `data`.
-
-    A float constant is `from_quantized` if a reader computed it from quantized ones, as by scaling dequantized weights.
-    """
+    """A named value in a graph: an input, a constant, or the result of a node."""
 
     name: str
     dtype: str
+    """The name of its element type, such as "int8". See `type`."""
     shape: Shape
     quantization: Quantization | None = None
+    """None for a plain integer or float."""
     data: Array | None = None
+    """The stored values, if it is a constant."""
     from_quantized: bool = False
+    """Whether it is a float constant that a reader computed from quantized ones, as by scaling dequantized weights."""
 
     @property
     def type(self) -> DType:
@@ -96,16 +97,17 @@ class Tensor:
 
     @property
     def scale(self) -> Any:
-        """A number, or an array that broadcasts against the tensor."""
+        """The scale: a number, or an array that broadcasts against the tensor. It is 1 if the tensor has none."""
         return self._broadcast(self.quantization.scale) if self.quantization else 1.0
 
     @property
     def step(self) -> Any:
-        """The size of a step. ONNX does not forbid a negative scale."""
+        """The real distance between neighbouring stored values: the scale without its sign, which ONNX allows."""
         return abs(self.scale)
 
     @property
     def zero_point(self) -> Any:
+        """The zero point, shaped as `scale` is. It is 0 if the tensor has none."""
         return self._broadcast(self.quantization.zero_point) if self.quantization else 0
 
     def _broadcast(self, values: tuple[float, ...]) -> Any:
@@ -119,21 +121,23 @@ class Tensor:
         return np.array(values).reshape((-1,) + (1,) * (len(self.shape) - axis - 1))
 
     def real(self, stored: Array) -> Array:
+        """Dequantize stored values, to float64."""
         real = np.subtract(stored, self.zero_point, dtype=np.float64)
         real *= self.scale
         return real
 
     def steps(self, real: Array) -> Array:
-        """Where `real` lies among the stored values, neither rounded nor clamped."""
+        """Convert real values to stored units, without rounding or clamping them."""
         steps = real / self.scale
         steps += self.zero_point
         return steps
 
     def clamp(self, steps: Array) -> Array:
+        """Limit values in stored units to the range of the tensor's type."""
         return self.type.clamp(steps)
 
     def store(self, real: Array) -> Array:
-        """Round to nearest, ties to even, and clamp into the type."""
+        """Quantize real values: round to nearest, ties to even, and clamp into the type. Floats are only rounded."""
         dtype = self.type
         if dtype.is_float:
             return dtype.round(real)
@@ -146,6 +150,7 @@ class Tensor:
         return self.real(self.data[None])
 
     def transposed(self, name: str, permutation: Shape) -> "Tensor":
+        """A tensor called `name` with this one's axes permuted, along with its data and its parameters."""
         quantization = self.quantization
         if quantization and quantization.block:
             grid = quantization.grid(self.shape)
@@ -161,4 +166,5 @@ class Tensor:
         return Tensor(name, self.dtype, shape, quantization, data, self.from_quantized)
 
     def same_encoding(self, other: "Tensor") -> bool:
+        """Whether both have the same type, scales and zero points, so that equal stored values mean the same."""
         return self.dtype == other.dtype and self.quantization == other.quantization

@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from difftest.graph.case import Graph
-from difftest.graph.tensor import DTYPES, INTEGER_RANGE, OTHER, Tensor
+from difftest.graph.dtype import DTYPES, OTHER
+from difftest.graph.tensor import Tensor
 
 
 @dataclass(frozen=True)
 class Problem:
+    """Something that is wrong with a graph, and the tensor or node that it concerns."""
+
     message: str
     tensor: str | None = None
     node: str | None = None
@@ -27,7 +30,7 @@ INCOMPLETE = Problem("needs at least one input, one node and one output")
 
 
 def wiring_problems(graph: Graph) -> Iterator[Problem]:
-    """Every tensor is declared, written once, and written before it is read."""
+    """Check that every tensor is declared, written once, and written before it is read."""
     if not (graph.inputs and graph.outputs and graph.nodes):
         yield INCOMPLETE
     known = {name for name, tensor in graph.tensors.items() if tensor.data is not None}
@@ -55,6 +58,7 @@ def wiring_problems(graph: Graph) -> Iterator[Problem]:
 
 
 def tensor_faults(tensor: Tensor) -> Iterator[str]:
+    """Check a tensor's type, shape, data and quantization. Each message follows the tensor's name."""
     if tensor.dtype not in DTYPES:
         yield f"has the unknown type {tensor.dtype!r}"
         return
@@ -69,7 +73,7 @@ def tensor_faults(tensor: Tensor) -> Iterator[str]:
     quantization = tensor.quantization
     if quantization is None:
         return
-    if tensor.dtype not in INTEGER_RANGE:
+    if not tensor.type.is_integer:
         yield f"is {tensor.dtype}, but has a scale"
         return
     axis = quantization.axis
@@ -85,6 +89,6 @@ def tensor_faults(tensor: Tensor) -> Iterator[str]:
             yield f"has {len(quantization.scale)} scales and {len(quantization.zero_point)} zero points, not {count}"
     if not all(0 < abs(scale) < math.inf for scale in quantization.scale):
         yield "has a scale that is zero or not finite"
-    lowest, highest = INTEGER_RANGE[tensor.dtype]
+    lowest, highest = tensor.type.range
     if not all(lowest <= zero_point <= highest for zero_point in quantization.zero_point):
         yield f"has a zero point outside {tensor.dtype}"

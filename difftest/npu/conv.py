@@ -10,10 +10,12 @@ from difftest.ops.window import Window, nhwc
 
 
 def window_of(lowering: Lowering, x: Tensor, kernel: Shape) -> Window:
+    """The window of the current node over its input `x`."""
     return Window.over(lowering.node.attrs, nhwc(lowering.node.attrs, x.shape)[1:3], kernel)
 
 
 def gather(lowering: Lowering, image: Register, window: Window, fill: int) -> Register:
+    """Emit the steps that pad a channels-last image with `fill` and collect each of its windows."""
     margins = window.margins(nhwc(lowering.node.attrs, lowering.graph.inputs_of(lowering.node)[0].shape)[1:3])
     if any(map(any, margins)):
         image = lowering.emit(Pad(((0, 0), *margins, (0, 0)), fill), image)
@@ -21,7 +23,7 @@ def gather(lowering: Lowering, image: Register, window: Window, fill: int) -> Re
 
 
 def _accumulate(lowering: Lowering, subscripts: str, rows: Register, matrix: Register, groups: int = 0) -> Register:
-    """The rescaled sums, with output channels last."""
+    """Emit the sums of products with the bias, and their rescale. The result has its output channels last."""
     x, weights, *bias = lowering.graph.inputs_of(lowering.node)
     assert weights.quantization
     offsets = bias[0].name if bias else lowering.constant(0)
@@ -38,12 +40,13 @@ def _accumulate(lowering: Lowering, subscripts: str, rows: Register, matrix: Reg
 
 
 def _taps(lowering: Lowering, x: Tensor, weights: Tensor) -> Register:
-    """The windows of `x`, less its zero point, with which it is padded."""
+    """Emit the windows of `x`, padded with its zero point, and then subtract that."""
     window = window_of(lowering, x, kernel_of(lowering.node.attrs, weights.shape))
     return lowering.emit(Offset(-x.zero_point), gather(lowering, lowering.channels_last(x.name), window, x.zero_point))
 
 
 def _convolve(lowering: Lowering, y: Tensor, taps: Register, kernel: Register, groups: int) -> None:
+    """Emit a grouped convolution of gathered windows with a channels-last kernel, and store it in `y`."""
     taps = lowering.emit(Copy("reshape", lambda t: t.reshape(*t.shape[:4], groups, -1)), taps)
     matrix = lowering.emit(Copy("reshape", lambda w: w.reshape(groups, len(w) // groups, -1, w.shape[3])), kernel)
     lowering.store(lowering.channels_back(_accumulate(lowering, "nhwtgc,gotc->nhwgo", taps, matrix, groups)), y)
@@ -77,20 +80,16 @@ def _depthwise(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias:
 
 def _fully_connected(lowering: Lowering, y: Tensor, x: Tensor, weights: Tensor, *bias: Tensor) -> None:
     attrs = lowering.node.attrs
-    rows = (
-        lowering.emit(Copy("transpose", np.transpose), lowering.centred(x))
-        if attrs["transpose_input"]
-        else lowering.centred(x)
-    )
+    rows = lowering.centred(x)
+    if attrs["transpose_input"]:
+        rows = lowering.emit(Copy("transpose", np.transpose), rows)
     rows = lowering.emit(Copy("reshape", lambda a: a.reshape(*y.shape[:-1], weights.shape[1])), rows)
     lowering.store(_accumulate(lowering, "...i,oi->...o", rows, lowering.centred(weights)), y)
 
 
 def _batch_matmul(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
-    left, right = (
-        ("ki" if lowering.node.attrs["transpose_a"] else "ik"),
-        ("jk" if lowering.node.attrs["transpose_b"] else "kj"),
-    )
+    left = "ki" if lowering.node.attrs["transpose_a"] else "ik"
+    right = "jk" if lowering.node.attrs["transpose_b"] else "kj"
     operands = lowering.centred(a), lowering.centred(b), lowering.constant(0)
     total = lowering.emit(Accumulate(f"...{left},...{right}->...ij", lowering.hardware.accumulator_bits), *operands)
     lowering.store(lowering.rescale(total, a.scale * b.scale / y.scale), y)

@@ -1,15 +1,14 @@
-"""Kernels on two tensors."""
+"""Kernels on two tensors. div and pow have none."""
 
 from difftest.graph import Tensor
 from difftest.npu.program import Kernel, Lowering, Register
-from difftest.results.errors import Unsupported
 
 ADD_HEADROOM = 20
 """Bits by which 8-bit operands are shifted up before they are brought to a common scale. 16-bit ones get 5 fewer."""
 
 
 def _on_common_scale(lowering: Lowering, name: str, a: Tensor, b: Tensor, headroom: int) -> tuple[Register, float]:
-    """The sum or difference, and its scale."""
+    """Bring two operands to one scale, and emit their sum or difference. Returns that, and its scale."""
     common, bits = 2 * max(a.scale, b.scale), lowering.constant(headroom)
     terms = [
         lowering.rescale(lowering.apply("shift_left", lowering.centred(x), bits), x.scale / common) for x in (a, b)
@@ -18,9 +17,8 @@ def _on_common_scale(lowering: Lowering, name: str, a: Tensor, b: Tensor, headro
 
 
 def _add_or_sub(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
-    total, scale = _on_common_scale(
-        lowering, lowering.node.op, a, b, ADD_HEADROOM - 5 * ("int16" in (a.dtype, b.dtype))
-    )
+    headroom = ADD_HEADROOM - 5 if "int16" in (a.dtype, b.dtype) else ADD_HEADROOM
+    total, scale = _on_common_scale(lowering, lowering.node.op, a, b, headroom)
     lowering.store(lowering.rescale(total, scale / y.scale), y)
 
 
@@ -30,12 +28,9 @@ def _squared_difference(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> 
 
 
 def _choose(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor, *condition: Tensor) -> None:
+    """Bring both operands to the output's scale, and take one of each pair of elements."""
     operands = lowering.converted(a, y), lowering.converted(b, y), *(tensor.name for tensor in condition)
     lowering.store(lowering.apply(lowering.node.op, *operands), y)
-
-
-def _float_only(lowering: Lowering, *tensors: Tensor) -> None:
-    raise Unsupported(f"{lowering.node.op} runs only on float tensors")
 
 
 def _mul(lowering: Lowering, y: Tensor, a: Tensor, b: Tensor) -> None:
@@ -58,4 +53,3 @@ KERNELS: dict[str, Kernel] = {
     "prelu": _prelu,
     "squared_difference": _squared_difference,
 }
-KERNELS.update(div=_float_only, pow=_float_only)

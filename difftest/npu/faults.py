@@ -27,20 +27,24 @@ from difftest.npu.steps import (
 
 @dataclass(frozen=True)
 class Fault:
-    """It strikes every step of the type `step` in `ops`, or in any operator, that has the `name`, if one is given.
-
-    It may `rewrite` the step's settings, and change its operands `before` it runs or its result `after`.
-    """
+    """A mistake that is planted in every step of one kind."""
 
     effect: str
+    """What goes wrong, in words for users."""
     step: type
+    """The class of the steps that it affects."""
     rewrite: Callable[[Any], Step] | None = None
+    """Changes the step's settings."""
     before: Callable[..., Sequence[Array]] | None = None
+    """Changes the step's operands."""
     after: Callable[[Array], Array] | None = None
+    """Changes the step's result."""
     ops: Collection[str] = ()
+    """If any are given, it affects only these operators."""
     name: str | None = None
+    """If given, it affects only the steps with this name."""
 
-    def strikes(self, instruction: Instruction) -> bool:
+    def affects(self, instruction: Instruction) -> bool:
         step = instruction.step
         named = self.name in (None, getattr(step, "name", None))
         return type(step) is self.step and named and (not self.ops or instruction.node.op in self.ops)
@@ -48,6 +52,8 @@ class Fault:
 
 @dataclass(frozen=True)
 class Faulty:
+    """A step whose operands or result a fault changes."""
+
     step: Step
     fault: Fault
 
@@ -57,27 +63,35 @@ class Faulty:
 
 
 def planted(instructions: Sequence[Instruction], names: Sequence[str]) -> tuple[Instruction, ...]:
+    """Plant the named faults in every instruction that they affect."""
+
     def with_faults(instruction: Instruction) -> Instruction:
-        step, striking = instruction.step, [FAULTS[name] for name in names if FAULTS[name].strikes(instruction)]
-        for fault in striking:
-            step = fault.rewrite(step) if fault.rewrite else step
-        for fault in striking:
-            step = Faulty(step, fault) if fault.before or fault.after else step
+        step = instruction.step
+        faults = [FAULTS[name] for name in names if FAULTS[name].affects(instruction)]
+        for fault in faults:
+            if fault.rewrite:
+                step = fault.rewrite(step)
+        for fault in faults:
+            if fault.before or fault.after:
+                step = Faulty(step, fault)
         return replace(instruction, step=step)
 
     return tuple(map(with_faults, instructions) if names else instructions)
 
 
 def _setting(**fields: Any) -> Callable[[Any], Step]:
+    """Make a `rewrite` that gives a step these settings."""
     return lambda step: replace(step, **fields)
 
 
 def _without_tail(y: Array) -> Array:
+    """Zero the channels past the last multiple of 16, if there are more than 16."""
     channels = y.shape[-1] if y.ndim else 0
     return y * (np.arange(channels) < channels // 16 * 16) if channels > 16 else y
 
 
-_POOLS, _WINDOWS = ("average_pool_2d", "max_pool_2d"), ("conv_2d", "depthwise_conv_2d")
+_POOLS = ("average_pool_2d", "max_pool_2d")
+_CONVOLUTIONS = ("conv_2d", "depthwise_conv_2d")
 
 FAULTS = {
     "truncate": Fault("Rescaling rounds down", Rescale, _setting(rounding="truncate")),
@@ -140,7 +154,7 @@ FAULTS = {
         "A convolution reads the first image of a batch for all",
         Gather,
         before=lambda x: [np.broadcast_to(x[:1], x.shape)],
-        ops=_WINDOWS,
+        ops=_CONVOLUTIONS,
     ),
     "kernel-not-flipped": Fault("transpose_conv does not flip its kernel", Copy, _setting(run=np.asarray), name="flip"),
     "int8-clip-on-int32": Fault(

@@ -12,26 +12,31 @@ INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
 
 def saturate(x: Array) -> Array:
+    """Clamp to int32."""
     return np.minimum(np.maximum(x, INT32_MIN), INT32_MAX)
 
 
 def wrap(x: Array, bits: int) -> Array:
+    """Wrap around as a signed integer of `bits` does."""
     half = 1 << (bits - 1)
     return ((x + half) & (2 * half - 1)) - half
 
 
 def high_multiply(a: Array, b: Any) -> Array:
-    """a * b / 2^31, ties upward: the product of two fractions."""
+    """Multiply two Q0.31 fractions: a * b / 2^31, ties upward."""
     return saturate((a * b + (1 << 30)) >> 31)
 
 
 def rounding_shift(x: Array, bits: Any) -> Array:
-    """x / 2^bits, ties away from zero."""
+    """Divide by 2^bits, ties away from zero."""
     return np.sign(x) * ((np.abs(x) + ((1 << bits) >> 1)) >> bits)
 
 
 def quantize_multiplier(real: Any, bits: int) -> tuple[Array, Array]:
-    """(m, shift) with real = m * 2^(shift - 31), where m has `bits` significant bits, the sign included."""
+    """Split a real multiplier into (m, shift), with real = m * 2^(shift - 31).
+
+    m has `bits` significant bits, the sign included.
+    """
     fraction, exponent = np.frexp(np.asarray(real, np.float64))
     multiplier = np.floor(fraction * 2.0 ** (bits - 1) + 0.5).astype(np.int64) << (32 - bits)
     carry = multiplier >> 31
@@ -40,7 +45,7 @@ def quantize_multiplier(real: Any, bits: int) -> tuple[Array, Array]:
 
 
 def rescale(x: Array, multiplier: Array, shift: Array, rounding: Rounding, wide: bool = False) -> Array:
-    """x * multiplier * 2^(shift - 31). A `wide` x may have up to 48 bits, and its product more than 64."""
+    """Compute x * multiplier * 2^(shift - 31). A `wide` x may have up to 48 bits, and its product more than 64."""
     if wide:
         x, multiplier, shift = (np.asarray(part).astype(object) for part in (x, multiplier, shift))
     if rounding == "double":
@@ -49,8 +54,10 @@ def rescale(x: Array, multiplier: Array, shift: Array, rounding: Rounding, wide:
         result = rounding_shift(product, np.maximum(-shift, 0))
     elif rounding == "single":
         result = rounding_shift(x * multiplier, 31 - shift)
+    elif rounding == "natural":
+        result = (x * multiplier + (1 << (30 - shift))) >> (31 - shift)
     else:
-        result = (x * multiplier + (1 << (30 - shift) if rounding == "natural" else 0)) >> (31 - shift)
+        result = (x * multiplier) >> (31 - shift)
     return saturate(np.asarray(np.clip(result, INT32_MIN, INT32_MAX) if wide else result, np.int64))
 
 

@@ -13,7 +13,10 @@ _Limit = Annotated[int, Meta(ge=1)]
 
 
 class Hardware(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """docs/emulators.md explains each key. The default arithmetic is nearly that of LiteRT's reference kernels."""
+    """A chip's arithmetic and limits. docs/emulators.md explains each key.
+
+    The default arithmetic is nearly that of LiteRT's reference kernels.
+    """
 
     rounding: Rounding = "double"
     rounding_by_op: dict[str, Rounding] = msgspec.field(default_factory=lambda: {"fully_connected": "single"})
@@ -35,10 +38,11 @@ class Hardware(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.rounding_by_op.get(op, self.rounding)
 
     def copy_length(self, size: int) -> int:
-        """The bytes that must be copied to move `size`."""
+        """The bytes that must be copied to move `size` bytes, given the minimum and the alignment of a copy."""
         return -(-max(size, self.min_copy) // self.copy_alignment) * self.copy_alignment
 
 
 @cache
 def shipped_profiles() -> dict[str, dict[str, Any]]:
+    """The tables of profiles.toml, by name."""
     return tomllib.loads(Path(__file__).with_name("profiles.toml").read_text("utf-8"))

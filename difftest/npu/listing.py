@@ -1,4 +1,4 @@
-"""A lowered program as text."""
+"""Prints a lowered program as text."""
 
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
@@ -13,7 +13,7 @@ _SHOWN = 4
 
 
 def listing(program: Program) -> Iterator[str]:
-    """Steps are numbered as their dumps are. %N is a temporary."""
+    """Give a line for each node and each step. Steps are numbered as their dumps are, and %N is a temporary."""
 
     def operand(register: Register) -> str:
         if isinstance(register, str):
@@ -31,10 +31,12 @@ def listing(program: Program) -> Iterator[str]:
 
 
 def name_of(step: Any) -> str:
+    """A step's name in listings and in the names of dumps."""
     return _step(step)[0]
 
 
 def _step(step: Any) -> tuple[str, list[str]]:
+    """A step's name, and its settings that are off their defaults."""
     if isinstance(step, Faulty):
         name, settings = _step(step.step)
         return f"faulty_{name}", settings
@@ -45,8 +47,9 @@ def _step(step: Any) -> tuple[str, list[str]]:
 
 
 def _value(value: Any) -> str:
+    """Show a setting or a constant. A long array is only counted."""
     if isinstance(value, np.ndarray | np.generic):
-        return (
-            str(value.ravel().tolist() if value.ndim else value) if value.size <= _SHOWN else f"<{value.size} values>"
-        )
+        if value.size > _SHOWN:
+            return f"<{value.size} values>"
+        return str(value.ravel().tolist() if value.ndim else value)
     return str(getattr(value, "__name__", value))

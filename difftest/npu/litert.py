@@ -1,28 +1,28 @@
-"""The methods of LiteRT's 8-bit reference kernels, where they give other bits than the plain ones."""
+"""Kernels that compute as LiteRT's 8-bit reference kernels do, where that gives other bits than the plain kernels."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from difftest.formats.tflite.rules import fixed_parameters
-from difftest.graph import INTEGER_RANGE, Array, Tensor
+from difftest.formats import PORTABLE
+from difftest.graph import Array, Tensor
 from difftest.npu import activation
 from difftest.npu.fixed_point import high_multiply, quantize_multiplier, rescale, rounding_shift, saturate
 from difftest.npu.program import Kernel, Lowering, Register
 from difftest.npu.steps import Accumulate, Reduce, Rescale, Table
 from difftest.ops import reduction
-from difftest.ops.activation import FUNCTIONS
+from difftest.ops.evaluate import apply_pointwise
 from difftest.ops.window import nhwc
 
 _F = np.float32
 
 
 def _tabled(entries: Callable[[Lowering, Array, Tensor, Tensor], Array]) -> Kernel:
-    """`entries` gives the output for every input, both less their zero points."""
+    """Make a lookup-table kernel. `entries` gives the output for every input, both less their zero points."""
 
     def kernel(lowering: Lowering, y: Tensor, x: Tensor) -> None:
-        lowest, highest = INTEGER_RANGE[x.dtype]
+        lowest, highest = x.type.range
         with np.errstate(all="ignore"):
             steps = entries(lowering, np.arange(lowest, highest + 1) - x.zero_point, x, y)
         table = np.clip(np.nan_to_num(steps), -(2**16), 2**16).astype(np.int64)
@@ -32,17 +32,18 @@ def _tabled(entries: Callable[[Lowering, Array, Tensor, Tensor], Array]) -> Kern
 
 
 def _in_float32(lowering: Lowering, centred: Array, x: Tensor, y: Tensor) -> Array:
+    """Compute a table's entries in float32, and round ties away from zero."""
     real = (_F(x.scale) * centred.astype(_F)).astype(np.float64)
     if lowering.node.op == "logistic":
         value = _F(1) / (_F(1) + np.exp(-real).astype(_F))
     else:
-        value = FUNCTIONS[lowering.node.op].apply(real, **lowering.node.attrs).astype(_F)
+        value = apply_pointwise(lowering.node, real).astype(_F)
     result = value * (_F(1) / _F(y.scale))
     return np.trunc(result.astype(np.float64) + np.copysign(0.5, result))
 
 
 def _hard_swish(lowering: Lowering, centred: Array, x: Tensor, y: Tensor) -> Array:
-    """In 16 bits: x times a gate, which is x / 3 saturated to [-1, 1] and then moved to [0, 1]."""
+    """Compute hard_swish's table in 16 bits: x times a gate, which is x / 3 clamped to [-1, 1] and moved to [0, 1]."""
 
     def short(ratio: np.float32) -> tuple[int, int]:
         multiplier, shift = quantize_multiplier(ratio, 32)
@@ -54,8 +55,10 @@ def _hard_swish(lowering: Lowering, centred: Array, x: Tensor, y: Tensor) -> Arr
     def shifted(a: Array, bits: int) -> Array:
         return np.clip(a << bits, -(2**15), 2**15 - 1)
 
-    fine, value = _F(x.scale) / _F(128), centred << 7
-    (output, output_shift), (gain, gain_shift) = short(fine / _F(y.scale)), short(fine / (_F(3) / _F(32768)))
+    value = centred << 7
+    fine = _F(x.scale) / _F(128)  # the scale of `value`
+    output, output_shift = short(fine / _F(y.scale))
+    gain, gain_shift = short(fine / (_F(3) / _F(32768)))
     gate = times(shifted(value, max(0, gain_shift - 1)), gain)
     gate = shifted(gate, 1) if gain_shift > 0 else rounding_shift(gate, -gain_shift)
     product = ((gate + 2**15) >> 1) * times(value, output)
@@ -63,7 +66,7 @@ def _hard_swish(lowering: Lowering, centred: Array, x: Tensor, y: Tensor) -> Arr
 
 
 def _inverse_root(value: int) -> tuple[int, int]:
-    """1 / sqrt(value) as (multiplier, shift), by five Newton steps in Q3.28."""
+    """Compute 1 / sqrt(value) as (multiplier, shift), by five Newton steps in Q3.28."""
     if value <= 1:
         return 2**31 - 1, 0
     pairs = (31 - value.bit_length()) // 2 - 1
@@ -76,6 +79,7 @@ def _inverse_root(value: int) -> tuple[int, int]:
 
 
 def _rsqrt(lowering: Lowering, centred: Array, x: Tensor, y: Tensor) -> Array:
+    """Compute rsqrt's table, with 20 fraction bits before the rescale. Inputs that are not positive saturate."""
     multipliers, shifts = np.array([_inverse_root(value) for value in centred.tolist()]).T
     roots = rescale(np.ones_like(centred), multipliers, shifts + 20, "double")
     multiplier, shift = quantize_multiplier(1.0 / float(np.sqrt(_F(x.scale)) * _F(y.scale)), 32)
@@ -88,7 +92,7 @@ def _abs(lowering: Lowering, y: Tensor, x: Tensor) -> None:
 
 
 def _mean(lowering: Lowering, y: Tensor, x: Tensor) -> None:
-    """The count divides the multiplier after that is quantized."""
+    """Emit a mean whose multiplier is quantized first, and only then divided by the count."""
     attrs = lowering.node.attrs
     count = reduction.count(attrs, x.shape)
     multiplier, shift = quantize_multiplier(x.scale / y.scale, lowering.hardware.multiplier_bits)
@@ -99,8 +103,11 @@ def _mean(lowering: Lowering, y: Tensor, x: Tensor) -> None:
 
 
 def _log_softmax(lowering: Lowering, y: Tensor, x: Tensor) -> None:
-    """In Q5.26, where anything below -16 saturates the prescribed output. LiteRT's logarithm is a rational function."""
-    if y.quantization != fixed_parameters("log_softmax", y.dtype):
+    """Emit a log_softmax in Q5.26, where anything below -16 saturates the output that TFLite prescribes.
+
+    The logarithm is a table here, and a rational function in LiteRT.
+    """
+    if y.quantization != PORTABLE.fixed_parameters("log_softmax", y.dtype):
         return activation.KERNELS["log_softmax"](lowering, y, x)
 
     def table(real: Array, first: int, index: Register, gap: int = 0) -> Register:
@@ -115,16 +122,17 @@ def _log_softmax(lowering: Lowering, y: Tensor, x: Tensor) -> None:
 
 
 def _ten_bit_weights(mode: str, length: int, size: int) -> Array:
-    """(size, length), from a ratio with 10 fraction bits."""
+    """The weights of a linear resize, shaped (size, length), from a ratio with 10 fraction bits."""
     corners = int(mode == "align_corners" and size > 1)
     ratio = (1024 * (length - corners) + (size - corners) // 2) // (size - corners)
-    centred = mode == "half_pixel" or (mode == "pytorch_half_pixel" and size > 1)
-    positions = np.arange(size) * ratio + (ratio // 2 - 512) * centred
+    positions = np.arange(size) * ratio
+    if mode == "half_pixel" or (mode == "pytorch_half_pixel" and size > 1):
+        positions += ratio // 2 - 512
     return np.maximum(0, 1024 - np.abs(np.clip(positions, 0, 1024 * (length - 1))[:, None] - 1024 * np.arange(length)))
 
 
 def _bilinear(lowering: Lowering, y: Tensor, x: Tensor) -> None:
-    """On the stored values, so a tie goes away from stored zero."""
+    """Emit a bilinear resize of the stored values, so that a tie goes away from stored zero."""
     attrs, image = lowering.node.attrs, lowering.channels_last(x.name)
     for subscripts, length, size in zip(("nhwc,oh->nowc", "nhwc,ow->nhoc"), nhwc(attrs, x.shape)[1:3], attrs["size"]):
         weights = lowering.constant(_ten_bit_weights(attrs["coordinates"], length, size))

@@ -5,10 +5,11 @@ from functools import partial
 from difftest.graph import Array, Node, Tensor
 from difftest.npu.program import Kernel, Lowering
 from difftest.npu.steps import Copy, Offset, Pad
-from difftest.ops import OPERATORS, movement
+from difftest.ops import OPERATORS, operators_where
 
 
 def _moved(node: Node, position: int, *arrays: Array) -> Array:
+    """Compute one output of a node that only moves values, by applying its meaning to integers."""
     return OPERATORS[node.op].meaning(node.attrs, *(array[None] for array in arrays))[position][0]
 
 
@@ -24,5 +25,5 @@ def _pad(lowering: Lowering, y: Tensor, x: Tensor) -> None:
     lowering.store(lowering.emit(Offset(-y.zero_point), padded), y)
 
 
-KERNELS: dict[str, Kernel] = dict.fromkeys((*movement.OPERATORS, "resize_nearest_neighbor"), _copy)
-KERNELS["pad"] = _pad
+KERNELS: dict[str, Kernel] = dict.fromkeys(operators_where(lambda op: op.moves_values), _copy)
+KERNELS.update(resize_nearest_neighbor=_copy, pad=_pad)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE, Tensor
+from difftest.graph import Tensor
 from difftest.npu.conv import gather, window_of
+from difftest.npu.fixed_point import INT32_MIN
 from difftest.npu.program import Lowering
 from difftest.npu.steps import Offset, Reduce
 from difftest.ops.pool import divisors
@@ -11,7 +12,7 @@ from difftest.ops.window import nhwc
 
 
 def _average(lowering: Lowering, y: Tensor, x: Tensor) -> None:
-    """The mean of the stored values, ties away from zero."""
+    """Emit the mean of each window's stored values, ties away from zero."""
     window = window_of(lowering, x, lowering.node.attrs["kernel"])
     image = nhwc(lowering.node.attrs, x.shape)[1:3]
     count = lowering.constant(divisors(lowering.node.attrs, image))
@@ -23,7 +24,7 @@ def _average(lowering: Lowering, y: Tensor, x: Tensor) -> None:
 
 def _max(lowering: Lowering, y: Tensor, x: Tensor) -> None:
     window = window_of(lowering, x, lowering.node.attrs["kernel"])
-    taps = gather(lowering, lowering.channels_last(lowering.converted(x, y)), window, INTEGER_RANGE["int32"][0])
+    taps = gather(lowering, lowering.channels_last(lowering.converted(x, y)), window, INT32_MIN)
     lowering.store(lowering.channels_back(lowering.emit(Reduce(np.maximum, 3), taps)), y)
 
 

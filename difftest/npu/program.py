@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE, Array, Graph, Node, Tensor
+from difftest.graph import Array, Graph, Node, Tensor
 from difftest.graph.validity import Problem
 from difftest.npu.fixed_point import quantize_multiplier
 from difftest.npu.hardware import Hardware
@@ -24,6 +24,8 @@ Kernel = Callable[..., None]
 
 @dataclass(frozen=True)
 class Instruction:
+    """One step of a node, with the registers that it reads and writes."""
+
     node: Node
     step: Step
     operands: tuple[Register, ...]
@@ -32,7 +34,7 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Program:
-    """`fallbacks` say which nodes run on the CPU, and why."""
+    """A graph lowered to instructions. `fallbacks` say which nodes run on the CPU, and why."""
 
     graph: Graph
     constants: Mapping[Register, Array]
@@ -40,7 +42,7 @@ class Program:
     fallbacks: Sequence[Problem]
 
     def run(self, inputs: Mapping[str, Array], watch: Callable[[int, Array], None] | None = None) -> dict[str, Array]:
-        """`watch` gets the number and the result of each step."""
+        """Run one set of inputs, and return the outputs by name. `watch` gets the number and result of each step."""
         memory = dict(self.constants)
         memory.update((name, widen(values)) for name, values in inputs.items())
         for number, instruction in enumerate(self.instructions):
@@ -51,11 +53,12 @@ class Program:
 
 
 def widen(values: Array) -> Array:
+    """Hold integers as int64, in which all steps compute. Floats stay as they are."""
     return values if values.dtype.kind == "f" else values.astype(np.int64)
 
 
 class Lowering:
-    """Collects the instructions of `node`, then of the next."""
+    """Builds a program. Kernels emit steps through it, for the current `node`."""
 
     node: Node
 
@@ -70,53 +73,60 @@ class Lowering:
         return len(self.instructions) + len(self.constants)
 
     def emit(self, step: Step, *operands: Register, result: Register | None = None) -> Register:
+        """Append a step, and return the register of its result: `result`, or a new temporary."""
         result = self._temporary() if result is None else result
         self.instructions.append(Instruction(self.node, step, operands, result))
         return result
 
     def constant(self, values: Any) -> Register:
+        """Put integers into a new register."""
         register = self._temporary()
         self.constants[register] = np.asarray(values, np.int64)
         return register
 
     def apply(self, name: str, *operands: Register) -> Register:
+        """Emit the elementwise step called `name`."""
         return self.emit(Elementwise(name), *operands)
 
     def centred(self, tensor: Tensor) -> Register:
+        """Emit the tensor's stored values less its zero point."""
         return self.emit(Offset(-tensor.zero_point), tensor.name)
 
     def rescale(self, x: Register, real_multiplier: Any) -> Register:
+        """Emit a multiplication by a real number, with this hardware's multiplier and rounding."""
         multiplier, shift = quantize_multiplier(real_multiplier, self.hardware.multiplier_bits)
         wide = self.hardware.accumulator_bits > 32
         return self.emit(Rescale(multiplier, shift, self.hardware.rounding_of(self.node.op), wide), x)
 
     def ratio(self, a: float, b: float, y: Tensor) -> float:
-        """a b / the output's scale, which most of LiteRT's elementwise kernels work out in float32."""
+        """Compute a * b / the output's scale. Most of LiteRT's elementwise kernels do that in float32."""
         if self.hardware.methods == "litert" and self.node.op not in ("quantize", "leaky_relu"):
             return float(np.float32(a) * np.float32(b) / np.float32(y.scale))
         return a * b / y.scale
 
     def converted(self, x: Tensor, y: Tensor) -> Register:
-        """`x` in steps of `y`, less the zero point."""
+        """Emit `x` rescaled to the steps of `y`, without a zero point."""
         return self.centred(x) if x.scale == y.scale else self.rescale(self.centred(x), self.ratio(x.scale, 1, y))
 
     def store(self, centred: Register, y: Tensor) -> None:
-        """Add the zero point, and clamp into the type and the activation's range."""
-        lowest, highest = span = INTEGER_RANGE[y.dtype]
+        """Write `y`: add its zero point, and clamp into its type and the activation's range."""
+        lowest, highest = span = y.type.range
         if limits := limits_of(self.node):
             steps = (_round_half_away(self.ratio(limit, 1, y)) for limit in limits)
             lowest, highest = (int(y.clamp(y.zero_point + step)) for step in steps)
         self.emit(Clamp(lowest, highest, span), self.emit(Offset(y.zero_point), centred), result=y.name)
 
     def channels_last(self, x: Register) -> Register:
-        return (
-            self.emit(Copy("transpose", lambda a: a.transpose(TO_LAST)), x) if self.node.attrs["channels_first"] else x
-        )
+        """Emit a transpose to channels last, if the node has its channels first."""
+        if not self.node.attrs["channels_first"]:
+            return x
+        return self.emit(Copy("transpose", lambda a: a.transpose(TO_LAST)), x)
 
     def channels_back(self, y: Register) -> Register:
-        return (
-            self.emit(Copy("transpose", lambda a: a.transpose(TO_FIRST)), y) if self.node.attrs["channels_first"] else y
-        )
+        """Undo `channels_last`."""
+        if not self.node.attrs["channels_first"]:
+            return y
+        return self.emit(Copy("transpose", lambda a: a.transpose(TO_FIRST)), y)
 
 
 def _round_half_away(value: float) -> Any:

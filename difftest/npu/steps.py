@@ -12,12 +12,16 @@ from difftest.npu.hardware import Rounding
 
 
 class Step(Protocol):
+    """Anything with a `run` that maps operands to a result."""
+
     @property
     def run(self) -> Callable[..., Array]: ...
 
 
 @dataclass(frozen=True)
 class Offset:
+    """Adds a constant, such as a zero point."""
+
     by: Any
 
     def run(self, x: Array) -> Array:
@@ -26,7 +30,7 @@ class Offset:
 
 @dataclass(frozen=True)
 class Rescale:
-    """Multiplier and shift, for the tensor or for each channel."""
+    """Multiplies by multiplier * 2^(shift - 31), with one pair for the tensor or one for each channel."""
 
     multiplier: Array
     shift: Array
@@ -39,7 +43,7 @@ class Rescale:
 
 @dataclass(frozen=True)
 class Clamp:
-    """`span` is the range of the output's type."""
+    """Limits values to [lowest, highest]. `span` is the whole range of the output's type."""
 
     lowest: int
     highest: int
@@ -51,7 +55,10 @@ class Clamp:
 
 @dataclass(frozen=True)
 class Table:
-    """`entries[0]` belongs to the value `first`. Entries lie 2^`gap` values apart, with straight lines between them."""
+    """Looks values up in a table, whose first entry belongs to the value `first`.
+
+    Entries lie 2^`gap` values apart, with straight lines between them.
+    """
 
     entries: Array
     first: int
@@ -67,9 +74,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Load:
-    """Copies a tensor of `size` bytes onto the chip, by a transfer of `length`.
+    """Copies a tensor of `size` bytes onto the chip, by a transfer of `length` bytes.
 
-    The engine ignores one below its `minimum`, and moves only whole units of its `alignment`. The rest reads as 0.
+    The engine ignores a transfer below its `minimum`, and moves only whole units of its `alignment`. What does not
+    arrive reads as 0.
     """
 
     size: int
@@ -84,6 +92,8 @@ class Load:
 
 @dataclass(frozen=True)
 class Pad:
+    """Surrounds a tensor with `value`. `pads` has the counts (before, after) for each axis."""
+
     pads: tuple[tuple[int, int], ...]
     value: int
 
@@ -95,7 +105,10 @@ class Pad:
 
 @dataclass(frozen=True)
 class Gather:
-    """Every window of an image: (N, H, W, C) becomes (N, out H, out W, taps, C)."""
+    """Collects every window of an image: (N, H, W, C) becomes (N, out H, out W, taps, C).
+
+    `taps_apart` is set only by a fault, and replaces the dilation within each window.
+    """
 
     kernel: Shape
     stride: Shape
@@ -115,7 +128,7 @@ class Gather:
 
 @dataclass(frozen=True)
 class Accumulate:
-    """The bias plus a sum of products, in an accumulator that wraps at `bits`. `subscripts` are those of einsum."""
+    """Adds the bias to a sum of products, in an accumulator that wraps at `bits`. `subscripts` are those of einsum."""
 
     subscripts: str
     bits: int = 32
@@ -126,6 +139,8 @@ class Accumulate:
 
 @dataclass(frozen=True)
 class Reduce:
+    """Reduces over axes by a NumPy function. With `keep` they stay, with length 1."""
+
     function: np.ufunc
     axis: int | Shape
     keep: bool = False
@@ -136,6 +151,8 @@ class Reduce:
 
 @dataclass(frozen=True)
 class ArgMax:
+    """Gives the index of the maximum along an axis: the first of equal ones, unless a fault sets `last`."""
+
     axis: int
     keep: bool
     last: bool = False
@@ -167,6 +184,8 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
 
 @dataclass(frozen=True)
 class Elementwise:
+    """Applies the function in ELEMENTWISE that has this name, and wraps at 32 bits."""
+
     name: str = field(repr=False)
 
     def run(self, *operands: Array) -> Array:
@@ -183,6 +202,6 @@ class Copy:
 
 @dataclass(frozen=True)
 class Host:
-    """A node that falls back to the CPU, which rounds exactly."""
+    """Runs a node that falls back to the CPU, which rounds exactly."""
 
     run: Callable[..., Array] = field(repr=False)

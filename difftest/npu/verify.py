@@ -5,42 +5,50 @@ from math import prod
 
 import numpy as np
 
-from difftest.formats.tflite.rules import activations, fixed_parameters, has_accumulator_scale
-from difftest.graph import INTEGER_RANGE, OPAQUE, Graph, Node, Tensor
+from difftest.formats import PORTABLE
+from difftest.formats.constraints import activations, has_accumulator_scale
+from difftest.graph import OPAQUE, Graph, Node, Tensor
 from difftest.graph.validity import Problem
 from difftest.npu.activation import SUM_INTEGER_BITS
 from difftest.npu.hardware import Hardware
-from difftest.ops import conv, reduction
+from difftest.npu.kernels import KERNELS
+from difftest.ops import conv, operator_of, reduction
 
-_FLOAT_ONLY = ("div", "pow")
 _EIGHT_BITS_ONLY = ("softmax", "log_softmax", "squared_difference", "resize_bilinear")
 
 
 def verify(graph: Graph, hardware: Hardware) -> list[Problem]:
-    """A warning is for a node that falls back to the CPU, and an error for one that cannot run at all."""
+    """List the reasons why nodes cannot run on the NPU.
+
+    A warning is for a node that falls back to the CPU, and an error for one that cannot run at all.
+    """
     problems = []
     for node in graph.nodes:
         if node.op == OPAQUE:
-            problems.append(Problem("is not a known operator", None, node.name, node.label))
+            problems.append(Problem("is not a known operator", node=node.name, op=node.label))
         elif any(tensor.is_float for tensor in graph.inputs_of(node) + graph.outputs_of(node)):
-            problems.append(Problem("has float tensors", None, node.name, node.op, "warning"))
+            problems.append(Problem("has float tensors", node=node.name, op=node.op, severity="warning"))
         else:
-            reasons = dict.fromkeys(_violations(graph, node, hardware))
-            problems += [
-                Problem(reason, None, node.name, node.op, "warning" if hardware.cpu_fallback else "error")
-                for reason in reasons
-            ]
+            for reason in dict.fromkeys(_violations(graph, node, hardware)):
+                problems.append(
+                    Problem(
+                        reason, node=node.name, op=node.op, severity="warning" if hardware.cpu_fallback else "error"
+                    )
+                )
     return problems
 
 
 def _violations(graph: Graph, node: Node, hardware: Hardware) -> Iterator[str]:
+    """List what keeps one integer node off this hardware."""
     inputs, outputs = graph.inputs_of(node), graph.outputs_of(node)
-    if node.op in hardware.missing_ops or node.op in _FLOAT_ONLY:
+    if node.op in hardware.missing_ops or node.op not in KERNELS:
         yield "the NPU lacks this operator"
     yield from _limits(node, inputs, outputs, hardware)
-    encodings = list(_encodings(graph, node, hardware)) if node.op != "cast" else []
+    if operator_of(node).on_stored_values:
+        return
+    encodings = list(_encodings(graph, node, hardware))
     yield from encodings
-    if not encodings and node.op != "cast":
+    if not encodings:
         yield from _kernel_rules(node, outputs[0], *inputs)
         if (needed := _accumulator_reach(node, *inputs).bit_length() + 1) > hardware.accumulator_bits:
             yield f"its sums need {needed} bits, and the accumulator has {hardware.accumulator_bits}"
@@ -49,7 +57,10 @@ def _violations(graph: Graph, node: Node, hardware: Hardware) -> Iterator[str]:
 
 
 def _limits(node: Node, inputs: list[Tensor], outputs: list[Tensor], hardware: Hardware) -> Iterator[str]:
-    kernel = node.attrs.get("kernel") or (conv.kernel_of(node.attrs, inputs[1].shape) if "stride" in node.attrs else ())
+    """Check the profile's limits on kernels, strides, dimensions and memory."""
+    kernel = node.attrs.get("kernel", ())
+    if not kernel and "stride" in node.attrs:
+        kernel = conv.kernel_of(node.attrs, inputs[1].shape)
     lengths = [length for tensor in inputs + outputs if tensor.data is None for length in tensor.shape]
     size = sum(hardware.copy_length(size_of(tensor)) for tensor in inputs + outputs) if hardware.memory_bytes else 0
     for what, values, limit in (
@@ -63,17 +74,21 @@ def _limits(node: Node, inputs: list[Tensor], outputs: list[Tensor], hardware: H
 
 
 def size_of(tensor: Tensor) -> int:
+    """The bytes that the tensor takes in memory."""
     return prod(tensor.shape) * np.dtype(tensor.storage).itemsize
 
 
 def _encodings(graph: Graph, node: Node, hardware: Hardware) -> Iterator[str]:
+    """Check the types and the quantization of a node's tensors."""
     inputs = graph.inputs_of(node)
     for tensor in activations(graph, node):
         if tensor.dtype not in hardware.types or not tensor.quantization or tensor.quantization.axis is not None:
             yield f"activations must be {' or '.join(hardware.types)}, quantized per tensor"
-        elif tensor.dtype == "int16" and (tensor.zero_point or node.op in _EIGHT_BITS_ONLY):
-            yield "int16 must have zero point 0" if tensor.zero_point else "this operator takes only 8 bits"
-    if node.op in conv.WEIGHTED and not (
+        elif tensor.dtype == "int16" and tensor.zero_point:
+            yield "int16 must have zero point 0"
+        elif tensor.dtype == "int16" and node.op in _EIGHT_BITS_ONLY:
+            yield "this operator takes only 8 bits"
+    if operator_of(node).has_weights and not (
         all(t.quantization for t in inputs) and inputs[1].storage in ("int8", "uint8")
     ):
         yield "weights must have 8 bits or fewer, and weights and bias be quantized"
@@ -82,7 +97,8 @@ def _encodings(graph: Graph, node: Node, hardware: Hardware) -> Iterator[str]:
 
 
 def _kernel_rules(node: Node, y: Tensor, x: Tensor, *others: Tensor) -> Iterator[str]:
-    if node.op in conv.WEIGHTED:
+    """Check what particular kernels demand of their scales and attributes."""
+    if operator_of(node).has_weights:
         weights, *bias = others
         assert weights.quantization
         if weights.quantization.block or weights.quantization.axis not in (None, conv.weight_axis(node)):
@@ -95,28 +111,29 @@ def _kernel_rules(node: Node, y: Tensor, x: Tensor, *others: Tensor) -> Iterator
         yield "an average pool must keep its input's scale and zero point"
     if node.op in ("softmax", "log_softmax") and x.shape[node.attrs["axis"]] >= 1 << SUM_INTEGER_BITS:
         yield f"a softmax row must be shorter than {1 << SUM_INTEGER_BITS}"
-    if node.op == "softmax" and y.quantization != fixed_parameters("softmax", y.dtype):
+    if node.op == "softmax" and y.quantization != PORTABLE.fixed_parameters("softmax", y.dtype):
         yield "softmax must give scale 1/256, with the type's minimum as zero point"
     if node.op == "log_softmax" and x.scale > 64:
         yield "log_softmax takes input scales up to 64"
 
 
 def _reach(tensor: Tensor) -> int:
-    lowest, highest = INTEGER_RANGE[tensor.dtype]
+    """The largest distance of a stored value from the zero point."""
+    lowest, highest = tensor.type.range
     return int(max(np.max(tensor.zero_point) - lowest, highest - np.min(tensor.zero_point)))
 
 
 def _accumulator_reach(node: Node, x: Tensor, *others: Tensor) -> int:
-    """The largest magnitude that a sum can have."""
-    if node.op in ("sum", "mean", "average_pool_2d"):
-        return _reach(x) * (
-            prod(node.attrs["kernel"]) if "kernel" in node.attrs else reduction.count(node.attrs, x.shape)
-        )
-    if node.op not in conv.OPERATORS:
+    """The largest magnitude that one of the node's sums can have."""
+    if node.op == "average_pool_2d":
+        return _reach(x) * prod(node.attrs["kernel"])
+    if node.op in ("sum", "mean"):
+        return _reach(x) * reduction.count(node.attrs, x.shape)
+    if not operator_of(node).sums_products:
         return 0
     weights, *bias = others
     offset = sum(_reach(b) if b.data is None else int(np.abs(b.data.astype(np.int64)).max()) for b in bias)
-    if weights.data is None or node.op == "batch_matmul":
+    if weights.data is None or not operator_of(node).has_weights:
         return _reach(x) * _reach(weights) * conv.reduction_length(node, weights.shape) + offset
     rows = np.moveaxis(np.abs(weights.data.astype(np.int32) - weights.zero_point), conv.weight_axis(node), 0)
     return _reach(x) * int(rows.reshape(len(rows), -1).sum(axis=1, dtype=np.int64).max()) + offset

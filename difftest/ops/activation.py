@@ -1,6 +1,7 @@
-"""Functions of one tensor that keep its shape.
+"""Activations and other operators on one tensor that keep its shape.
 
-quantize and dequantize are the identity: `store` does their work. cast is the identity on stored values.
+quantize and dequantize are the identity on real values: `Tensor.store` does their work. cast is the identity on stored
+values.
 """
 
 import math

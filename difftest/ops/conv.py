@@ -1,8 +1,10 @@
-"""Sums of products. For the WEIGHTED ones, inputs are x, weights and an optional bias per output channel.
+"""Convolutions and matrix products. All but batch_matmul take x, weights and an optional bias per output channel.
 
-Weights by `channels_first`: conv_2d and transpose_conv OIHW or OHWI, where a conv_2d with fewer I than the input has
-channels is grouped; depthwise_conv_2d O1HW or 1HWO, where O is the input's channels times the multiplier.
-fully_connected has weights OI.
+The layout of the weights, with and without `channels_first`:
+
+- conv_2d and transpose_conv: OIHW or OHWI. A conv_2d is grouped if I is less than the input's channels.
+- depthwise_conv_2d: O1HW or 1HWO, where O is the input's channels times the multiplier.
+- fully_connected: OI.
 """
 
 from functools import partial
@@ -23,16 +25,19 @@ def weight_axis(node: Node) -> int:
 
 
 def reduction_length(node: Node, weights: Shape) -> int:
+    """The number of products that are added up for each output element."""
     if node.op == "batch_matmul":
         return weights[-1 if node.attrs["transpose_b"] else -2]
     return prod(weights) // weights[weight_axis(node)]
 
 
 def kernel_of(attrs: Attrs, weights: Shape) -> Shape:
+    """The (height, width) of the kernel, from the shape of the weights."""
     return nhwc(attrs, weights)[1:3]
 
 
 def _output(attrs: Attrs, x: Shape, weights: Shape, bias: Shape | None, channels: int) -> list[Shape]:
+    """Check the bias of a convolution with `channels` output channels, and give its output shape."""
     require(bias in (None, (channels,)), f"the bias must have shape [{channels}]")
     batch, height, width, _ = nhwc(attrs, x)
     return [laid_out(attrs, (batch, *Window.over(attrs, (height, width), kernel_of(attrs, weights)).output, channels))]
@@ -52,7 +57,8 @@ def _depthwise_shapes(attrs: Attrs, x: Shape, weights: Shape, bias: Shape | None
 
 
 def _transpose_conv_shapes(attrs: Attrs, x: Shape, weights: Shape, bias: Shape | None = None) -> list[Shape]:
-    (batch, *image, channels), (units, *kernel, depth) = nhwc(attrs, x), nhwc(attrs, weights)
+    batch, *image, channels = nhwc(attrs, x)
+    units, *kernel, depth = nhwc(attrs, weights)
     require(channels == depth and bias in (None, (units,)), "the weights or the bias do not fit the channels")
     stride, crop = attrs["stride"], attrs["crop"]
     size = [(image[i] - 1) * stride[i] + kernel[i] - crop[i] - crop[i + 2] for i in (0, 1)]
@@ -84,8 +90,9 @@ def _batch_matmul_shapes(attrs: Attrs, a: Shape, b: Shape) -> list[Shape]:
 
 
 def _convolve(over: Window, x: Array, weights: Array, bias: Array | None) -> Array:
-    """Channels last."""
-    patches, groups = over.patches(x, 0.0), x.shape[4] // weights.shape[4]
+    """Compute a convolution, grouped or not, as a matrix product. All arrays have their channels last."""
+    patches = over.patches(x, 0.0)
+    groups = x.shape[4] // weights.shape[4]
     rows = patches.reshape(len(x), -1, prod(over.kernel), groups, weights.shape[4]).transpose(0, 3, 1, 2, 4)
     columns = weights.reshape(len(weights), groups, weights.shape[1] // groups, -1).transpose(0, 1, 3, 2)
     y = (rows.reshape(*rows.shape[:3], -1) @ columns).transpose(0, 2, 1, 3)
@@ -99,8 +106,12 @@ def _conv(attrs: Attrs, x: Array, weights: Array, bias: Array | None = None) -> 
 
 
 def spread(attrs: Attrs, x: Array, kernel: Shape, fill: float = 0) -> Array:
-    """The image (..., H, W, C) on which a plain convolution with the flipped kernel is the transposed one."""
-    (rows, columns), (top, left, bottom, right) = attrs["stride"], attrs["crop"]
+    """Insert `fill` between and around the pixels of an image (..., H, W, C), for a transposed convolution.
+
+    A plain convolution of the result with the flipped kernel gives the transposed convolution of `x`.
+    """
+    rows, columns = attrs["stride"]
+    top, left, bottom, right = attrs["crop"]
     height, width = ((n - 1) * s + 1 for n, s in zip(x.shape[-3:-1], (rows, columns)))
     size = (height + 2 * kernel[0] - 2, width + 2 * kernel[1] - 2)
     full = np.full((*x.shape[:-3], size[0] + rows, size[1] + columns, x.shape[-1]), fill, x.dtype)
@@ -125,7 +136,7 @@ def _depthwise(attrs: Attrs, x: Array, weights: Array, bias: Array | None = None
 
 
 def _fully_connected(attrs: Attrs, x: Array, weights: Array, bias: Array | None = None) -> list[Array]:
-    """alpha x W' + beta bias."""
+    """Compute alpha * x @ transpose(weights) + beta * bias."""
     x = x.swapaxes(1, 2) if attrs["transpose_input"] else x
     y = attrs["alpha"] * (x.reshape(len(x), -1, weights.shape[2]) @ weights.transpose(0, 2, 1))
     y = y if bias is None else y + attrs["beta"] * bias[:, None]
@@ -137,7 +148,8 @@ def _batch_matmul(attrs: Attrs, a: Array, b: Array) -> list[Array]:
     return [(a.swapaxes(-1, -2) if attrs["transpose_a"] else a) @ (b.swapaxes(-1, -2) if attrs["transpose_b"] else b)]
 
 
-_OFF, _ONE = Option(bool, False), Option(float, 1.0)
+_OFF = Option(bool, False)
+_ONE = Option(float, 1.0)
 _TRANSPOSED = {name: window.OPTIONS[name] for name in ("stride", "channels_first", "activation")}
 
 _products = partial(Operator, sums_products=True, rescaling=Rescaling.PRODUCT, group="products")

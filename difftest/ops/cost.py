@@ -5,20 +5,21 @@ from math import prod
 
 from difftest.graph import OPAQUE, Case, Node, Tensor
 from difftest.ops import conv
+from difftest.ops.table import operator_of
 from difftest.ops.window import Window, nhwc
 
 MAX_ELEMENTS = 1 << 27
-"""For the computed tensors of a model together, for any one constant, and for any array that a node needs inside."""
+"""The most elements in a model's computed tensors together, in one constant, or in a node's working array."""
 
 MAX_TERMS = 1 << 36
-"""For the products or comparisons of one node."""
+"""The most products or comparisons in one node."""
 
 _MAX_UNFOLDED = 1 << 29
-"""For the input of a convolution or pool, once each element is repeated for each window that holds it."""
+"""The most elements in all the windows of one convolution or pool together."""
 
 
 def excess_of_node(node: Node, inputs: Sequence[Tensor], output: Tensor) -> str | None:
-    """Say which limit the node passes, if any."""
+    """Say which limit the node exceeds, if any."""
     if node.op == OPAQUE:
         return None
     if _largest_inner_array(node, inputs, output) > MAX_ELEMENTS:
@@ -28,13 +29,15 @@ def excess_of_node(node: Node, inputs: Sequence[Tensor], output: Tensor) -> str 
         unfolded = batch * height * width * prod(_kernel(node, inputs)) * nhwc(node.attrs, inputs[0].shape)[3]
         if unfolded > _MAX_UNFOLDED:
             return f"the windows of {node.name!r} ({node.op}) hold more than {_MAX_UNFOLDED:,} elements"
-    if node.op in conv.OPERATORS and prod(output.shape) * conv.reduction_length(node, inputs[1].shape) > MAX_TERMS:
-        return f"{node.name!r} ({node.op}) needs more than {MAX_TERMS:,} products"
+    if operator_of(node).sums_products:
+        products = prod(output.shape) * conv.reduction_length(node, inputs[1].shape)
+        if products > MAX_TERMS:
+            return f"{node.name!r} ({node.op}) needs more than {MAX_TERMS:,} products"
     return None
 
 
 def excess_of_case(case: Case) -> str | None:
-    """Say which limit a valid case passes, if any. Each sample counts."""
+    """Say which limit a valid case exceeds, if any. Its tensors count once for each sample."""
     graph = case.graph
     elements = sum(prod(tensor.shape) for tensor in graph.tensors.values() if tensor.data is None)
     if elements * case.samples > MAX_ELEMENTS:
@@ -48,7 +51,7 @@ def _kernel(node: Node, inputs: Sequence[Tensor]) -> tuple[int, ...]:
 
 
 def _largest_inner_array(node: Node, inputs: Sequence[Tensor], output: Tensor) -> int:
-    """The elements of the padded or spread image, or of a resize's table of weights."""
+    """Count the elements of a node's largest working array: its padded or spread image, or a resize's weights."""
     if "channels_first" not in node.attrs:
         return 0
     batch, height, width, channels = nhwc(node.attrs, inputs[0].shape)

@@ -12,13 +12,14 @@ from difftest.ops.operator import ACTIVATION, THREE, TWO, Attrs, Operator, Optio
 
 
 def broadcast(*shapes: Shape) -> Shape:
+    """The shape to which `shapes` broadcast. Raises Invalid if they do not."""
     columns = list(zip_longest(*map(reversed, shapes), fillvalue=1))
     require(all(len({*column, 1}) <= 2 for column in columns), f"{[list(s) for s in shapes]} do not broadcast")
     return tuple(map(max, reversed(columns)))
 
 
 def aligned(*arrays: Array) -> list[Array]:
-    """With equal ranks, and their axes of samples still first."""
+    """Give arrays equal ranks, so that they broadcast with their axes of samples still first."""
     rank = max(x.ndim for x in arrays)
     return [x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:]) for x in arrays]
 
@@ -33,6 +34,7 @@ def _prelu_shapes(attrs: Attrs, x: Shape, slope: Shape) -> list[Shape]:
 
 
 def _meaning(function: Callable[..., Array]) -> Callable[..., list[Array]]:
+    """Turn a NumPy function of several arrays into an operator's `meaning`."""
     return lambda attrs, *operands: [function(*aligned(*operands))]
 
 

@@ -1,4 +1,4 @@
-"""The meaning of a graph in float64, with each tensor exactly rounded."""
+"""Evaluates a graph in float64, with each tensor exactly rounded."""
 
 from collections import ChainMap
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ import numpy as np
 
 from difftest.graph import OPAQUE, Array, Case, Graph, Node, Tensor, Values
 from difftest.ops.operator import ACTIVATION_RANGE
-from difftest.ops.table import OPERATORS, POSITIVE_OPERAND
+from difftest.ops.table import OPERATORS, operator_of
 
 
 def activate(node: Node, real: Array) -> Array:
@@ -23,8 +23,15 @@ def limits_of(node: Node) -> tuple[float, ...]:
     return ACTIVATION_RANGE.get(node.attrs.get("activation", node.op), ())
 
 
+def apply_pointwise(node: Node, real: Array) -> Array:
+    """Apply the function of a pointwise node to real values of any shape, as for filling a lookup table."""
+    function = OPERATORS[node.op].pointwise
+    assert function
+    return function.apply(real, **node.attrs)
+
+
 def exact(node: Node, inputs: Sequence[Tensor], reals: Sequence[Array], outputs: Sequence[Tensor]) -> list[Array]:
-    """The real outputs, before they are stored. Outside an operator's domain they are not finite."""
+    """Compute a node's real outputs from its real inputs, unrounded. Outside its domain they are not finite."""
     operator = OPERATORS[node.op]
     if operator.on_stored_values:
         return [outputs[0].real(inputs[0].steps(reals[0]))]
@@ -33,7 +40,7 @@ def exact(node: Node, inputs: Sequence[Tensor], reals: Sequence[Array], outputs:
 
 
 def exact_of(graph: Graph, node: Node, values: Values) -> list[Array]:
-    """The same from stored values."""
+    """Compute a node's real outputs, unrounded, from the stored `values` of its inputs."""
     inputs = graph.inputs_of(node)
     reals = [tensor.real(values[tensor.name]) if tensor.data is None else tensor.real_data for tensor in inputs]
     return exact(node, inputs, reals, graph.outputs_of(node))
@@ -42,7 +49,7 @@ def exact_of(graph: Graph, node: Node, values: Values) -> list[Array]:
 def evaluate(
     case: Case, opaque: Callable[[Tensor], Array] | None = None, recorded: Values | None = None
 ) -> dict[str, Array]:
-    """The stored values of the inputs and of every computed tensor: one legal result among several.
+    """Compute the stored values of every tensor but the constants. That is one legal result among several.
 
     `opaque` gives the values of an opaque node's output. A node reads a `recorded` tensor in place of the computed one.
     """
@@ -61,10 +68,19 @@ def evaluate(
 
 
 def stays_in_domain(case: Case, margin: float = 0) -> bool:
-    """Whether each operand that should be positive is, by `margin` steps if it is computed. Opaque nodes give ones."""
+    """Whether every operand that must be positive, such as that of sqrt, is so in this case.
+
+    A computed operand must be more than `margin` steps above zero. Opaque nodes are taken to give ones.
+    """
     graph = case.graph
-    operands = [graph.inputs_of(node)[POSITIVE_OPERAND[node.op]] for node in graph.nodes if node.op in POSITIVE_OPERAND]
-    values = evaluate(case, lambda y: np.ones((case.samples, *y.shape))) if operands else {}
+    operands = []
+    for node in graph.nodes:
+        position = operator_of(node).positive_operand
+        if position is not None:
+            operands.append(graph.tensors[node.inputs[position]])
+    if not operands:
+        return True
+    values = evaluate(case, lambda y: np.ones((case.samples, *y.shape)))
     for x in operands:
         least = margin * np.max(x.step) if x.name in graph.producers and x.quantization else 0
         if not (x.real(values[x.name]) if x.data is None else x.real_data).min() > least:

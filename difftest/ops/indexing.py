@@ -6,12 +6,15 @@ import numpy as np
 from msgspec import Meta
 
 from difftest.graph import Array, Shape
-from difftest.ops.operator import ONE, Attrs, Natural, Option, Positive, movement, require
+from difftest.ops.operator import ONE, Attrs, Natural, Option, Positive, data_movement, require
 from difftest.ops.window import channels_back, channels_last, laid_out, nhwc
 
 
 def _slice_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
-    """Each span is (first index, count), and for strided_slice also a step, which may be negative."""
+    """Check a slice's spans and give its shape.
+
+    Each span is (first index, count), and for strided_slice also a step, which may be negative.
+    """
     require(len(attrs["spans"]) == len(x), "needs one span per axis")
     for length, (first, count, *step) in zip(x, attrs["spans"]):
         last = first + (count - 1) * (step[0] if step else 1)
@@ -37,13 +40,15 @@ def _tile_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
 
 
 def _depth_to_space_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
-    (batch, height, width, channels), block = nhwc(attrs, x), attrs["block"]
+    batch, height, width, channels = nhwc(attrs, x)
+    block = attrs["block"]
     require(channels % block**2 == 0, "the channels are no multiple of the block's area")
     return [laid_out(attrs, (batch, height * block, width * block, channels // block**2))]
 
 
 def _space_to_depth_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
-    (batch, height, width, channels), block = nhwc(attrs, x), attrs["block"]
+    batch, height, width, channels = nhwc(attrs, x)
+    block = attrs["block"]
     require(height % block == width % block == 0, "the image is no multiple of the block")
     return [laid_out(attrs, (batch, height // block, width // block, channels * block**2))]
 
@@ -65,29 +70,31 @@ def _space_to_depth(attrs: Attrs, x: Array) -> list[Array]:
 _BLOCK = {"block": Option(Positive), "channels_first": Option(bool, False)}
 
 OPERATORS = {
-    "slice": movement(
+    "slice": data_movement(
         ONE, _slice_shapes, _slice, {"spans": Option(tuple[tuple[Natural, Positive], ...])}, suits_float16=True
     ),
-    "strided_slice": movement(ONE, _slice_shapes, _slice, {"spans": Option(tuple[tuple[Natural, Positive, int], ...])}),
-    "gather": movement(
+    "strided_slice": data_movement(
+        ONE, _slice_shapes, _slice, {"spans": Option(tuple[tuple[Natural, Positive, int], ...])}
+    ),
+    "gather": data_movement(
         ONE,
         _gather_shapes,
         lambda attrs, x: [x.take(attrs["indices"], attrs["axis"] + 1)],
         {"axis": Option(Natural), "indices": Option(Natural | Annotated[tuple[Natural, ...], Meta(min_length=1)])},
         suits_float16=True,
     ),
-    "tile": movement(
+    "tile": data_movement(
         ONE,
         _tile_shapes,
         lambda attrs, x: [np.tile(x, (1, *attrs["multiples"]))],
         {"multiples": Option(tuple[Positive, ...])},
     ),
-    "depth_to_space": movement(
+    "depth_to_space": data_movement(
         ONE,
         _depth_to_space_shapes,
         _depth_to_space,
         {**_BLOCK, "order": Option(Literal["DCR", "CRD"], "DCR")},
         group="blocks",
     ),
-    "space_to_depth": movement(ONE, _space_to_depth_shapes, _space_to_depth, _BLOCK, group="blocks"),
+    "space_to_depth": data_movement(ONE, _space_to_depth_shapes, _space_to_depth, _BLOCK, group="blocks"),
 }

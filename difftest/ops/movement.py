@@ -8,10 +8,11 @@ import numpy as np
 
 from difftest.graph import Array, Shape
 from difftest.ops import indexing
-from difftest.ops.operator import MANY, ONE, Attrs, Natural, Option, Positive, movement, require
+from difftest.ops.operator import MANY, ONE, Attrs, Natural, Option, Positive, data_movement, require
 
 
 def resized(shape: Shape, axis: int, length: int) -> Shape:
+    """`shape` with another length on one axis."""
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
@@ -54,14 +55,15 @@ def _pad_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
 
 
 def _pad(attrs: Attrs, x: Array) -> list[Array]:
-    """Pads with real zero."""
+    """Pad with real zero, which is stored as the zero point."""
     y = np.zeros((len(x), *_pad_shapes(attrs, x.shape[1:])[0]))
     y[(slice(None), *(slice(before, before + n) for n, (before, _) in zip(x.shape[1:], attrs["pads"])))] = x
     return [y]
 
 
 def _mirror_pad_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
-    fits = all(max(pads) <= length - (attrs["mode"] == "reflect") for length, pads in zip(x, attrs["pads"]))
+    edge = 1 if attrs["mode"] == "reflect" else 0  # reflect does not repeat the edge itself
+    fits = all(max(pads) <= length - edge for length, pads in zip(x, attrs["pads"]))
     require(fits, "the pads are longer than what they mirror")
     return _pad_shapes(attrs, x)
 
@@ -78,37 +80,38 @@ def _unpack_shapes(attrs: Attrs, x: Shape) -> list[Shape]:
     return [x[:axis] + x[axis + 1 :]] * x[axis]
 
 
-_AXIS, _PADS = {"axis": Option(Natural)}, {"pads": Option(tuple[tuple[Natural, Natural], ...])}
+_AXIS = {"axis": Option(Natural)}
+_PADS = {"pads": Option(tuple[tuple[Natural, Natural], ...])}
 
 OPERATORS = {
-    "concatenation": movement(MANY, _concatenation_shapes, _concatenation, _AXIS, suits_float16=True),
-    "split": movement(
+    "concatenation": data_movement(MANY, _concatenation_shapes, _concatenation, _AXIS, suits_float16=True),
+    "split": data_movement(
         ONE, _split_shapes, _split, {"axis": Option(Natural), "sizes": Option(tuple[Positive, ...])}, suits_float16=True
     ),
-    "reshape": movement(
+    "reshape": data_movement(
         ONE,
         _reshape_shapes,
         lambda attrs, x: [x.reshape((len(x), *attrs["shape"]))],
         {"shape": Option(tuple[Positive, ...])},
         suits_float16=True,
     ),
-    "transpose": movement(
+    "transpose": data_movement(
         ONE,
         _transpose_shapes,
         lambda attrs, x: [x.transpose(0, *(axis + 1 for axis in attrs["permutation"]))],
         {"permutation": Option(tuple[Natural, ...])},
         suits_float16=True,
     ),
-    "pad": movement(ONE, _pad_shapes, _pad, _PADS, suits_float16=True),
-    "mirror_pad": movement(
+    "pad": data_movement(ONE, _pad_shapes, _pad, _PADS, suits_float16=True),
+    "mirror_pad": data_movement(
         ONE,
         _mirror_pad_shapes,
         lambda attrs, x: [np.pad(x, ((0, 0), *attrs["pads"]), attrs["mode"])],
         {**_PADS, "mode": Option(Literal["reflect", "symmetric"], "reflect")},
     ),
-    "pack": movement(
+    "pack": data_movement(
         MANY, _pack_shapes, lambda attrs, *parts: [np.stack(np.broadcast_arrays(*parts), attrs["axis"] + 1)], _AXIS
     ),
-    "unpack": movement(ONE, _unpack_shapes, lambda attrs, x: list(np.moveaxis(x, attrs["axis"] + 1, 0)), _AXIS),
+    "unpack": data_movement(ONE, _unpack_shapes, lambda attrs, x: list(np.moveaxis(x, attrs["axis"] + 1, 0)), _AXIS),
     **indexing.OPERATORS,
 }

@@ -1,4 +1,4 @@
-"""What the table of operators holds for each one."""
+"""The `Operator` type, and the parts from which the other modules here build operators."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -15,6 +15,7 @@ Positive = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]
 
 ACTIVATION_RANGE = {"relu": (0.0, float("inf")), "relu6": (0.0, 6.0), "relu_n1_to_1": (-1.0, 1.0)}
+"""The real range to which each fused activation clamps."""
 
 
 class Invalid(Exception):
@@ -30,6 +31,7 @@ class Option:
 
 
 ACTIVATION = {"activation": Option(Literal["none", "relu", "relu6", "relu_n1_to_1"], "none")}
+"""The options of an operator that can have a fused activation."""
 
 
 @dataclass(frozen=True)
@@ -111,10 +113,11 @@ class Operator:
 
     @property
     def defaults(self) -> dict[str, Any]:
+        """The plainest value of each attribute that has one."""
         return {name: option.default for name, option in self.options.items() if option.default is not None}
 
 
-movement = partial(Operator, moves_values=True, increasing=True, keeps_parameters=True, group="movement")
+data_movement = partial(Operator, moves_values=True, increasing=True, keeps_parameters=True, group="movement")
 """Makes an operator that only moves values."""
 
 # Arities
@@ -126,9 +129,11 @@ MANY = range(1, 1 << 16)
 
 
 def require(condition: bool, message: str) -> None:
+    """Raise Invalid with `message` unless `condition` holds."""
     if not condition:
         raise Invalid(message)
 
 
 def same_shape(attrs: Attrs, x: Shape) -> list[Shape]:
+    """The `shapes` of an operator whose output is shaped like its input."""
     return [x]

@@ -20,7 +20,10 @@ def _shapes(attrs: Attrs, x: Shape) -> list[Shape]:
 
 
 def divisors(attrs: Attrs, image: Shape) -> Array:
-    """(1, out H, out W, 1). What ceil mode reaches beyond the padding never counts."""
+    """The number of elements by which an average divides each window, shaped (1, out H, out W, 1).
+
+    What ceil mode reaches beyond the padding never counts.
+    """
     over = Window.over(attrs, image, attrs["kernel"])
     counted = over.patches(np.ones((1, 1, *image, 1)), 0.0)
     if attrs["count_padding"]:

@@ -11,7 +11,7 @@ from difftest.ops.operator import ONE, Attrs, Natural, Operator, Option, Rescali
 
 
 def count(attrs: Attrs, x: Shape) -> int:
-    """The number of elements behind each result."""
+    """The number of input elements that are reduced to each result."""
     return prod(x[axis] for axis in attrs["axes"])
 
 

@@ -20,7 +20,10 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 def coordinates(mode: str, length: int, size: int) -> Array:
-    """Where each output position lies in the input. One division, so that a tie is exact."""
+    """Where each of `size` output positions lies in an input of `length`.
+
+    Each takes only one division, so that a tie is exact.
+    """
     positions = np.arange(size)
     if mode == "align_corners":
         return positions * (length - 1) / max(1, size - 1)
@@ -30,12 +33,13 @@ def coordinates(mode: str, length: int, size: int) -> Array:
 
 
 def nearest(attrs: Attrs, length: int, size: int, nudge: float = 0.0) -> Array:
+    """The input index that each output position copies. `nudge` is added to the coordinates before rounding."""
     indices = ROUNDINGS[attrs["rounding"]](coordinates(attrs["coordinates"], length, size) + nudge)
     return np.clip(indices, 0, length - 1).astype(np.intp)
 
 
 def linear_weights(attrs: Attrs, length: int, size: int) -> Array:
-    """(size, length)."""
+    """The weight of each input position in each output position of a linear resize, shaped (size, length)."""
     inside = np.clip(coordinates(attrs["coordinates"], length, size), 0, length - 1)
     return np.maximum(0, 1 - np.abs(inside[:, None] - np.arange(length)))
 

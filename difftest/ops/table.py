@@ -1,4 +1,4 @@
-"""Every operator, by TFLite's name in lower case."""
+"""The table of every operator, by TFLite's name in lower case."""
 
 from collections.abc import Callable
 from typing import NoReturn

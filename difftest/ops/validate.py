@@ -1,26 +1,30 @@
-"""Everything that is wrong with a graph, in one pass."""
+"""Checks a graph, and lists everything that is wrong with it."""
 
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from difftest.graph import INTEGER_RANGE, OPAQUE, Graph, Node, Tensor
-from difftest.graph.tensor import OTHER
+from difftest.graph import OPAQUE, OTHER, Graph, Node, Tensor, dtype_named
 from difftest.graph.validity import Problem, tensor_faults, wiring_problems
 from difftest.ops.operator import Invalid
 from difftest.ops.table import OPERATORS
 
 
 def validate(graph: Graph) -> list[Problem]:
+    """List the problems of a graph's wiring, nodes and tensors. A valid graph has none."""
     problems = list(wiring_problems(graph))
-    for node in () if problems else graph.nodes:
-        faults = node_faults(node, graph.inputs_of(node), graph.outputs_of(node))
-        problems += [Problem(fault, None, node.name, node.op) for fault in faults]
+    if not problems:  # otherwise a node's tensors may not exist
+        for node in graph.nodes:
+            faults = node_faults(node, graph.inputs_of(node), graph.outputs_of(node))
+            problems += [Problem(fault, node=node.name, op=node.op) for fault in faults]
     return problems + [Problem(fault, t.name) for t in graph.tensors.values() for fault in tensor_faults(t)]
 
 
 def node_faults(node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor], shaped: bool = True) -> Iterator[str]:
-    """The outputs' shapes are checked if they are `shaped` yet."""
+    """Check a node's inputs, attributes, shapes and types. Each message follows the node's name.
+
+    Pass `shaped=False` if the outputs' shapes are not known yet.
+    """
     operator = OPERATORS.get(node.op)
     if node.op == OPAQUE and isinstance(node.attrs.get("name"), str):
         return
@@ -35,7 +39,8 @@ def node_faults(node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor],
     elif faults := list(_attribute_faults(node)):
         yield from faults
     else:
-        yield from _shape_faults(node, inputs, outputs) if shaped else ()
+        if shaped:
+            yield from _shape_faults(node, inputs, outputs)
         yield from _type_faults(node, inputs, outputs[0])
 
 
@@ -56,9 +61,10 @@ def _type_faults(node: Node, inputs: Sequence[Tensor], y: Tensor) -> Iterator[st
 
 
 def casts_exactly(source: str, result: str) -> bool:
-    if source in INTEGER_RANGE and result in INTEGER_RANGE:
-        (lowest, highest), (least, most) = INTEGER_RANGE[source], INTEGER_RANGE[result]
-        return least <= lowest and highest <= most
+    """Whether a cast between the types of these names keeps every value, up to float32's rounding."""
+    before, after = dtype_named(source), dtype_named(result)
+    if before.is_integer and after.is_integer:
+        return after.lowest <= before.lowest and before.highest <= after.highest
     return result in ("float32", "float64") and source != "float64"
 
 

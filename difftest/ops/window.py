@@ -15,12 +15,18 @@ OPTIONS = {
     "channels_first": Option(bool, False),
     **ACTIVATION,
 }
-TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+TO_LAST = (0, 2, 3, 1)
+"""The permutation from NCHW to NHWC."""
+TO_FIRST = (0, 3, 1, 2)
+"""The permutation from NHWC to NCHW."""
 
 
 @dataclass(frozen=True)
 class Window:
-    """Each pair is (height, width). `before` and `after` are the padding; `output` is the number of positions."""
+    """How a kernel slides over an image. Each field is a pair (height, width).
+
+    `before` and `after` are the padding, and `output` is the number of positions.
+    """
 
     kernel: Shape
     stride: Shape
@@ -31,7 +37,10 @@ class Window:
 
     @staticmethod
     def over(attrs: Attrs, image: Shape, kernel: Shape) -> "Window":
-        """Explicit padding is (top, left, bottom, right). "same" puts an odd element of padding at the end."""
+        """Work out the window of a node with these attributes, or raise Invalid if the kernel does not fit.
+
+        Explicit padding is (top, left, bottom, right). "same" puts an odd element of padding at the end.
+        """
         stride, dilation, padding = attrs["stride"], attrs.get("dilation", (1, 1)), attrs["padding"]
         reach = [(k - 1) * d + 1 for k, d in zip(kernel, dilation)]
         if padding == "same":
@@ -42,13 +51,17 @@ class Window:
         output = tuple((image[i] + padding[i] + padding[i + 2] - reach[i]) // stride[i] + 1 for i in (0, 1))
         require(min(output) >= 1, "the kernel is larger than the padded input")
         if attrs.get("ceil_mode"):  # one more window where elements are left over, if it starts inside the image
-            left_over = [(image[i] + padding[i] + padding[i + 2] - reach[i]) % stride[i] > 0 for i in (0, 1)]
-            output = tuple(n + (left_over[i] and n * stride[i] < padding[i] + image[i]) for i, n in enumerate(output))
+            counts = list(output)
+            for i in (0, 1):
+                left_over = (image[i] + padding[i] + padding[i + 2] - reach[i]) % stride[i]
+                if left_over and output[i] * stride[i] < padding[i] + image[i]:
+                    counts[i] += 1
+            output = tuple(counts)
         return Window(kernel, stride, dilation, padding[:2], padding[2:], output)
 
     @staticmethod
     def same_lower(attrs: Attrs, image: Shape, kernel: Shape) -> Shape:
-        """The padding "same" as numbers, with the odd element before the image."""
+        """The explicit padding for ONNX's SAME_LOWER: as "same", but with the odd element before the image."""
         upper = Window.over({**attrs, "padding": "same"}, image, kernel)
         return upper.after + upper.before
 
@@ -73,7 +86,10 @@ class Window:
         return self.output != tuple(-(-span // s) + 1 for span, s in zip(spans, self.stride))
 
     def patches(self, x: Array, fill: float) -> Array:
-        """(sample, N, H, W, C) as a view (sample, N, out H, out W, kernel H, kernel W, C)."""
+        """View every window of `x`, which is padded with `fill`.
+
+        (sample, N, H, W, C) becomes (sample, N, out H, out W, kernel H, kernel W, C).
+        """
         samples, batch, height, width, channels = x.shape
         (top, bottom), (left, right) = self.margins((height, width))
         if top or left or bottom or right:
@@ -87,18 +103,21 @@ class Window:
 
 
 def nhwc(attrs: Attrs, shape: Shape) -> Shape:
+    """Reorder a shape from the node's own layout to (N, H, W, C). Raises Invalid unless it has rank 4."""
     require(len(shape) == 4, f"needs rank 4, not {list(shape)}")
     return tuple(shape[axis] for axis in TO_LAST) if attrs["channels_first"] else shape
 
 
 def laid_out(attrs: Attrs, shape: Shape) -> Shape:
-    """A channels-last shape in the node's own order."""
+    """Reorder a shape from (N, H, W, C) to the node's own layout."""
     return tuple(shape[axis] for axis in TO_FIRST) if attrs["channels_first"] else shape
 
 
 def channels_last(attrs: Attrs, x: Array) -> Array:
+    """Transpose an array, which has a leading axis of samples, from the node's own layout to channels last."""
     return x.transpose(0, 1, 3, 4, 2) if attrs["channels_first"] else x
 
 
 def channels_back(attrs: Attrs, y: Array) -> Array:
+    """Undo `channels_last`."""
     return y.transpose(0, 1, 4, 2, 3) if attrs["channels_first"] else y

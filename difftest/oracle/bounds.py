@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 
 from difftest.graph import OPAQUE, Array, Case, Graph, Node, Tensor, Values
-from difftest.graph.tensor import OTHER
 from difftest.npu.compiler import compile_graph
 from difftest.npu.verify import verify
-from difftest.ops import OPERATORS, activate
+from difftest.ops import activate, operator_of
 from difftest.oracle.arithmetic import Arithmetic
 from difftest.oracle.deviation import Shortcut
-from difftest.oracle.floating import BASE, HALF_ROUNDING, STEEP, WIDE_BASE, dequantization_error
+from difftest.oracle.floating import BASE, HALF_ROUNDING, WIDE_BASE, dequantization_error
 from difftest.oracle.intervals import Interval, result_range
 from difftest.oracle.site import Site
 from difftest.oracle.verdict import Bounds
 
-_HOPELESS_ELEMENTS, _HOPELESS_WIDTH = 4096, 64
-"""A large 8-bit tensor whose bounds are so wide on average is not worth carrying further."""
+# An 8-bit tensor with more elements than this, and bounds wider than this on average, is not worth carrying further.
+_HOPELESS_ELEMENTS = 4096
+_HOPELESS_WIDTH = 64
 
 
 def propagate(
@@ -28,13 +28,15 @@ def propagate(
     taken: Collection[Shortcut] = (),
     possible: Collection[Shortcut] = (),
 ) -> dict[str, Bounds]:
-    """The bounds of the outputs and of the recorded tensors. They are infinite where nothing is known.
+    """Compute the bounds of the outputs and of the recorded tensors. They are infinite where nothing is known.
 
-    A node reads a `recorded` tensor in place of its bounds. Over a shortcut that is `taken` it reads what that gives,
-    and over one that is `possible` anything from there to the plain value.
+    A node reads a `recorded` tensor in place of its bounds. It reads the changed value where a shortcut is `taken`, and
+    anything between that and the plain value where one is only `possible`.
     """
-    graph, known = case.graph, {**case.inputs, **(recorded or {})}
-    walk, wanted = _Walk(graph, arithmetic, known, taken, possible), {*graph.outputs, *known}
+    graph = case.graph
+    known = {**case.inputs, **(recorded or {})}
+    wanted = {*graph.outputs, *known}
+    walk = _Walk(graph, arithmetic, known, taken, possible)
     bounds: dict[str, Bounds] = {}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
@@ -43,7 +45,7 @@ def propagate(
 
 
 class _Walk:
-    """The real intervals of the tensors that are still to be read, while the nodes are visited in order.
+    """One pass over a graph's nodes, in order. It holds the real intervals of the tensors that are still to be read.
 
     From a limited shortcut to the next tensor that is really rounded, a second interval is carried along: the one
     without that shortcut. The first is cut down to it there, and wherever a tensor is judged.
@@ -57,11 +59,15 @@ class _Walk:
         taken: Collection[Shortcut],
         possible: Collection[Shortcut],
     ) -> None:
-        self._graph, self._arithmetic, self._known, self._taken = graph, arithmetic, known, taken
-        self._rounded: dict[str, Interval | None] = {}
-        self._unrounded: dict[str, Interval] = {}
-        self._as_written: dict[str, Interval | None] = {}
-        self._shortcuts: dict[tuple[str, str], list[Shortcut]] = {}
+        self._graph = graph
+        self._arithmetic = arithmetic
+        self._known = known
+        self._taken = taken
+        # Real intervals by tensor name. None means that nothing is known.
+        self._rounded: dict[str, Interval | None] = {}  # as stored
+        self._unrounded: dict[str, Interval] = {}  # clamped only, for a shortcut that skips the rounding
+        self._as_written: dict[str, Interval | None] = {}  # without the limited shortcuts
+        self._shortcuts: dict[tuple[str, str], list[Shortcut]] = {}  # by (tensor, reader)
         for shortcut in sorted((*possible, *taken), key=lambda shortcut: not shortcut.unrounded):
             self._shortcuts.setdefault((shortcut.tensor, shortcut.reader), []).append(shortcut)
         self._limited = {(shortcut.tensor, shortcut.reader) for shortcut in (*possible, *taken) if shortcut.limited}
@@ -87,6 +93,7 @@ class _Walk:
         return bounds
 
     def _is_carried(self, tensor: Tensor) -> bool:
+        """Whether later nodes read the tensor's interval, since its values are not known."""
         return tensor.name not in self._known and bool(self._graph.consumers[tensor.name])
 
     def _limit(self, tensor: Tensor, legal: Bounds, as_written: Bounds) -> Bounds:
@@ -102,12 +109,16 @@ class _Walk:
         return near
 
     def _results(self, node: Node, with_limited: bool) -> list[Interval | None]:
+        """The intervals of the node's outputs in stored units, unrounded, with or without the limited shortcuts."""
         graph, arithmetic = self._graph, self._arithmetic
-        operands = [self._read(tensor, node, with_limited) for tensor in graph.inputs_of(node) if node.op != OPAQUE]
+        if node.op == OPAQUE:
+            return [None] * len(node.outputs)
+        operands = [self._read(tensor, node, with_limited) for tensor in graph.inputs_of(node)]
         emulated = _emulated(graph, node, operands, arithmetic)
         return emulated or _results(graph, node, operands, arithmetic, partial(self._changed, node.name, node))
 
     def _read(self, tensor: Tensor, node: Node, with_limited: bool) -> Interval | None:
+        """The real interval that `node` sees of one of its inputs."""
         name = tensor.name
         if tensor.data is None and name not in self._rounded:
             self._rounded[name] = _real(tensor, self._known[name], self._known[name])
@@ -136,18 +147,20 @@ def tight_width(tensor: Tensor, legal: Bounds) -> float:
         return max(float(sizes.max(where=np.isfinite(sizes), initial=0)) / 127, 1e-4)
     if tensor.quantization is None:
         return 0
-    return 1 if tensor.storage in ("int8", "uint8") else 31
+    dtype = tensor.type
+    steps = 1 if dtype.storage in ("int8", "uint8") else 31
+    return steps * dtype.spacing(legal.hi)
 
 
 def _ordered(tensor: Tensor, lo: Array, hi: Array) -> Interval:
-    """After multiplying or dividing by the tensor's scale."""
+    """Put an interval's ends back in order after scaling by the tensor's scale, which may be negative."""
     if tensor.quantization and min(tensor.quantization.scale) < 0:
         return np.minimum(lo, hi), np.maximum(lo, hi)
     return lo, hi
 
 
 def _real(tensor: Tensor, lo: Array, hi: Array) -> Interval | None:
-    """None when nothing can be said of what reads it."""
+    """Convert bounds in stored units to a real interval. None if they are too wide to be of use to later nodes."""
     if tensor.is_float and not np.isfinite(hi - lo).all():
         return None
     if lo is hi or not (lo != hi).any():
@@ -158,7 +171,10 @@ def _real(tensor: Tensor, lo: Array, hi: Array) -> Interval | None:
 
 
 def _emulated(graph: Graph, node: Node, read: list[Interval | None], arithmetic: Arithmetic) -> list[Interval | None]:
-    """The emulator's results, if those are demanded, the node runs on its NPU, and each input has one legal value."""
+    """Run a node on the NPU emulator, for a target that must match it bit for bit.
+
+    The list is empty unless the arithmetic demands that, the node runs on the NPU, and each input has one legal value.
+    """
     if arithmetic.emulated is None:
         return []
     exact = {name: x[0] for name, x in zip(node.inputs, read) if x and x[0] is x[1]}
@@ -181,16 +197,21 @@ def _results(
     arithmetic: Arithmetic,
     changed: Callable[[Interval], Interval],
 ) -> list[Interval | None]:
-    """In steps. The target's slack, and then what a shortcut has `changed`, come before the fused activation."""
-    inputs, outputs, operands = graph.inputs_of(node), graph.outputs_of(node), [x for x in read if x]
-    if node.op == OPAQUE or len(operands) < len(read):
+    """Compute the intervals of a node's outputs in stored units, unrounded, from the intervals that it has `read`.
+
+    The target's slack is added first, then `changed` applies any shortcut, and the fused activation comes last.
+    """
+    inputs, outputs = graph.inputs_of(node), graph.outputs_of(node)
+    operands = [x for x in read if x]
+    if len(operands) < len(read):
         return [None] * len(outputs)
-    if OPERATORS[node.op].on_stored_values:
+    operator = operator_of(node)
+    if operator.on_stored_values:
         lo, hi = _ordered(inputs[0], *(inputs[0].steps(end) for end in operands[0]))
         error = np.maximum(-lo, hi) * 2.0**-23 if outputs[0].is_float else 0.0
         return [(lo - error, hi + error)]
     results: list[Interval | None] = []
-    if node.op in STEEP and inputs[0].quantization:
+    if operator.steep and inputs[0].quantization:
         noise = dequantization_error(inputs[0])
         operands[0] = operands[0][0] - noise, operands[0][1] + noise
     for tensor, (lo, hi) in zip(outputs, result_range(node, operands)):
@@ -199,20 +220,23 @@ def _results(
         lo, hi = changed((lo - error, hi + error))
         lo, hi = activate(node, lo), activate(node, hi)
         if tensor.is_float:
-            limits = np.finfo(tensor.dtype)  # a runtime may flush anything below the smallest normal number to zero
-            lo, hi, defined = lo - float(limits.tiny), hi + float(limits.tiny), size < float(limits.max) / 2
+            tiny = float(np.finfo(tensor.storage).tiny)  # a runtime may flush anything smaller to zero
+            lo, hi = lo - tiny, hi + tiny
+            defined = size < tensor.type.highest / 2
         else:
-            base, defined = WIDE_BASE if tensor.dtype.endswith("16") else BASE, np.isfinite(size)
+            defined = np.isfinite(size)
+            base = WIDE_BASE if tensor.type.bits == 16 else BASE
             if tensor.quantization and tensor.quantization.half:  # this division comes after the activation
                 base += np.fmax(-lo, hi) / tensor.step * HALF_ROUNDING
             lo, hi = _ordered(tensor, tensor.steps(lo), tensor.steps(hi))
             lo, hi = lo - base, hi + base
-        results.append((lo, hi) if defined.all() else (np.where(defined, lo, -np.inf), np.where(defined, hi, np.inf)))
+        if not defined.all():
+            lo, hi = np.where(defined, lo, -np.inf), np.where(defined, hi, np.inf)
+        results.append((lo, hi))
     return results
 
 
 def _rounded(tensor: Tensor, result: Interval | None) -> Bounds:
+    """Round an interval in stored units to the values of the tensor's type. None gives the widest bounds."""
     lo, hi = result or (np.full((1,) * (len(tensor.shape) + 1), end) for end in (-np.inf, np.inf))
-    if tensor.is_float or tensor.dtype == OTHER:
-        return Bounds(lo, hi)
-    return Bounds(tensor.clamp(np.ceil(lo - 0.5)), tensor.clamp(np.floor(hi + 0.5)))
+    return Bounds(*tensor.type.round_interval(lo, hi))

@@ -1,4 +1,4 @@
-"""How one shortcut of an optimizer changes a value. `shortcuts.py` finds the places where each may be taken."""
+"""Describes how an optimizer's shortcut changes a value. Each runtime's rules find where one may be taken."""
 
 from dataclasses import dataclass
 
@@ -10,28 +10,30 @@ from difftest.oracle.site import U
 
 @dataclass(frozen=True)
 class Shortcut:
-    """The node `reader` may see `tensor` changed. If it is the tensor's writer, its result changes, before activation.
+    """A legal rewrite by an optimizer, after which one node sees one tensor changed.
 
-    `kind` names the shortcut for users. The changes apply in the order of the fields:
-
-    - `unrounded`: the tensor is clamped, but not rounded.
-    - `gain` and `offset`: its real value x becomes gain x + offset.
-    - `grid`: it is rounded to a multiple of this step, or of one step for each index along its last axis.
-    - `blur`: it moves by up to this real amount, either way.
-
-    A `limited` shortcut is legal only as far as the next rounded or judged tensor stays as near to the model as written
-    as tight bounds are wide: one step for 8 bits.
+    The changes apply in the order of the fields.
     """
 
     kind: str
+    """Names the shortcut for users."""
     tensor: str
     reader: str
+    """The node that sees the change. If it is the tensor's writer, its result changes, before any activation."""
     unrounded: bool = False
+    """The tensor is clamped, but not rounded."""
     gain: float = 1.0
     offset: float = 0.0
+    """The real value x becomes gain * x + offset."""
     grid: tuple[float, ...] = ()
+    """The value is rounded to a multiple of this step, or of one step for each index along its last axis."""
     blur: float = 0.0
+    """The value moves by up to this real amount, either way."""
     limited: bool = False
+    """The shortcut is legal only as far as the next rounded or judged tensor stays near the model as written.
+
+    Near means within the width of tight bounds: one step for 8 bits.
+    """
 
     def moved(self, value: Interval) -> Interval:
         """Apply every change but `unrounded`, for which the caller has the values."""

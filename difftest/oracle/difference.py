@@ -5,28 +5,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE, OPAQUE, Array, Case, Graph, Tensor, Values
+from difftest.graph import OPAQUE, Array, Case, Graph, Tensor, Values
 from difftest.ops import evaluate
 from difftest.oracle.verdict import Bounds
 
 
 @dataclass(frozen=True)
 class Distance:
-    """How far the outputs of two runs on equal inputs are apart: the `largest` difference, which is in `tensor`.
-
-    It is in `unit`, "steps" or "" for plain values, and None where only one side is finite. `share` is the part of all
-    elements that differ.
-    """
+    """How far apart the outputs of two runs on equal inputs are. `first` and `second` name the runs."""
 
     first: str
     second: str
     tensor: str
+    """The output with the largest difference."""
     largest: float | None
+    """That difference. None if only one side is finite."""
     unit: str
+    """The unit of `largest`: "steps", or "" for plain values."""
     share: float
+    """The fraction of all output elements that differ."""
 
     @property
     def order(self) -> float:
+        """A key that sorts distances from small to large."""
         return float("inf") if self.largest is None else self.largest
 
     def __str__(self) -> str:
@@ -40,12 +41,13 @@ class Distance:
 
 
 _MARGIN = 3
-"""A difference is clear when it is so many times what rounding was seen to do."""
+"""A difference is clear when it is this many times what rounding was seen to do."""
 
 _NUDGES = 4
+"""The number of nudged copies of a case that are run."""
 
 _FLOAT_SHARE = 0.01
-"""Of a tensor's largest magnitude. It covers a result that is held in 8 bits, or in bfloat16."""
+"""What rounding may do to a float, as a share of its tensor's largest magnitude. It covers 8 bits, and bfloat16."""
 
 
 def _gaps(first: Array, second: Array) -> Array:
@@ -57,7 +59,7 @@ def _gaps(first: Array, second: Array) -> Array:
 
 
 def distance(graph: Graph, first: tuple[str, Values], second: tuple[str, Values]) -> Distance | None:
-    """Each side is a name and its outputs. None if they have no output in common."""
+    """Measure how far apart two runs are, each given as a name and its outputs. None if they share no output."""
     ours, theirs = first[1], second[1]
     gaps = {name: _gaps(ours[name], theirs[name]) for name in graph.outputs if name in ours and name in theirs}
     if not gaps:
@@ -70,7 +72,10 @@ def distance(graph: Graph, first: tuple[str, Values], second: tuple[str, Values]
 
 
 def distance_from_exact(case: Case, name: str, outputs: Values) -> list[Distance]:
-    """For outputs that have nothing else to be compared with. It is empty if a node's meaning is not known."""
+    """Measure how far outputs are from exact rounding, for a run that has no other to be compared with.
+
+    The list is empty if a node's meaning is not known.
+    """
     if OPAQUE in case.graph.ops:
         return []
     found = distance(case.graph, ("exact rounding", evaluate(case)), (name, outputs))
@@ -78,21 +83,22 @@ def distance_from_exact(case: Case, name: str, outputs: Values) -> list[Distance
 
 
 def _eight_bit_step(tensor: Tensor) -> int:
-    """For an integer type of up to 16 bits: the stored units in one of 255 steps over its range."""
-    lowest, highest = INTEGER_RANGE[tensor.dtype]
-    return max(1, (highest - lowest) // 255)
+    """The stored units in 1/255 of the range of an integer type of up to 16 bits."""
+    return max(1, tensor.type.span // 255)
 
 
 def _is_narrow(tensor: Tensor) -> bool:
-    return tensor.may_be_quantized and tensor.dtype in INTEGER_RANGE and np.dtype(tensor.storage).itemsize <= 2
+    """Whether the tensor holds quantized integers of up to 16 bits."""
+    return tensor.may_be_quantized and tensor.type.is_integer and tensor.type.bits <= 16
 
 
 def _magnitude(values: Array) -> float:
+    """The largest finite absolute value."""
     return float(np.abs(values[np.isfinite(values)].astype(np.float64)).max(initial=0))
 
 
 def nudged(case: Case, rng: np.random.Generator, fixed: Iterable[str] = ()) -> Case:
-    """The case with each input moved up or down as far as rounding it to 8 bits could.
+    """Copy the case with each input moved up or down as far as rounding it to 8 bits could.
 
     Indices, single numbers such as scales, and the `fixed` inputs stay.
     """
@@ -116,18 +122,21 @@ def nudged_cases(case: Case, fixed: Iterable[str] = ()) -> Iterator[Case]:
 
 
 def near(graph: Graph, outputs: Values, nudged_outputs: Iterable[Values] = ()) -> dict[str, Bounds]:
-    """The values that do not clearly differ from `outputs`, given what the same target made of nudged inputs.
+    """Bound the values that do not clearly differ from `outputs`, given the same target's outputs for nudged inputs.
 
-    That covers a runtime which rounds activations on the fly, and an operator which jumps. These are no legal bounds,
-    and nothing passes by them.
+    That covers a runtime which rounds activations on the fly, and an operator which jumps. These are not legal bounds:
+    lying within them never makes a pass.
     """
-    others, found = list(nudged_outputs), {}
+    others = list(nudged_outputs)
+    found = {}
     for name, values in outputs.items():
         tensor = graph.tensors[name]
         if _is_narrow(tensor):
             rounding = float(_eight_bit_step(tensor))
+        elif tensor.is_float or tensor.quantization:
+            rounding = _FLOAT_SHARE * _magnitude(values) + 1e-6
         else:
-            rounding = _FLOAT_SHARE * _magnitude(values) + 1e-6 if tensor.is_float or tensor.quantization else 0.0
+            rounding = 0.0
         defined = np.isfinite(values)
         for other in others:
             gaps = _gaps(values, other[name]) if name in other else np.full(values.shape, np.inf)
@@ -140,8 +149,14 @@ def near(graph: Graph, outputs: Values, nudged_outputs: Iterable[Values] = ()) -
 
 
 def are_within(bounds: dict[str, Bounds], outputs: Values) -> bool:
-    """An output may be missing, as one of another shape is, only where the bounds allow any value."""
-    return all(
-        legal.admit(outputs[name]).all() if name in outputs else legal.hi.size and np.isinf(legal.hi).all()
-        for name, legal in bounds.items()
-    )
+    """Whether all outputs lie within their bounds.
+
+    An output may be missing, as one of another shape is, only where the bounds allow any value.
+    """
+    for name, legal in bounds.items():
+        if name in outputs:
+            if not legal.admit(outputs[name]).all():
+                return False
+        elif not (legal.hi.size and np.isinf(legal.hi).all()):
+            return False
+    return True

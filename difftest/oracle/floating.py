@@ -4,27 +4,25 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from difftest.graph import INTEGER_RANGE, Tensor
-from difftest.ops import conv
+from difftest.graph import Tensor
+from difftest.ops import conv, operator_of
 from difftest.oracle.site import Site, U
 
 BASE = 5e-4
-"""Steps that float32 costs the last division by the scale and the addition of an 8-bit zero point, with margin."""
+"""The float32 error, in steps and with margin, of the last division by the scale and of adding an 8-bit zero point."""
 
 WIDE_BASE = 4 * 65536 * U
-"""The same for 16 bits."""
+"""What BASE is for 8 bits, for a 16-bit output."""
 
 HALF_ROUNDING = 2.0**-11
 """The relative error of dividing by a scale in float16."""
-
-STEEP = ("ceil", "floor", "sqrt", "rsqrt", "pow")
-"""These jump, or have an infinite slope, so the error of their input is carried through them."""
 
 Terms = tuple[Any, int]
 """(S, K): the result is made of K terms whose magnitudes add up to S."""
 
 
 def _products(site: Site) -> Terms:
+    """The terms of a convolution or a matrix product."""
     weights, attrs = site.inputs[1], site.node.attrs
     length = conv.reduction_length(site.node, weights.shape)
     # Stored weights are at most half their type's span from its middle, to which kernels move the zero point.
@@ -35,12 +33,11 @@ def _products(site: Site) -> Terms:
 
 
 def _softmax(site: Site) -> Terms:
-    """An absolute error in a logit is a relative one in the result, and exp itself is good to a few U."""
+    """The terms of a softmax. An absolute error in a logit is a relative one in the result; exp is good to a few U."""
     return site.size * (site.node.attrs["beta"] * site.peak(0) + 4) + 1 / 8, site.count
 
 
 _TERMS: dict[str, Callable[[Site], Terms]] = {
-    **dict.fromkeys(conv.OPERATORS, _products),
     **dict.fromkeys(("add", "sub"), lambda site: (site.peak(0) + site.peak(1), 0)),
     "mul": lambda site: (site.peak(0) * site.peak(1), 0),
     "prelu": lambda site: (site.peak(0) * max(1.0, site.peak(1)), 0),
@@ -62,14 +59,26 @@ _TERMS: dict[str, Callable[[Site], Terms]] = {
     **dict.fromkeys(("ceil", "floor"), lambda site: (site.size, 0)),
     "arg_max": lambda site: (0.0, 0),
 }
+"""The terms of the operators that need a rule of their own."""
+
+
+def _terms(site: Site) -> Terms:
+    """Find the terms of any node. Without a rule, a result is taken to be as large as the largest input."""
+    if operator_of(site.node).sums_products:
+        return _products(site)
+    if rule := _TERMS.get(site.node.op):
+        return rule(site)
+    return max(map(site.peak, range(len(site.inputs)))), 0
 
 
 def floating_point(site: Site) -> Any:
-    """U (8 S + K |y| / 2), in steps. Float16 takes the place of float32 where a tensor or a scale is held in it."""
-    if site.output.dtype == "int32" and site.node.op in conv.OPERATORS:
+    """The error of computing a node in floating point, in output steps: U (8 S + K |y| / 2). See `Terms`.
+
+    Float16 takes the place of float32 where a tensor or a scale is held in it.
+    """
+    if site.output.dtype == "int32" and operator_of(site.node).sums_products:
         return U * site.steps  # an accumulator, which is exact
-    terms = _TERMS.get(site.node.op)
-    magnitude, count = terms(site) if terms else (max(map(site.peak, range(len(site.inputs)))), 0)
+    magnitude, count = _terms(site)
     error = U * (8 * magnitude + count / 2 * site.size if count else 8 * magnitude)
     if any(t.dtype == "float16" or (t.quantization and t.quantization.half) for t in (*site.inputs, site.output)):
         error = error + 2.0**-11 * (4 * site.size + magnitude)  # the operands are rounded to float16 too
@@ -77,6 +86,8 @@ def floating_point(site: Site) -> Any:
 
 
 def dequantization_error(tensor: Tensor) -> Any:
-    """stored * scale - zero point * scale, in float32, need not give an exact zero or an exact whole number."""
-    lowest, highest = INTEGER_RANGE[tensor.dtype]
-    return 8 * U * min(highest - lowest, 65535) * tensor.step
+    """The real error of dequantizing the tensor in float32.
+
+    stored * scale - zero point * scale need not give an exact zero or an exact whole number.
+    """
+    return 8 * U * min(tensor.type.span, 65535) * tensor.step

@@ -15,38 +15,43 @@ from difftest.oracle.deviation import Shortcut
 from difftest.oracle.verdict import Bounds, UsedShortcut, Verdict, Violation
 
 TIGHT_SHARE = 0.9
+"""The share of a tensor's elements that must have narrow bounds for it to count as judged."""
+
 _ENUMERATED_SHORTCUTS = 6
-"""So many are tried taken and not taken, in every combination. Further ones widen their edge to cover both."""
+"""This many shortcuts are tried taken and not taken, in every combination. Further ones widen the bounds instead."""
 
 
 class Judge:
-    """For one case under one arithmetic. Targets with the same arithmetic share it.
+    """Judges outputs of one case under one arithmetic. Targets with the same arithmetic share a judge.
 
     A case that ran as a part of a larger `model` may take the shortcuts that the nodes around it allow.
     """
 
     def __init__(self, case: Case, arithmetic: Arithmetic, model: Graph | None = None) -> None:
-        self._case, self._arithmetic, self._model = case, arithmetic, model or case.graph
+        self._case = case
+        self._arithmetic = arithmetic
+        self._model = model or case.graph
 
     @cached_property
     def _plain(self) -> dict[str, Bounds]:
+        """The outputs' bounds without any shortcut."""
         return propagate(self._case, self._arithmetic)
 
     def prepare(self) -> None:
-        """Do ahead of time what needs no outputs."""
+        """Compute the plain bounds now. They need no outputs, so this can overlap with the target's run."""
         _ = self._plain
 
     @property
     def is_loose(self) -> bool:
-        """Whether the outputs alone may be too little to judge by."""
+        """Whether the bounds of some output are too wide to judge it without the values of inner tensors."""
         return not all(is_tight(self._case.graph.tensors[name], legal) for name, legal in self._plain.items())
 
     def whole(self, outputs: Values) -> Verdict:
-        """By bounds that depend on nothing but the case."""
+        """Judge the outputs end to end, by bounds that depend on nothing but the case."""
         return self._judge(outputs, self._plain, None)
 
     def layers(self, outputs: Values, recorded: Values | None = None) -> Verdict:
-        """Each node on the target's own values of its inputs, as far as those are `recorded` or among `outputs`."""
+        """Judge each node on the target's own values of its inputs, as far as they are `recorded` or in `outputs`."""
         recorded = recorded or outputs
         return self._judge(outputs, propagate(self._case, self._arithmetic, recorded), recorded)
 
@@ -60,6 +65,7 @@ class Judge:
         }
 
     def _judge(self, outputs: Values, plain: dict[str, Bounds], recorded: Values | None) -> Verdict:
+        """Judge by the `plain` bounds first, and try the shortcuts only if those refuse the outputs."""
         verdict = self._compare(outputs, plain)
         if verdict.violations:
             return self._with_excuses(outputs, verdict, recorded)
@@ -95,7 +101,7 @@ class Judge:
     def _needed_of(
         self, possible: Sequence[Shortcut], taken: Sequence[Shortcut], outputs: Values, recorded: Values | None
     ) -> Sequence[Shortcut]:
-        """`possible`, less each kind of shortcut without which the outputs stay legal."""
+        """Drop from `possible` each kind of shortcut without which the outputs stay legal."""
         for kind in dict.fromkeys(shortcut.kind for shortcut in possible):
             fewer = [shortcut for shortcut in possible if shortcut.kind != kind]
             if not self._compare(outputs, propagate(self._case, self._arithmetic, recorded, taken, fewer)).violations:
@@ -105,14 +111,14 @@ class Judge:
     def _excuses(
         self, violation: Violation, shortcuts: Sequence[Shortcut], recorded: Values | None
     ) -> list[UsedShortcut]:
-        """One for each kind among the `shortcuts` that lie on the way to the tensor."""
+        """Report each kind of shortcut that lies on the way to the violation's tensor."""
         graph = self._case.graph
         leading = {node.name for node in graph.cone([graph.producers[violation.tensor]], recorded or ())}
         kinds = dict.fromkeys(shortcut.kind for shortcut in shortcuts if shortcut.reader in leading)
         return [UsedShortcut(kind, violation.tensor, violation.excess) for kind in kinds]
 
     def _is_near_exact(self, outputs: Values, bounds: dict[str, Bounds], recorded: Values | None) -> bool:
-        """Loose bounds prove little, but an element that is exactly rounded is right all the same.
+        """Whether the outputs count as judged although their bounds are loose, because they match exact rounding.
 
         For a node on known inputs the next value counts too, as it does within tight bounds.
         """
@@ -129,16 +135,19 @@ class Judge:
 
     @cached_property
     def _shortcuts(self) -> list[Shortcut]:
+        """The shortcuts that the target's optimizer may take in this case."""
         return [each for each in self._arithmetic.shortcuts(self._model) if each.reader in self._case.graph.producers]
 
     def _choices(self) -> Iterator[tuple[Sequence[Shortcut], Sequence[Shortcut]]]:
-        """The shortcuts that are taken, fewest first, and those that are only possible."""
+        """List the choices of shortcuts to try, as (taken, only possible), with the fewest taken first."""
         tried, rest = self._shortcuts[:_ENUMERATED_SHORTCUTS], self._shortcuts[_ENUMERATED_SHORTCUTS:]
-        for count in range(0 if rest else 1, len(tried) + 1):
+        fewest = 0 if rest else 1  # with nothing taken and nothing possible, the bounds are the plain ones
+        for count in range(fewest, len(tried) + 1):
             for taken in combinations(tried, count):
                 yield taken, rest
 
     def _compare(self, outputs: Values, bounds: dict[str, Bounds]) -> Verdict:
+        """Give the verdict on `outputs` by one set of bounds."""
         judged = {name: legal for name, legal in bounds.items() if name in outputs}
         assert judged.keys() == outputs.keys() & self._case.graph.producers.keys(), "an output has no bounds"
         violations = [found for name, legal in judged.items() if (found := _violation(name, outputs[name], legal))]
@@ -151,6 +160,7 @@ def _union(a: Bounds, b: Bounds) -> Bounds:
 
 
 def _violation(name: str, actual: Array, legal: Bounds) -> Violation | None:
+    """Describe the element of a tensor that lies farthest outside its bounds, if any does."""
     inside = legal.admit(actual)
     if inside.all():
         return None

@@ -1,4 +1,4 @@
-"""What the wrong elements of a tensor have in common."""
+"""Finds what the wrong elements of a tensor have in common."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,31 +6,37 @@ from functools import cached_property
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE, OPAQUE, Array, Case, Node, Tensor, Values
+from difftest.graph import OPAQUE, Array, Case, Node, Tensor, Values
 from difftest.ops import evaluate
 from difftest.ops.evaluate import exact_of, limits_of
 from difftest.oracle.verdict import Bounds, Verdict
 
-TRUNCATES, STOPS_SHORT = "truncates", "stops a step short of the limit"
+# The error patterns that any operator can show
+TRUNCATES = "truncates"
+STOPS_SHORT = "stops a step short of the limit"
+
 _MULTIPLIER_ERRORS = (1, 1 - 1e-6, 1 + 1e-6)
-"""A whole number of steps may come out just beside itself."""
+"""Factors for an inexact multiplier, by which a whole number of steps may come out just below or above itself."""
 
 _ENOUGH = 4
-"""Fewer wrong elements show no pattern in space."""
+"""The fewest wrong elements in which a pattern is believed."""
 
 
 @dataclass(frozen=True, eq=False)
 class WrongValues:
-    """The first wrong tensor of a run. `values` are the case's exactly rounded ones."""
+    """The first wrong tensor of a run, `y`, with what is needed to describe its errors."""
 
     case: Case
     y: Tensor
     actual: Array
+    """What the target stored in `y`."""
     legal: Bounds
     values: Values
+    """The exactly rounded values of the case's tensors."""
 
     @staticmethod
     def of(case: Case, verdict: Verdict | None, outputs: Values) -> "WrongValues | None":
+        """Take the first violation of a verdict. None if there is none, or if the case has opaque nodes."""
         if verdict is None or not verdict.violations or OPAQUE in case.graph.ops:
             return None
         name = verdict.violations[0].tensor
@@ -42,6 +48,7 @@ class WrongValues:
 
     @cached_property
     def wrong(self) -> Array:
+        """A mask of the elements that lie outside their bounds."""
         return ~self.legal.admit(self.actual)
 
     def _real(self, node: Node) -> Array:
@@ -50,6 +57,7 @@ class WrongValues:
 
     @cached_property
     def real(self) -> Array:
+        """The exact real result, before it is stored."""
         return self._real(self.node)
 
     @cached_property
@@ -58,12 +66,13 @@ class WrongValues:
         return self._real(self.node.with_attrs(activation="none")) if "activation" in self.node.attrs else self.real
 
     @cached_property
-    def habits(self) -> dict[str, list[Array]]:
-        """What a target with each habit would store, for each way to have it. Any operator can show these."""
+    def predictions(self) -> dict[str, list[Array]]:
+        """For each error pattern, the values that a target with it would store: one array for each variant."""
         if self.y.quantization is None:
             return {}
         y, exact = self.y, self.values[self.y.name].astype(np.float64)
-        offset, (lowest, highest) = self.real / y.scale, INTEGER_RANGE[y.dtype]
+        offset = self.real / y.scale
+        lowest, highest = y.type.range
         limits = [y.clamp(np.rint(y.steps(np.array(end)))) for end in limits_of(self.node) or (-np.inf, np.inf)]
         bottom, top = np.maximum(np.minimum(*limits), lowest), np.minimum(np.maximum(*limits), highest)
         return {
@@ -75,40 +84,50 @@ class WrongValues:
 
     @cached_property
     def distance(self) -> float:
-        """The largest from an unrounded result, in steps. Rounding to nearest stays within a half."""
+        """The largest distance of a wrong element from its unrounded result, in steps. Rounding gives at most 0.5."""
         if self.y.quantization is None:
             return np.inf
         return float(np.abs(self.actual - self.y.clamp(self.y.steps(self.real)))[self.wrong].max())
 
-    def _fits(self, habit: str) -> Array:
-        return self.wrong & np.logical_or.reduce([self.actual == stored for stored in self.habits[habit]])
+    def _fits(self, pattern: str) -> Array:
+        """A mask of the wrong elements that the error pattern explains."""
+        return self.wrong & np.logical_or.reduce([self.actual == stored for stored in self.predictions[pattern]])
 
     @cached_property
     def kinds(self) -> list[str]:
-        """The habits that would explain some wrong element, after "" if there is one that none explains."""
-        unexplained = self.wrong & ~np.logical_or.reduce([self.wrong & False, *map(self._fits, self.habits)])
-        return [""] * bool(unexplained.any()) + [habit for habit in self.habits if self._fits(habit).any()]
+        """The error patterns that explain some wrong element. "" comes first if there is one that none explains."""
+        unexplained = self.wrong & ~np.logical_or.reduce([self.wrong & False, *map(self._fits, self.predictions)])
+        kinds = [pattern for pattern in self.predictions if self._fits(pattern).any()]
+        return ["", *kinds] if unexplained.any() else kinds
 
-    def has_habit(self, habit: str) -> bool:
-        """Whether it shows in nearly every element in which it could. A few values may look truncated by chance."""
-        least = _ENOUGH if habit == TRUNCATES else 1
-        chances = (
-            (stored[could := ~self.legal.admit(stored)], self.actual[could]) for stored in self.habits.get(habit, ())
-        )
-        return any(len(np.unique(would)) >= least and (would == does).mean() >= 0.9 for would, does in chances)
+    def has_habit(self, pattern: str) -> bool:
+        """Whether an error pattern shows in nearly every element in which it could.
+
+        A few values may look truncated by chance, so truncation needs several distinct ones.
+        """
+        least = _ENOUGH if pattern == TRUNCATES else 1
+        for predicted in self.predictions.get(pattern, ()):
+            visible = ~self.legal.admit(predicted)
+            if (
+                len(np.unique(predicted[visible])) >= least
+                and (predicted[visible] == self.actual[visible]).mean() >= 0.9
+            ):
+                return True
+        return False
 
     @property
     def fails_to_saturate(self) -> bool:
         """Whether each wrong element should have stopped at an end of its type, and is nowhere near it."""
-        if self.y.quantization is None or ("activation" in self.node.attrs and self.node.attrs["activation"] != "none"):
+        if self.y.quantization is None or self.node.attrs.get("activation", "none") != "none":
             return False
-        free, (lowest, highest) = self.y.steps(self.real)[self.wrong], INTEGER_RANGE[self.y.dtype]
+        free = self.y.steps(self.real)[self.wrong]
+        lowest, highest = self.y.type.range
         far = np.abs(self.actual[self.wrong] - self.y.clamp(free)) > (highest - lowest) / 4
         return bool((((free < lowest - 0.5) | (free > highest + 0.5)) & far).all())
 
     @property
     def unclamped_tensor(self) -> Tensor | None:
-        """One between two nodes, if the wrong values are those that follow when it is neither rounded nor clamped."""
+        """Find an inner tensor that the target seems neither to round nor to clamp, judging by the wrong values."""
         graph, got = self.case.graph, self.actual[self.wrong].astype(np.float64)
         for tensor in (graph.tensors[name] for name in graph.producers if name not in graph.outputs):
             if tensor.quantization:
@@ -121,9 +140,10 @@ class WrongValues:
         return None
 
     def patterns(self) -> Iterator[str]:
+        """Describe in words what the wrong elements have in common, such as "wraps around" or "borders only"."""
         y, got = self.y, self.actual[self.wrong].astype(np.float64)
         if y.quantization:
-            lowest, highest = INTEGER_RANGE[y.dtype]
+            lowest, highest = y.type.range
             with np.errstate(invalid="ignore"):
                 free, span = y.steps(self.unclamped)[self.wrong], highest - lowest + 1
                 beyond = (free < lowest - 0.5) | (free > highest + 0.5)
@@ -150,6 +170,7 @@ class WrongValues:
 
 
 def _one_channel(wrong: Array) -> Iterator[str]:
+    """Name the channel, if all wrong elements lie in one of several."""
     channels = np.flatnonzero(wrong.reshape(-1, wrong.shape[-1]).any(0))
     if len(channels) == 1 < wrong.shape[-1]:
         yield f"channel {channels[0]} only"

@@ -9,23 +9,29 @@ from difftest.oracle.judge import Judge
 from difftest.oracle.verdict import UsedShortcut, Violation
 
 _CONTEXT = 2
-"""A node may read a recorded tensor unrounded, so on an alarm so many layers of its writers are judged along."""
+"""On an alarm, this many earlier layers are judged along with a piece, since it may read their results unrounded."""
 
 
 @dataclass(frozen=True)
 class Piece:
+    """The verdict on one piece of a model. Its fields are those of `Verdict`."""
+
     violations: list[Violation]
     tight: bool
     excused: tuple[UsedShortcut, ...] = ()
 
 
 def pieces(graph: Graph, recorded: Values) -> list[list[Node]]:
-    """`recorded` holds the inputs too."""
+    """Split a graph into pieces: for each recorded tensor, the nodes that compute it from other recorded ones.
+
+    `recorded` holds the inputs too.
+    """
     ends = [node for node in graph.nodes if node.op != OPAQUE and any(name in recorded for name in node.outputs)]
     return [graph.cone([node], recorded) for node in ends]
 
 
 def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: Arithmetic) -> Piece:
+    """Judge the recorded outputs of a piece's last node, given the recorded values that the piece reads."""
     outputs = {name: recorded[name] for name in nodes[-1].outputs if name in recorded}
     window = graph.window(nodes)
     if not window.inputs:
@@ -47,7 +53,10 @@ def judge_piece(graph: Graph, nodes: list[Node], recorded: Values, arithmetic: A
 
 
 def edge_rounds(graph: Graph, edges: list[str]) -> Iterator[set[str]]:
-    """Sets of edges to hide together, in which no node both reads and writes a hidden one. Each edge is in one."""
+    """Divide inner tensors into sets to hide together, one set for each run, so that a runtime can fuse across them.
+
+    No node both reads and writes a tensor of one set, and each tensor is in exactly one.
+    """
     while edges:
         hidden: set[str] = set()
         for edge in edges:
@@ -59,7 +68,10 @@ def edge_rounds(graph: Graph, edges: list[str]) -> Iterator[set[str]]:
 
 
 def triple_rounds(graph: Graph, edges: list[str]) -> Iterator[set[str]]:
-    """Sets that leave only every third layer exposed, so that each run of three layers is whole in one of them."""
+    """Give sets of tensors to hide that expose only every third layer.
+
+    Each sequence of three layers is whole in one of them.
+    """
     depth: dict[str, int] = {}
     for node in graph.nodes:
         depth.update(dict.fromkeys(node.outputs, 1 + max((depth.get(name, 0) for name in node.inputs), default=0)))

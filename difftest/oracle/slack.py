@@ -1,29 +1,34 @@
-"""Every legal error of integer kernels. M is a rescale multiplier, and results are in output steps."""
+"""Slack rules: each function bounds one legal error of integer kernels, in output steps.
+
+M stands for a rescale multiplier, and U for the relative error of float32.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from difftest.graph import INTEGER_RANGE
 from difftest.npu.activation import table_gap, table_knots
 from difftest.npu.hardware import Hardware
 from difftest.ops import conv
-from difftest.ops.activation import FUNCTIONS
+from difftest.ops.evaluate import apply_pointwise
 from difftest.ops.window import nhwc
 from difftest.oracle.site import Rule, Site, U
 
 
 def _second_rounding(multiplier: Any) -> Any:
-    """With M = m 2^-shift and m in [0.5, 1), x m is rounded before the shift rounds again: 2^-(shift + 1).
+    """The error of rounding twice in a rescale by `multiplier`.
 
+    With M = m 2^-shift and m in [0.5, 1), x m is rounded before the shift rounds again, which costs 2^-(shift + 1).
     M of 0.5 or more needs no shift. Kernels may compute M in float32, so at a power of two the larger slack holds.
     """
     exponent = np.minimum(np.frexp(multiplier * (1 + 4 * U))[1], -1)
-    return np.ldexp(0.5, exponent) * ((multiplier * (1 - 4 * U) < 0.5) & (multiplier > 0))
+    is_shifted = (multiplier * (1 - 4 * U) < 0.5) & (multiplier > 0)
+    return np.ldexp(0.5, exponent) * is_shifted
 
 
 def double_rounding(site: Site) -> Any:
+    """The error of a rescale that rounds the product and then the shift, for the worst of the node's multipliers."""
     slack = 0.0
     for multiplier in site.multipliers:
         slack = np.maximum(slack, _second_rounding(multiplier))
@@ -31,16 +36,20 @@ def double_rounding(site: Site) -> Any:
 
 
 def shifted_add(site: Site) -> Any:
-    """Both operands are shifted up by 20 bits, or 15 if they have 16, then rescaled to twice the larger scale.
+    """The error of a fixed-point add or sub.
 
-    In units of that scale, shifted down again, each operand's two roundings cost up to 0.75, and the sum's first one up
-    to 1. That makes 2.5, and this allows 3.
+    Both operands are shifted up by 20 bits, or 15 if they have 16, then rescaled to twice the larger scale. In units
+    of that scale, shifted down again, each operand's two roundings cost up to 0.75, and the sum's first one up to 1.
+    That makes 2.5, and this allows 3.
     """
     return 3 * (2.0**-14 if site.is_wide else 2.0**-19) * max(site.multipliers)
 
 
 def shifted_difference(site: Site) -> Any:
-    """squared_difference shifts up by only 7 bits, or none if it has 16, so its difference is off by 1.5 such units."""
+    """The error of a fixed-point squared_difference.
+
+    It shifts its operands up by only 7 bits, or none if they have 16, so their difference is off by 1.5 shifted units.
+    """
     step = max(float(np.max(tensor.step)) for tensor in site.inputs)
     unit = 2 * step / (1 if site.is_wide else 128)
     error = 1.5 * unit
@@ -48,17 +57,17 @@ def shifted_difference(site: Site) -> Any:
 
 
 def summed_powers(site: Site) -> Any:
-    """Integer softmax rounds each of a row's n powers to 2^-19 before it adds them, and their sum is at least 1."""
+    """The error of an integer softmax's sum, which is at least 1: each of its n powers is first rounded to 2^-19."""
     return (site.steps if site.node.op == "softmax" else 1 / site.output.step) * site.count * 2.0**-20
 
 
 def tabled_logarithm(site: Site) -> Any:
-    """The logarithm of the sum comes from a table or a short series, good to 2^-12."""
+    """The error of log_softmax's logarithm, which comes from a table or a short series and is good to 2^-12."""
     return 2.0**-12 / site.output.step
 
 
 def folded_count(site: Site) -> Any:
-    """A mean folds 1 / n into its multiplier, which then rounds twice."""
+    """The error of a mean that folds 1 / n into its multiplier, which then rounds twice."""
     counts = (site.count, 2 ** math.floor(math.log2(site.count)))
     return max(_second_rounding(site.multipliers[0] / count) for count in counts)
 
@@ -66,7 +75,9 @@ def folded_count(site: Site) -> Any:
 def rounded_offset(site: Site) -> Any:
     """LiteRT's optimized mean over an image rescales the zero point by itself, and rounds that too."""
     x = site.inputs[0]
-    return 0.5 * (len(x.shape) == 4 and len(site.node.attrs["axes"]) == 2 and not x.same_encoding(site.output))
+    if len(x.shape) == 4 and len(site.node.attrs["axes"]) == 2 and not x.same_encoding(site.output):
+        return 0.5
+    return 0.0
 
 
 def two_stage_hard_swish(site: Site) -> Any:
@@ -90,7 +101,7 @@ def ten_bit_coordinates(site: Site) -> Any:
 
 
 def eleven_bit_weights(site: Site) -> Any:
-    """Interpolation weights are rounded to 11 bits, on each of two axes."""
+    """The error of a bilinear resize whose weights are rounded to 11 bits, on each of two axes."""
     return site.peak(0) / 2048 / site.output.step
 
 
@@ -102,8 +113,7 @@ def eight_bit_multiplier(site: Site) -> Any:
 
 def twenty_bit_multipliers(site: Site) -> Any:
     """XNNPACK's add keeps 20 bits of the larger of its two multipliers."""
-    lowest, highest = INTEGER_RANGE[site.inputs[0].dtype]
-    return (highest - lowest) * 2.0**-20 * max(site.multipliers)
+    return site.inputs[0].type.span * 2.0**-20 * max(site.multipliers)
 
 
 def sixteen_bit_requantization(site: Site) -> Any:
@@ -122,7 +132,10 @@ def sixteen_bit_requantization(site: Site) -> Any:
 
 
 def _has_depthwise_kernel(site: Site) -> bool:
-    """XNNPACK has one for up to 25 weights and one output for each input channel. The rest are grouped convolutions."""
+    """Whether XNNPACK runs the node by a depthwise kernel, and not as a grouped convolution.
+
+    It has one for up to 25 weights and one output for each input channel.
+    """
     if site.node.op != "depthwise_conv_2d":
         return False
     x, weights = site.inputs[:2]
@@ -144,7 +157,10 @@ def sixteen_bit_powers(site: Site) -> Any:
 
 
 def short_multiplier(bits: int) -> Rule:
-    """A multiplier with `bits` significant bits, the sign included, is off by at most 2^-(bits - 1) of itself."""
+    """Make the rule for a multiplier with `bits` significant bits, the sign included.
+
+    It is off by at most 2^-(bits - 1) of itself.
+    """
 
     def rule(site: Site) -> Any:
         operands = site.peak(0) + site.peak(-1)
@@ -155,23 +171,21 @@ def short_multiplier(bits: int) -> Rule:
 
 
 def truncation(site: Site) -> Any:
-    """Dropping the fraction loses up to a whole step. Legal only where a hardware profile declares it."""
+    """The error of dropping the fraction: half a step more than rounding. Only a hardware profile can declare it."""
     return 0.5
 
 
 def interpolated_table(hardware: Hardware) -> Rule:
-    """A table with fewer entries than inputs: the error of its straight lines, and the rounding of their ends."""
+    """Make the rule for a table with fewer entries than inputs: the error of its straight lines and rounded ends."""
 
     def rule(site: Site) -> Any:
         x = site.inputs[0]
         if not (gap := table_gap(x, hardware)):
             return 0.0
         exact = table_knots(site.node, x, site.output, 0)
-        error = np.abs(
-            exact
-            - np.interp(np.arange(len(exact)) / (1 << gap), np.arange(len(exact[:: 1 << gap])), exact[:: 1 << gap])
-        )
-        lo, hi = (np.rint(x.clamp(x.steps(end))).astype(int) - INTEGER_RANGE[x.dtype][0] for end in site.operands[0])
+        knots = exact[:: 1 << gap]
+        error = np.abs(exact - np.interp(np.arange(len(exact)) / (1 << gap), np.arange(len(knots)), knots))
+        lo, hi = (np.rint(x.clamp(x.steps(end))).astype(int) - x.type.lowest for end in site.operands[0])
         beyond = np.maximum(site.steps - 2**17, 0)  # entries stop there
         return 0.5 + beyond + np.where(hi - lo > 1, error.max(), np.maximum(error[lo], error[hi]))
 
@@ -179,6 +193,7 @@ def interpolated_table(hardware: Hardware) -> Rule:
 
 
 def wide_only(rule: Rule) -> Rule:
+    """Restrict a rule to nodes with 16-bit inputs."""
     return lambda site: rule(site) if site.is_wide else 0.0
 
 
@@ -188,13 +203,22 @@ def wide_sigmoid_table(site: Site) -> Any:
 
 
 def snapped_scale(site: Site) -> Any:
-    """They also take an input scale within 0.07% of 2^-12 or 2^-11 for that power. x f'(x) stays below 0.23 or 0.45."""
+    """LiteRT's 16-bit logistic and tanh take an input scale within 0.07% of 2^-12 or 2^-11 for that power of two.
+
+    The result moves by that share of x f'(x), which stays below 0.23 for logistic and 0.45 for tanh.
+    """
     off = min(abs(math.log2(float(np.max(site.inputs[0].step))) + bits) for bits in (11, 12))
-    return (2**off - 1) * (0.23 if site.node.op == "logistic" else 0.45) / site.output.step if off < 1e-3 else 0.0
+    if off >= 1e-3:
+        return 0.0
+    sensitivity = 0.23 if site.node.op == "logistic" else 0.45
+    return (2**off - 1) * sensitivity / site.output.step
 
 
 def wide_softmax_table(site: Site) -> Any:
-    """4 p + 2 (1 + n p) / Z, where Z is at least 1: its table of exp has 15 bits, and stops at -10."""
+    """LiteRT's 16-bit softmax takes exp from a table that has 15 bits and stops at -10.
+
+    That costs a probability p in a row of n up to 4 p + 2 (1 + n p) / Z, where the sum Z is at least 1.
+    """
     return 4 * site.size + 2 * (1 + site.count * site.size)
 
 
@@ -205,7 +229,7 @@ def wide_interpolated_table(site: Site) -> Any:
     gets twice the straight line's largest error over its own and the neighbouring segments, a step of slope, and 1.
     """
     x, y = site.inputs[0], site.output
-    real = FUNCTIONS[site.node.op].apply(x.real(np.arange(-32768, 32769, 16)), **site.node.attrs)
+    real = apply_pointwise(site.node, x.real(np.arange(-32768, 32769, 16)))
     free = np.clip(np.nan_to_num(y.steps(real), nan=np.inf), -(2**20), 2**20)
     lines = (np.abs(c - np.interp(np.arange(len(c)) / 8, np.arange(513), c[::8])) for c in (free, y.clamp(free)))
     bend = np.maximum(*lines)[:-1].reshape(512, 8).max(axis=1)

@@ -13,19 +13,21 @@ class Bounds:
     hi: Array
 
     def admit(self, actual: Array) -> Array:
-        """Where nothing is known, even NaN is legal."""
+        """A mask of the elements of `actual` that are legal. Where nothing is known, even NaN is."""
         return ((actual >= self.lo) & (actual <= self.hi)) | (self.hi == float("inf"))
 
 
 @dataclass(frozen=True)
 class Violation:
-    """A wrong tensor, with its worst element. `excess` is how far that lies outside its bounds."""
+    """A tensor with values outside its bounds. `sample` and `index` locate its worst element."""
 
     tensor: str
     sample: int
     index: tuple[int, ...]
     excess: float
+    """How far that element lies outside its bounds, in stored units."""
     count: int
+    """The number of wrong elements in that sample."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,12 @@ class UsedShortcut:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`violations` are in execution order. Without any, only a `tight` verdict is a pass."""
+    """The oracle's judgement of one run. It is a pass only if it has no violations and is `tight`."""
 
     bounds: dict[str, Bounds]
     violations: list[Violation]
+    """The wrong tensors, in execution order."""
     tight: bool
+    """Whether the bounds were narrow enough for a real error to show."""
     excused: tuple[UsedShortcut, ...] = ()
+    """The shortcuts without which some tensor would have been wrong."""

@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from difftest.execution.prepared import PreparedCase
-from difftest.formats.tflite.rules import FLOAT_ONLY
+from difftest.formats import PORTABLE
 from difftest.generators import CaseStream, cases
 from difftest.graph import Case, stored
 from difftest.npu.compiler import compile_graph
@@ -13,11 +13,11 @@ from difftest.npu.fixed_point import quantize_multiplier, rescale
 from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.npu.steps import Host
 from difftest.npu.verify import verify
-from difftest.ops import OPERATORS, conv
+from difftest.ops import OPERATORS, operators_where
 from difftest.oracle.arithmetic import of_hardware
 from difftest.oracle.judge import Judge
 
-INTEGER_OPS = sorted(OPERATORS.keys() - {"quantize", "dequantize", "cast", *FLOAT_ONLY})
+INTEGER_OPS = sorted({op for op in OPERATORS if PORTABLE.has_kernel(op, "int8")} - {"quantize", "dequantize", "cast"})
 
 
 @given(st.integers(-(2**20), 2**20), st.floats(1e-6, 100))
@@ -71,12 +71,14 @@ def test_it_follows_the_reference_kernels_of_litert(tester):
 
 
 PLAIN = "conv_2d,depthwise_conv_2d,fully_connected,add,mul,relu,max_pool_2d,pad,reshape,logistic"
+PRODUCTS = operators_where(lambda op: op.sums_products)
+WEIGHTED = operators_where(lambda op: op.has_weights)
 GUILTY = {
-    "truncate": {*conv.OPERATORS, "add", "sub", "mul", "prelu", "relu", "relu6", "quantize", "max_pool_2d"},
-    "clamp-off-by-one": {*conv.WEIGHTED, "add", "mul", "relu", "quantize", "max_pool_2d"},
+    "truncate": {*PRODUCTS, "add", "sub", "mul", "prelu", "relu", "relu6", "quantize", "max_pool_2d"},
+    "clamp-off-by-one": {*WEIGHTED, "add", "mul", "relu", "quantize", "max_pool_2d"},
     "pad-with-zero": {"conv_2d", "depthwise_conv_2d", "pad", "max_pool_2d"},
-    "channel-0-scale": set(conv.OPERATORS),
-    "accumulator-16-bit": set(conv.OPERATORS),
+    "channel-0-scale": set(PRODUCTS),
+    "accumulator-16-bit": set(PRODUCTS),
 }
 
 

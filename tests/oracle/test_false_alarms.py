@@ -10,14 +10,15 @@ import pytest
 
 from difftest.execution.prepared import PreparedCase
 from difftest.generators import CaseStream, cases
-from difftest.ops import conv
+from difftest.ops import operators_where
 from difftest.oracle import shortcuts
 from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic
 from difftest.oracle.deviation import Shortcut
 from difftest.oracle.judge import Judge
 from tests.support.x86 import for_any_x86
 
-FUSED_OPS = ("quantize", "dequantize", "transpose", "average_pool_2d", "add", "sub", *conv.WEIGHTED)
+WEIGHTED = operators_where(lambda op: op.has_weights)
+FUSED_OPS = ("quantize", "dequantize", "transpose", "average_pool_2d", "add", "sub", *WEIGHTED)
 
 
 def results(target, count, ops, dtypes, **options):

@@ -81,7 +81,7 @@ def test_a_much_coarser_rounding_may_not_be_lost(arithmetic, scales):
 
 @pytest.mark.parametrize("arithmetic", ["onnxruntime", "widest"])
 @pytest.mark.parametrize("scales", [(1.0, 1 / 256), (1 / 256, 1.0)])
-def test_nor_in_sixteen_bits_or_before_a_float_output(arithmetic, scales):
+def test_a_coarser_rounding_may_not_be_lost_in_sixteen_bits_or_before_a_float_output(arithmetic, scales):
     assert legal(pairs(*scales, "int16", x=0.45), arithmetic, [0, 45]) == [0]
     sketch = Sketch()
     y = sketch.op("quantize", [sketch.op("quantize", [sketch.input([0.4], None)], scales[0])], scales[1])
@@ -175,7 +175,7 @@ def test_a_rounding_may_be_skipped_between_fused_nodes(transposed):
     assert legal(case, "openvino", range(20)) == [10, 11, 12, 13, 14]
 
 
-def test_but_not_before_other_nodes_nor_so_far_on_an_unknown_runtime():
+def test_a_rounding_may_not_be_skipped_before_other_nodes_nor_as_far_on_an_unknown_runtime():
     assert legal(fused_add(reader="maximum"), "openvino", range(20)) == [10]
     assert legal(fused_add(), "widest", range(20)) == [10, 11]
 
@@ -217,7 +217,7 @@ def test_an_average_may_round_to_the_steps_of_its_input():
     assert legal(average(scale=0.1, kernel=(1, 3), activation="relu6"), "openvino", [29, 30, 40, 41]) == [30, 40]
 
 
-def test_but_not_a_mean_nor_an_average_that_is_quantized_at_once():
+def test_a_mean_or_an_average_that_is_quantized_at_once_may_not_round_to_its_input():
     assert legal(average("mean", axes=(1, 2), keep_dims=True), "openvino", [3.0, 4.0]) == [4.0]
     assert legal(average(scale=0.1, kernel=(1, 3)), "openvino", [30, 40]) == [40]
 

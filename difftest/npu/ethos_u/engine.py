@@ -19,21 +19,26 @@ _OPERATIONS: dict[str, Callable[[Context, int], Operation]] = {
     "OP_ELEMENTWISE": operations.elementwise,
 }
 _ADDRESSES = frozenset(f"SET_{role}_BASE{tile}" for role in ("IFM", "IFM2", "OFM") for tile in range(4))
-"""A transpose becomes hundreds of operations that differ only in these."""
+"""Commands that only set an address. A transpose becomes hundreds of operations that differ in nothing else."""
 
 _DMA_UNIT = 16
 
 
 class Engine:
-    """The first run decodes and checks, which does not depend on the data. Later ones only compute."""
+    """Executes a command stream on its memory regions.
+
+    The first run decodes and checks, which does not depend on the data. Later runs only compute.
+    """
 
     def __init__(self, payload: bytes, regions: dict[int, Region]) -> None:
         accelerator, self._commands = parse(payload)
         shram = Region.empty("SHRAM", accelerator.shram_bytes)
         self.context = Context(Registers(), Regions({**regions, SHRAM: shram}), accelerator)
         self.kernels: set[str] = set()
+        """The kinds of operation that ran."""
         self.first_unset_read = ""
-        self._last: tuple[tuple[str, int], Operation] | None = None
+        """The first operation whose result depends on memory that was never written."""
+        self._last: tuple[tuple[str, int], Operation] | None = None  # reusable while only addresses change
         self._steps: list[Callable[[], None]] | None = None
 
     def run(self) -> None:
@@ -44,30 +49,41 @@ class Engine:
             step()
 
     def _first_run(self) -> list[Callable[[], None]]:
+        """Decode, check and execute each command. Returns the steps that repeat the computation."""
         steps: list[Callable[[], None]] = []
         for offset, name, parameter, word in self._commands:
             if name.startswith("SET_"):
                 self.context.registers[name[4:]] = parameter if word is None else parameter << 32 | word
-                self._last = self._last if name in _ADDRESSES else None
+                if name not in _ADDRESSES:
+                    self._last = None
             elif name == "OP_STOP":
                 return steps
             elif name not in _NO_EFFECT:
                 try:
-                    steps.append(
-                        self._copy(parameter) if name == "OP_DMA_START" else self._operate(name, parameter, offset)
-                    )
+                    if name == "OP_DMA_START":
+                        steps.append(self._copy(parameter))
+                    else:
+                        steps.append(self._operate(name, parameter, offset))
                 except StreamFault as fault:
                     raise StreamFault(f"{fault}, in {name} at {offset:#x}") from None
         raise StreamFault("the command stream does not end in OP_STOP")
 
     def _operate(self, name: str, parameter: int, offset: int) -> Callable[[], None]:
-        """Reading memory that was never written does no harm where the result is the same whatever it holds."""
-        last = self._last[1] if self._last and self._last[0] == (name, parameter) else None
-        operation = last.moved(self.context) if last else _OPERATIONS[name](self.context, parameter)
+        """Execute one operation, and return a function that repeats it.
+
+        Memory that was never written is tried at both ends of its type. Reading it does no harm where the result stays
+        the same.
+        """
+        if self._last and self._last[0] == (name, parameter):
+            operation = self._last[1].moved(self.context)
+        else:
+            operation = _OPERATIONS[name](self.context, parameter)
         self._last = (name, parameter), operation
         self.kernels.add(f"{operation.name} {8 * operation.inputs[0].dtype.itemsize}-bit")
-        values, unset = [x.read() for x in operation.inputs], [x.unset() for x in operation.inputs]
-        result, tainted = operation.compute(*values), False
+        values = [x.read() for x in operation.inputs]
+        unset = [x.unset() for x in operation.inputs]
+        result = operation.compute(*values)
+        tainted = False
         if any(mask is not False for mask in unset):
             for end in (0, 1):
                 fills = (span_of(x.dtype)[end] for x in operation.inputs)
@@ -78,11 +94,16 @@ class Engine:
         return lambda: operation.output.write(operation.compute(*(x.read() for x in operation.inputs)))
 
     def _copy(self, mode: int) -> Callable[[], None]:
-        """Ethos-U55 copies only aligned multiples of 16 bytes. Ethos-U65 demands that only of SHRAM."""
+        """Execute one DMA, and return a function that repeats it.
+
+        Ethos-U55 copies only aligned multiples of 16 bytes. Ethos-U65 demands that only of SHRAM.
+        """
         r, regions = self.context.registers, self.context.regions
         if mode or max(r["DMA0_SRC_REGION"], r["DMA0_DST_REGION"]) >> 9:
             raise Unsupported("strided DMA is not modelled")
-        length, strict, ends = r["DMA0_LEN"], self.context.accelerator.product == 55, []
+        length = r["DMA0_LEN"]
+        strict = self.context.accelerator.product == 55
+        ends = []
         for side in ("SRC", "DST"):
             number, start = r[f"DMA0_{side}_REGION"], r[f"DMA0_{side}"]
             whole = length % _DMA_UNIT == 0 or (side == "SRC" and not strict)

@@ -21,19 +21,23 @@ from difftest.results.errors import Unsupported
 
 
 class CompiledModel:
-    """Every tensor lives at its planned place in the arena. Operators for the CPU are rounded exactly."""
+    """Runs a compiled model. Every tensor lives at its planned place in the arena, and the CPU rounds exactly."""
 
     def __init__(self, data: bytes) -> None:
         model = read(data, Shapes())
         assert isinstance(model.source, TfliteSource)
-        self.graph, self._file, self._data = model.graph, model.source.model, data
-        self._body, self._names = self._file.subgraphs[0], model.source.names
+        self.graph = model.graph
+        self._data = data
+        self._file = model.source.model
+        self._body = self._file.subgraphs[0]
+        self._names = model.source.names
         operands = (
             indices(operator.inputs)[:4]
             for operator in self._body.operators or ()
             if self._file.operatorCodes[operator.opcodeIndex].customCode == ETHOS_U.encode()
         )
-        # By position, since two streams may each write a part of one tensor.
+        # Each stream's tensors: payload, constants, scratch and fast scratch. The key is its node's position, not its
+        # name, since two streams may each write a part of one tensor.
         self._streams = dict(zip((i for i, node in enumerate(self.graph.nodes) if node.label == ETHOS_U), operands))
         self.on_cpu = [node for node in self.graph.nodes if node.label != ETHOS_U]
         self._engines: dict[int, Engine] = {}
@@ -41,13 +45,16 @@ class CompiledModel:
         self._has_run = False
 
     def _contents(self, index: int) -> bytes:
+        """The constant bytes of the file's tensor with this index."""
         return contents(self._file.buffers[self._body.tensors[index].buffer], self._data)
 
     @property
     def accelerator(self) -> str | None:
+        """The accelerator that it was compiled for, such as ethos-u55-128. None if everything runs on the CPU."""
         return next((parse(self._contents(payload))[0].name for payload, *_ in self._streams.values()), None)
 
     def listing(self) -> Iterator[str]:
+        """Disassemble each command stream, and name the operators on the CPU, in execution order."""
         for position, node in enumerate(self.graph.nodes):
             if position in self._streams:
                 head, *commands = disassembled(self._contents(self._streams[position][0]))
@@ -56,6 +63,7 @@ class CompiledModel:
                 yield f"{node.name}: {node.label} on the CPU"
 
     def _require_writers(self, offsets: list[int]) -> None:
+        """Raise unless every tensor that is read is an input, a constant, or written by an earlier operator."""
         written = {-1, *indices(self._body.inputs), *(i for operands in self._streams.values() for i in operands)}
         steps = [(operator.inputs, operator.outputs) for operator in self._body.operators or ()]
         for inputs, outputs in [*steps, (self._body.outputs, None)]:
@@ -67,19 +75,22 @@ class CompiledModel:
             written.update(indices(outputs))
 
     def _allocate(self) -> None:
+        """Place each tensor in memory by the file's offline plan, and make an engine for each command stream."""
         plans = [entry for entry in self._file.metadata or () if entry.name == b"OfflineMemoryAllocation"]
         if not plans:
             raise Unsupported("a compiled model without an offline memory plan is not modelled")
         offsets = np.frombuffer(contents(self._file.buffers[plans[0].buffer], self._data), "<i4")[3:].tolist()
         self._require_writers(offsets)
-        for node in (node for node in self.on_cpu if node.op == OPAQUE):
-            raise Unsupported(f"Vela left {node.label} to the CPU, and difftest does not know it")
-        for fault in (fault for tensor in self.graph.tensors.values() for fault in tensor_faults(tensor)):
-            raise Unsupported(f"a tensor of the compiled model {fault}")
+        for node in self.on_cpu:
+            if node.op == OPAQUE:
+                raise Unsupported(f"Vela left {node.label} to the CPU, and difftest does not know it")
+        for tensor in self.graph.tensors.values():
+            for fault in tensor_faults(tensor):
+                raise Unsupported(f"a tensor of the compiled model {fault}")
         sizes = {name: size_of(tensor) for name, tensor in self.graph.tensors.items() if tensor.data is None}
-        sizes |= {
-            self._names[i]: int(np.prod(self._body.tensors[i].shape)) for s in self._streams.values() for i in s[2:]
-        }
+        for operands in self._streams.values():
+            for index in operands[2:]:  # the two scratch tensors
+                sizes[self._names[index]] = int(np.prod(self._body.tensors[index].shape))
         planned = {name: offset for name, offset in zip(self._names, offsets) if offset >= 0 and name in sizes}
         arena = Region.empty("the arena", max((offset + sizes[name] for name, offset in planned.items()), default=0))
         self._places = {
@@ -101,21 +112,20 @@ class CompiledModel:
         place.data[:], place.unset[:] = np.frombuffer(values.astype(tensor.storage).tobytes(), np.uint8), 0
 
     def _fetch(self, tensor: Tensor) -> Array:
+        """Read a tensor from memory. On the first run, raise StreamFault if any of it was never written."""
         if tensor.data is not None:
             return tensor.data
         place = self._places[tensor.name]
         if not self._has_run and place.unset.any():
             reads = [engine.first_unset_read for engine in self._engines.values() if engine.first_unset_read]
-            how = (
-                f"depends on memory that was never written, first read by {reads[0]}"
-                if reads
-                else "is not written whole"
-            )
+            how = "is not written whole"
+            if reads:
+                how = f"depends on memory that was never written, first read by {reads[0]}"
             raise StreamFault(f"the tensor {tensor.name!r} {how}")
         return place.data.view(tensor.storage).reshape(tensor.shape).copy()
 
     def run(self, inputs: Mapping[Any, Array]) -> list[Array]:
-        """Inputs and outputs go by position."""
+        """Run one set of inputs. Inputs and outputs go by their position in the file, not by name."""
         self._has_run = bool(self._places)
         if not self._has_run:
             self._allocate()
@@ -136,9 +146,11 @@ class CompiledModel:
 
     @property
     def kernels(self) -> list[str]:
+        """The kinds of operation that ran on the NPU, and the operators on the CPU."""
         on_npu = [kernel for engine in self._engines.values() for kernel in engine.kernels]
         return on_npu + [f"{node.label} on the CPU" for node in self.on_cpu]
 
     @property
     def assumptions(self) -> list[str]:
+        """The unconfirmed rules of the hardware that the runs so far relied on, in words."""
         return sorted({ASSUMED[rule] for engine in self._engines.values() for rule in engine.context.assumed})

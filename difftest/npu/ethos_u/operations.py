@@ -30,6 +30,8 @@ ASSUMED = {
 
 @dataclass
 class Context:
+    """The state of the NPU while a stream runs. `assumed` collects the keys of ASSUMED that were relied on."""
+
     registers: Registers
     regions: Regions
     accelerator: Accelerator
@@ -37,8 +39,10 @@ class Context:
 
     @property
     def rounding(self) -> int:
+        """The rounding mode of the output."""
         mode = self.registers.bits("OFM_PRECISION", 14, 2)
-        self.assumed.update(["truncation"] * (mode == TRUNCATE))
+        if mode == TRUNCATE:
+            self.assumed.add("truncation")
         return mode
 
     @property
@@ -46,19 +50,22 @@ class Context:
         return tuple(self.registers.extent(f"OFM_{axis}") for axis in ("HEIGHT", "WIDTH", "DEPTH"))
 
     def map(self, role: str, shape: Shape) -> FeatureMap:
+        """The feature map that the registers now describe for `role`."""
         return FeatureMap(self.registers, role, shape, self.regions)
 
     def global_scale(self, shift_only: bool = False) -> Callable[[Array], Array]:
+        """Make the function that applies the output's one scale, if it has one. `shift_only` drops the multiplier."""
         if not self.registers.bits("OFM_PRECISION", 8):
             return np.asarray
-        (multiplier, shift), rounding = self.registers.scale("OFM_SCALE"), self.rounding
+        multiplier, shift = self.registers.scale("OFM_SCALE")
+        rounding = self.rounding
         multiplier = 1 if shift_only else multiplier
         return np.asarray if multiplier == 1 << shift else scaler(multiplier, shift, rounding)
 
 
 @dataclass(frozen=True)
 class Operation:
-    """`compute` takes the stored values of `inputs`, and gives those of `output`."""
+    """One decoded operation. `compute` takes the stored values of `inputs`, and gives those of `output`."""
 
     name: str
     inputs: list[FeatureMap]
@@ -66,18 +73,22 @@ class Operation:
     compute: Callable[..., Array]
 
     def moved(self, context: Context) -> "Operation":
-        """The same at the addresses that the registers hold now."""
+        """The same operation on the addresses that the registers hold now."""
         *inputs, output = (context.map(each.role, each.shape) for each in (*self.inputs, self.output))
         return Operation(self.name, inputs, output, self.compute)
 
 
 def _finished(context: Context, name: str, inputs: list[FeatureMap], rescaled: Callable[..., Array]) -> Operation:
+    """Make an operation from a function that gives rescaled values, by adding the output stage."""
     store = output_stage(context.registers, context.regions)
     return Operation(name, inputs, context.map("OFM", context.output_shape), lambda *xs: store(rescaled(*xs)))
 
 
 class _Window:
-    """No register gives the input's size: it is what the output's windows cover, less the padding."""
+    """The sliding window of a convolution or pool, and its input.
+
+    No register gives the input's size: it is what the output's windows cover, less the padding.
+    """
 
     def __init__(self, context: Context, depth: int) -> None:
         r = context.registers
@@ -85,20 +96,25 @@ class _Window:
             1 + r.bits("KERNEL_STRIDE", low) + 2 * r.bits("KERNEL_STRIDE", high, 3) for low, high in ((1, 9), (0, 6))
         )
         self.dilation = tuple(1 + r.bits("KERNEL_STRIDE", bit) for bit in (4, 3))
-        reach, self._output = (r.extent("KERNEL_HEIGHT"), r.extent("KERNEL_WIDTH")), context.output_shape[:2]
+        reach = (r.extent("KERNEL_HEIGHT"), r.extent("KERNEL_WIDTH"))
+        self._output = context.output_shape[:2]
         self.kernel = tuple((n - 1) // gap + 1 for n, gap in zip(reach, self.dilation))
         self._padded = tuple((n - 1) * s + k for n, s, k in zip(self._output, self.stride, reach))
         pads = (r["IFM_PAD_TOP"], r["IFM_PAD_BOTTOM"]), (r["IFM_PAD_LEFT"], r["IFM_PAD_RIGHT"])
         self._inside = tuple(slice(before, n - after) for n, (before, after) in zip(self._padded, pads))
-        self._size, self._upscale = tuple(part.stop - part.start for part in self._inside), r["IFM_UPSCALE"]
-        if min(self._size) < 1 or self._upscale > 2:
-            raise StreamFault("an operation's padding leaves it no input" if self._upscale < 3 else "unknown upscaling")
+        self._size = tuple(part.stop - part.start for part in self._inside)
+        self._upscale = r["IFM_UPSCALE"]  # 1 repeats each pixel, and 2 inserts zeros
+        if self._upscale > 2:
+            raise StreamFault("unknown upscaling")
+        if min(self._size) < 1:
+            raise StreamFault("an operation's padding leaves it no input")
         self.is_padded = self._size != self._padded
         self.is_plain = reach == self.stride == (1, 1) and not (self.is_padded or self._upscale)
-        self.ifm = context.map("IFM", (*(-(-n // (1 + bool(self._upscale))) for n in self._size), depth))
+        factor = 2 if self._upscale else 1
+        self.ifm = context.map("IFM", (*(-(-n // factor) for n in self._size), depth))
 
     def patches(self, x: Array, fill: int = 0) -> Array:
-        """(out H, out W, kernel H, kernel W, C), of values that have lost their zero point."""
+        """View every window of `x`, whose zero point is already subtracted: (out H, out W, kernel H, kernel W, C)."""
         if self._upscale:
             doubled = x.repeat(2, 0).repeat(2, 1)
             if self._upscale == 2:
@@ -108,13 +124,17 @@ class _Window:
             x, inner = np.full((*self._padded, x.shape[2]), fill, x.dtype), x
             x[self._inside] = inner
         x = np.ascontiguousarray(x)
-        (h, w, c), (rows, columns), (down, across) = x.strides, self.stride, self.dilation
+        h, w, c = x.strides
+        rows, columns = self.stride
+        down, across = self.dilation
         strides = (h * rows, w * columns, h * down, w * across, c)
         return np.ndarray((*self._output, *self.kernel, x.shape[2]), x.dtype, x, 0, strides)
 
 
 def convolution(context: Context, depthwise: bool) -> Operation:
-    r, (height, width, units) = context.registers, context.output_shape
+    """Decode OP_CONV or OP_DEPTHWISE."""
+    r = context.registers
+    height, width, units = context.output_shape
     depth = units if depthwise else r.extent("IFM_DEPTH")
     window, rounding = _Window(context, depth), context.rounding
     shape = (units, *window.kernel, 1 if depthwise else depth)
@@ -125,21 +145,22 @@ def convolution(context: Context, depthwise: bool) -> Operation:
         raise Unsupported("a convolution with a global scale is not modelled")
     scale = scaler(multiplier, shift, rounding)
     # float64 holds these sums exactly, and multiplies matrices far faster than integers do.
-    matrix = np.ascontiguousarray(np.moveaxis(kernel, 0, -1), np.float64).reshape(
-        *window.kernel if depthwise else (-1,), units
-    )
+    taps = window.kernel if depthwise else (-1,)
+    matrix = np.ascontiguousarray(np.moveaxis(kernel, 0, -1), np.float64).reshape(*taps, units)
 
     def rescaled(x: Array) -> Array:
         patches = window.patches((x - window.ifm.zero_point).astype(np.float64))
-        sums = (
-            np.einsum("hwijc,ijc->hwc", patches, matrix) if depthwise else patches.reshape(height * width, -1) @ matrix
-        )
+        if depthwise:
+            sums = np.einsum("hwijc,ijc->hwc", patches, matrix)
+        else:
+            sums = patches.reshape(height * width, -1) @ matrix
         return scale(sums.astype(np.int64).reshape(height, width, units) + bias)
 
     return _finished(context, "depthwise" if depthwise else "conv", [window.ifm], rescaled)
 
 
 def pool(context: Context, mode: int) -> Operation:
+    """Decode OP_POOL. `mode` is an index into POOLS."""
     if mode >= len(POOLS):
         raise Unsupported(f"the pooling mode {mode} is not modelled")
     name, r = POOLS[mode], context.registers
@@ -149,7 +170,8 @@ def pool(context: Context, mode: int) -> Operation:
     scale = context.global_scale()
     divides = name == "average pool" and (window.is_padded or not r.bits("OFM_PRECISION", 8))
     counts = window.patches(np.ones((*window.ifm.shape[:2], 1), np.int64)).sum((2, 3)) if divides else 1
-    context.assumed.update(["padded average"] * (divides and window.is_padded))
+    if divides and window.is_padded:
+        context.assumed.add("padded average")
     if window.is_plain and name != "channel sum":  # a copy, which most operations are
         zero_point = window.ifm.zero_point
         return _finished(context, name, [window.ifm], lambda x: scale(x - zero_point))
@@ -166,11 +188,14 @@ def pool(context: Context, mode: int) -> Operation:
 
 
 def elementwise(context: Context, mode: int) -> Operation:
+    """Decode OP_ELEMENTWISE. `mode` is an index into ELEMENTWISE."""
     if mode >= len(ELEMENTWISE) or context.registers["IFM_UPSCALE"]:
         raise Unsupported(f"the elementwise mode {mode}, or upscaling in it, is not modelled")
     name, r, shape = ELEMENTWISE[mode], context.registers, context.output_shape
-    inputs, roles = [context.map("IFM", shape)], ["IFM"] if name in _UNARY else ["IFM", "IFM2"]
-    scalar, order = list[Any](), 1
+    inputs = [context.map("IFM", shape)]
+    roles = ["IFM"] if name in _UNARY else ["IFM", "IFM2"]
+    scalar: list[Any] = []
+    order = 1  # -1 swaps the operands
     if name not in _UNARY:
         order = -1 if r.bits("IFM2_BROADCAST", 6) else 1
         if r.bits("IFM2_BROADCAST", 7):
@@ -181,7 +206,8 @@ def elementwise(context: Context, mode: int) -> Operation:
             )
     zero_points = [zero_point_of(r, role) for role in roles]
     function = _function(context, name, any(dtype_of(r, role).itemsize == 4 for role in roles))
-    context.assumed.update({name} & {"leaky relu"})
+    if name == "leaky relu":
+        context.assumed.add(name)
 
     def rescaled(*xs: Array) -> Array:
         return function(*[x - zero_point for x, zero_point in zip((*xs, *scalar), zero_points)][::order])
@@ -190,15 +216,17 @@ def elementwise(context: Context, mode: int) -> Operation:
 
 
 def _function(context: Context, name: str, wide: bool) -> Callable[..., Array]:
-    """On 32-bit operands, the output's multiplier is ignored."""
+    """Make the elementwise function called `name`. With `wide`, 32-bit operands, the output's multiplier is ignored."""
     scale, rounding = context.global_scale(shift_only=wide), context.rounding
     if name in ("add", "sub"):
-        combine, (first, second) = np.add if name == "add" else np.subtract, _operand_scales(context, wide)
+        combine = np.add if name == "add" else np.subtract
+        first, second = _operand_scales(context, wide)
         return lambda a, b: scale(combine(first(a), second(b)))
 
     def shifted_left(a: Array, b: Array) -> Array:
         result = a << (b & 31)
-        context.assumed.update(["shl"] * bool((result != result.astype(np.int32)).any()))
+        if (result != result.astype(np.int32)).any():
+            context.assumed.add("shl")
         return result
 
     functions: dict[str, Callable[..., Array]] = {
@@ -215,9 +243,13 @@ def _function(context: Context, name: str, wide: bool) -> Callable[..., Array]:
 
 
 def _operand_scales(context: Context, wide: bool) -> tuple[Callable[[Array], Array], ...]:
-    """Both by 16-bit factors, or one by a full multiplier while the other is only shifted up."""
+    """Make the functions that bring the operands of an add or sub to one scale.
+
+    Either both get 16-bit factors, or one gets a full multiplier while the other is only shifted up.
+    """
     r = context.registers
-    mode, (multiplier, shift) = r.bits("IFM_PRECISION", 8, 2), r.scale("OPA_SCALE")
+    mode = r.bits("IFM_PRECISION", 8, 2)
+    multiplier, shift = r.scale("OPA_SCALE")
     if wide:
         return np.asarray, np.asarray
     if mode == 0:

@@ -10,6 +10,7 @@ from difftest.results.errors import Unsupported
 
 _NAMES = [{code.value: code.name.removeprefix("NPU_") for code in space} for space in (cmd0, cmd1)]
 _CONFIG, _STREAM, _NOTHING = 1, 2, 5
+"""The driver actions in a payload."""
 
 
 class StreamFault(Exception):
@@ -18,6 +19,8 @@ class StreamFault(Exception):
 
 @dataclass(frozen=True)
 class Accelerator:
+    """An Ethos-U configuration: the product (55 or 65), its multiply-accumulates per cycle, and one core's SHRAM."""
+
     product: int
     macs: int
     shram_bytes: int
@@ -32,13 +35,16 @@ class Accelerator:
 
 
 Command = tuple[int, str, int, int | None]
-"""(offset in the stream, name, parameter, payload word)."""
+"""One command: its offset in the stream, its name, its parameter, and its payload word if it has one."""
 
 
 def parse(payload: bytes) -> tuple[Accelerator, list[Command]]:
+    """Read the accelerator and the commands from the payload of an ethos-u operator."""
     if payload[:4] != b"COP1":
         raise Unsupported(f"only COP1 payloads are modelled, not {payload[:4]!r}")
-    words, position, accelerator = np.frombuffer(payload, "<u4", len(payload) // 4).tolist(), 1, None
+    words = np.frombuffer(payload, "<u4", len(payload) // 4).tolist()
+    position = 1
+    accelerator = None
     while position < len(words):
         word, position = words[position], position + 1
         if word & 255 == _CONFIG and position + 2 <= len(words):
@@ -46,7 +52,10 @@ def parse(payload: bytes) -> tuple[Accelerator, list[Command]]:
             if config >> 28 > 1:
                 raise Unsupported("only Ethos-U55 and Ethos-U65 are modelled")
             macs = 1 << (config & 15)
-            accelerator = Accelerator((55, 65)[config >> 28], macs, (config >> 8 & 255) * 1024 // (1 + (macs == 512)))
+            shram_bytes = (config >> 8 & 255) * 1024
+            if macs == 512:  # shared between two cores
+                shram_bytes //= 2
+            accelerator = Accelerator((55, 65)[config >> 28], macs, shram_bytes)
         elif word & 255 == _STREAM and accelerator:
             length = word >> 16 | (word >> 8 & 255) << 16
             if position + length > len(words):
@@ -68,6 +77,7 @@ def _commands(words: list[int]) -> Iterator[Command]:
 
 
 def disassembled(payload: bytes) -> Iterator[str]:
+    """Give a heading, and a line for each command of a payload."""
     accelerator, commands = parse(payload)
     yield f"{accelerator.name}, {len(commands)} commands"
     for offset, name, parameter, word in commands:
@@ -75,26 +85,32 @@ def disassembled(payload: bytes) -> Iterator[str]:
 
 
 class Registers(dict[str, int]):
-    """By name, without SET_. A command with a payload word has its parameter in the bits from 32 up."""
+    """The registers' values, by the name of their command without SET_.
+
+    A command with a payload word has its parameter in the bits from 32 up.
+    """
 
     def __missing__(self, name: str) -> int:
         raise StreamFault(f"an operation uses the register {name}, which was never set")
 
     def bits(self, name: str, first: int, count: int = 1) -> int:
+        """Read `count` bits of a register, from bit `first` up."""
         return self[name] >> first & (1 << count) - 1
 
     def extent(self, name: str) -> int:
+        """Read a size, which its register holds minus one."""
         return self[f"{name}_M1"] + 1
 
     def number(self, name: str, signed: bool) -> int:
-        """A 16-bit field."""
-        return self[name] - (self[name] >> 15 << 16) * signed
+        """Read a 16-bit number."""
+        value = self[name]
+        return value - (value >> 15 << 16) if signed else value
 
     def stride(self, name: str) -> int:
-        """Negative where a tensor is written backwards."""
+        """Read a stride in bytes. It is negative where a tensor is written backwards."""
         low = self.bits(name, 0, 32)
         return low - (low >> 31 << 32)
 
     def scale(self, name: str) -> tuple[int, int]:
-        """(multiplier, shift)."""
+        """Read a scale, as (multiplier, shift)."""
         return self.bits(name, 0, 32), self.bits(name, 32, 6)
