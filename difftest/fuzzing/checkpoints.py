@@ -1,38 +1,39 @@
-"""The state of unfinished runs, from which `--resume` goes on."""
+"""Checkpoints: the saved state of unfinished runs, from which `--resume` goes on.
 
-import fcntl
-import os
+Each is a folder in OUT/checkpoints with two files: the run's options and counts, and what it has learnt of its targets.
+"""
+
 import shutil
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import get_origin
 
 import msgspec
 
-from difftest.fuzzing.feedback import COUNTERS, Feedback, Lessons
+from difftest.fuzzing.feedback import COUNTERS, Feedback, FeedbackByTarget
 from difftest.fuzzing.progress import Options, Position
 from difftest.results.errors import UsageError
-from difftest.results.status import STATUSES, Standing, Status
+from difftest.results.status import Standing
 from difftest.runs.records import Run, TargetRecord, load_all, new_name, time_of
-from difftest.runs.stats import RunStats, ShortcutUse, TargetStats
+from difftest.runs.stats import RunStats, TargetCounts
 from difftest.store.finding import Finding, Mention, Signature
 from difftest.store.folders import naming, read, refuse_links, replace_file
+from difftest.store.locks import lock_folder
 
 VERSION = 1
+
 KEPT = 32
+"""The number of checkpoints that an output folder keeps."""
 
-
-class _Target(msgspec.Struct):
-    version: str
-    counts: dict[str, int]
-    declined: dict[str, int]
-    on_cpu: dict[str, int]
-    excused: dict[str, ShortcutUse] = {}
+_STATE_FILE = "state.json"
+_FEEDBACK_FILE = "lessons.json"
 
 
 class _Failure(msgspec.Struct):
+    """One distinct failure that the run has met. It has no `finding` if it got no folder."""
+
     signature: Signature
     hits: int
     cpus: set[str]
@@ -40,104 +41,124 @@ class _Failure(msgspec.Struct):
 
 
 class _State(msgspec.Struct):
+    """The contents of state.json."""
+
     version: int
     options: Options
     position: Position
     cases: int = 0
     nodes: int = 0
-    targets: dict[str, _Target] = {}
+    targets: dict[str, TargetCounts] = {}
     failures: list[_Failure] = []
     harness_errors: dict[str, int] = {}
 
 
 class Checkpoint:
-    """A folder in OUT/checkpoints, locked while its run lives. Raises BlockingIOError if another has it."""
+    """The checkpoint of one run. Its folder is locked until `close`, so that no other run resumes or deletes it.
+
+    Raises BlockingIOError if another run holds the lock. `position`, `stats` and `feedback` are what the run starts
+    from: nothing, unless they are loaded.
+    """
 
     def __init__(self, folder: Path, options: Options) -> None:
-        self.name, self.options, self._folder = folder.name, options, folder
-        self.position, self.stats, self.lessons = Position(), RunStats.empty(()), Lessons()
-        self._lock = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            self.close()
-            raise
+        self.name = folder.name
+        self.options = options
+        self.position = Position()
+        self.stats = RunStats.empty(())
+        self.feedback: FeedbackByTarget = {}
+        self._folder = folder
+        self._lock = ExitStack()
+        self._lock.enter_context(lock_folder(folder, wait=False))
 
     def close(self) -> None:
-        os.close(self._lock)
+        self._lock.close()
 
     def discard(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def save(self, position: Position, stats: RunStats) -> None:
+        failures = [
+            _Failure(signature, stats.hits[signature], stats.cpus.get(signature, set()), stats.filed.get(signature))
+            for signature in {**stats.filed, **stats.hits}
+        ]
         state = _State(
-            VERSION,
-            self.options,
-            position,
-            stats.cases,
-            stats.nodes,
-            {name: _Target(t.version, t.counts, t.declined, t.on_cpu, t.excused) for name, t in stats.targets.items()},
-            [
-                _Failure(s, stats.hits[s], stats.cpus.get(s, set()), stats.filed.get(s))
-                for s in {**stats.filed, **stats.hits}
-            ],
-            stats.harness_errors,
+            version=VERSION,
+            options=self.options,
+            position=position,
+            cases=stats.cases,
+            nodes=stats.nodes,
+            targets={name: target.only_counts() for name, target in stats.targets.items()},
+            failures=failures,
+            harness_errors=stats.harness_errors,
         )
-        replace_file(self._folder / "state.json", msgspec.json.encode(state))
+        replace_file(self._folder / _STATE_FILE, msgspec.json.encode(state))
 
-    def save_lessons(self, lessons: Lessons) -> None:
-        """Only the counts. The cases that are worth varying are soon found again."""
-        counts = {name: {key: getattr(each, key) for key in COUNTERS} for name, each in lessons.items()}
-        replace_file(self._folder / "lessons.json", msgspec.json.encode(counts))
+    def save_feedback(self, feedback: FeedbackByTarget) -> None:
+        """Save the counters of the feedback. Its example cases are not saved, since they are soon found again."""
+        counts = {name: {key: getattr(own, key) for key in COUNTERS} for name, own in feedback.items()}
+        replace_file(self._folder / _FEEDBACK_FILE, msgspec.json.encode(counts))
 
     def load(self) -> None:
-        """A finding's folder is looked for beside the checkpoints, wherever those are now."""
-        state = _state(self._folder)
-        targets = {
-            n: TargetStats(
-                t.version, Counter(t.counts), Counter(t.declined), on_cpu=Counter(t.on_cpu), excused=t.excused
-            )
-            for n, t in state.targets.items()
-        }
-        self.position, self.stats = state.position, RunStats(targets, state.cases, state.nodes)
-        self.stats.harness_errors.update(state.harness_errors)
-        for each in state.failures:
-            self.stats.hits[each.signature], self.stats.cpus[each.signature] = each.hits, each.cpus
-            folder = each.finding and self._folder.parents[1] / "findings" / Path(each.finding.path).name
-            if each.finding and folder and folder.is_dir():
-                self.stats.filed[each.signature] = msgspec.structs.replace(each.finding, path=str(folder))
+        """Read `position` and `stats`. Raises UsageError with the cause.
 
-    def load_lessons(self) -> None:
-        path = self._folder / "lessons.json"
+        The output folder may have moved, so each finding's folder is looked for beside the checkpoints.
+        """
+        state = _state(self._folder)
+        self.position = state.position
+        self.stats = stats = RunStats.empty(state.targets)
+        stats.cases = state.cases
+        stats.nodes = state.nodes
+        stats.harness_errors.update(state.harness_errors)
+        for name, counts in state.targets.items():
+            stats.targets[name].add(counts)
+        for failure in state.failures:
+            stats.hits[failure.signature] = failure.hits
+            stats.cpus[failure.signature] = failure.cpus
+            if failure.finding:
+                folder = self._folder.parents[1] / "findings" / Path(failure.finding.path).name
+                if folder.is_dir():
+                    stats.filed[failure.signature] = msgspec.structs.replace(failure.finding, path=str(folder))
+
+    def load_feedback(self) -> None:
+        """Read `feedback`, if the run has saved any. Raises UsageError with the cause."""
+        path = self._folder / _FEEDBACK_FILE
         with naming(path):
-            counts = msgspec.json.decode(read(path), type=dict[str, dict[str, dict[str, int]]]) if path.exists() else {}
+            if not path.exists():
+                return
+            counts = msgspec.json.decode(read(path), type=dict[str, dict[str, dict[str, int]]])
         for name, own in counts.items():
-            self.lessons[name] = Feedback()
+            self.feedback[name] = Feedback()
             for key in COUNTERS:
-                getattr(self.lessons[name], key).update(own.get(key, {}))
+                getattr(self.feedback[name], key).update(own.get(key, {}))
+
+
+def _decode_counter(wanted: type, value: object) -> Counter[str]:
+    """Teaches msgspec to read a Counter."""
+    if get_origin(wanted) is not Counter:
+        raise NotImplementedError(wanted)
+    return Counter(msgspec.convert(value, dict[str, int]))
 
 
 def _state(folder: Path) -> _State:
+    """Read a checkpoint's state.json. Raises UsageError with the cause."""
     refuse_links(folder.parent, folder)
-    with naming(folder / "state.json"):
-        state = msgspec.json.decode(read(folder / "state.json"), type=_State)
+    with naming(folder / _STATE_FILE):
+        state = msgspec.json.decode(read(folder / _STATE_FILE), type=_State, dec_hook=_decode_counter)
         if state.version != VERSION:
             raise ValueError(f"has format version {state.version}: upgrade difftest")
         return state
 
 
 def folders(out: Path) -> list[Path]:
-    """The newest first."""
-    return sorted((path.parent for path in out.glob("checkpoints/*/state.json")), reverse=True)
+    """The checkpoints in an output folder, the newest first."""
+    return sorted((path.parent for path in out.glob(f"checkpoints/*/{_STATE_FILE}")), reverse=True)
 
 
 def begin(out: Path, options: Options) -> Checkpoint:
-    """The oldest checkpoints make room for it."""
+    """Make the checkpoint of a new run. The oldest ones are deleted to make room, unless their runs still go on."""
     for old in folders(out)[KEPT - 1 :]:
-        with suppress(OSError):
-            checkpoint = Checkpoint(old, options)
+        with suppress(OSError), closing(Checkpoint(old, options)) as checkpoint:
             checkpoint.discard()
-            checkpoint.close()
     folder = out / "checkpoints" / new_name("fuzz")
     with naming(folder.parent):
         folder.mkdir(parents=True)
@@ -147,8 +168,9 @@ def begin(out: Path, options: Options) -> Checkpoint:
 
 
 def latest(out: Path, asked: Options, warn: Callable[[str], None]) -> Checkpoint | None:
-    """The newest unfinished run that has every option that is `asked`. A time or a number of cases replaces its own.
+    """Open the checkpoint of the newest unfinished run that has every option that is `asked`, if there is one.
 
+    `seconds` and `cases` need not match: they replace the run's own, provided that it has the same one of the two.
     A checkpoint that cannot be read is passed over with a warning, and left as it is.
     """
     given = {key: value for key, value in msgspec.structs.asdict(asked).items() if value != getattr(Options(), key)}
@@ -159,14 +181,15 @@ def latest(out: Path, asked: Options, warn: Callable[[str], None]) -> Checkpoint
         except UsageError as error:
             warn(f"{error}. That run cannot be resumed. Its findings are kept, so you can delete {folder}")
             continue
-        if all(getattr(own, key) == value for key, value in given.items()) and all(getattr(own, k) for k in budget):
-            with suppress(BlockingIOError, FileNotFoundError):
+        has_options = all(getattr(own, key) == value for key, value in given.items())
+        if has_options and all(getattr(own, key) for key in budget):
+            with suppress(BlockingIOError, FileNotFoundError):  # the run still goes on, or has just finished
                 checkpoint = Checkpoint(folder, msgspec.structs.replace(own, **budget))
                 checkpoint.load()
                 if checkpoint.position.next > budget.get("cases", float("inf")):
                     raise UsageError(f"the run to resume is past {budget['cases']} cases already")
                 try:
-                    checkpoint.load_lessons()
+                    checkpoint.load_feedback()
                 except UsageError as error:
                     warn(f"{error}. The run goes on without what it had learnt of its targets")
                 return checkpoint
@@ -174,27 +197,33 @@ def latest(out: Path, asked: Options, warn: Callable[[str], None]) -> Checkpoint
 
 
 def with_killed_runs(out: Path) -> tuple[dict[str, Run], list[str]]:
-    """The records of a folder's runs, also of those that left only a checkpoint, and what cannot be read."""
+    """Read the records in `out` as records.load_all does, and add one for each run that left only a checkpoint."""
     records, damaged = load_all(out)
-    return _unfinished(out) | records, damaged
-
-
-def _unfinished(out: Path) -> dict[str, Run]:
-    """A record for each checkpoint, by the run's name, with the counts that it saved last."""
-    records = {}
+    killed = {}
     for folder in folders(out):
         with suppress(FileNotFoundError):  # the run has just finished
-            run = records[folder.name] = Run("fuzz", time_of(folder.lstat().st_mtime), killed=True)
-            with suppress(UsageError):  # a damaged checkpoint still shows that a run did not finish
-                state = _state(folder)
-                run.cases, run.seconds = state.cases, state.position.seconds
-                run.seed, run.shard = state.options.seed, state.options.shard
-                run.harness_errors = sum(state.harness_errors.values())
-                run.unfiled = sum(each.hits for each in state.failures if each.finding is None)
-                filed = (each.finding for each in state.failures if each.finding)
-                run.findings = [Mention(f.id, Standing.NEW, f.target, f.kind, f.version) for f in filed]
-                for name, target in state.targets.items():
-                    keys = (*STATUSES, "unconfirmed", Status.DOWN)
-                    counts: dict[str, Any] = {key: target.counts.get(key, 0) for key in keys}
-                    run.targets[name] = TargetRecord(target.version, **counts)
-    return records
+            killed[folder.name] = _record_of_killed_run(folder)
+    return killed | records, damaged
+
+
+def _record_of_killed_run(folder: Path) -> Run:
+    """A run's record with the counts that its checkpoint saved last."""
+    ended = time_of(folder.lstat().st_mtime)
+    try:
+        state = _state(folder)
+    except UsageError:  # a damaged checkpoint still shows that a run did not finish
+        return Run("fuzz", ended, killed=True)
+    filed = [failure.finding for failure in state.failures if failure.finding]
+    return Run(
+        "fuzz",
+        ended,
+        killed=True,
+        cases=state.cases,
+        seconds=state.position.seconds,
+        seed=state.options.seed,
+        shard=state.options.shard,
+        harness_errors=sum(state.harness_errors.values()),
+        unfiled=sum(failure.hits for failure in state.failures if failure.finding is None),
+        findings=[Mention.of(finding, Standing.NEW) for finding in filed],
+        targets={name: TargetRecord.of(counts) for name, counts in state.targets.items()},
+    )

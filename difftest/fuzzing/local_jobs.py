@@ -1,73 +1,84 @@
-"""The processes in which jobs run on this machine."""
+"""Runs fuzzing jobs as processes on this machine."""
 
 import os
 import subprocess
 import sys
-from multiprocessing.connection import Connection, Pipe
-from typing import Protocol
+from collections.abc import Iterator
+from contextlib import suppress
+from multiprocessing.connection import Pipe, wait
 
+from difftest.fuzzing.job_pool import JobHandle, JobPool
+from difftest.fuzzing.protocol import JobMessage
 from difftest.workers.client import ALLOCATOR, ending
 
-
-class Post(Protocol):
-    """A job, as the parent sees it."""
-
-    connection: Connection
-
-    def stop(self) -> None:
-        """Ask it to file what it has, and to end."""
-
-    def finish(self) -> str | None:
-        """End it now. What went wrong, if that is difftest's fault."""
-
-
-class Crew(Protocol):
-    notes: list[str]
-
-    def hire(self) -> list[Post]:
-        """The jobs that have started since the last call."""
-
-    @property
-    def may_grow(self) -> bool:
-        """Raises TargetUnavailable when it should, but has had no machine for too long."""
+_EXIT_SECONDS = 2
+"""How long a job has to end by itself, once its connection is closed."""
 
 
 class JobProcess:
-    """In a session of its own, so that Ctrl-C reaches only the parent."""
+    """A job in a child process. It is in a session of its own, so that Ctrl-C reaches only the manager."""
 
     def __init__(self) -> None:
-        self.connection, theirs = Pipe()
-        self._stopped = False
-        with theirs:
+        self.connection, jobs_end = Pipe()
+        self._was_stopped = False
+        with jobs_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "difftest.fuzzing.job", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "difftest.fuzzing.job_main", str(jobs_end.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # standard output belongs to the summary
-                pass_fds=[theirs.fileno()],
+                pass_fds=[jobs_end.fileno()],
                 env={**ALLOCATOR, **os.environ, "OPENBLAS_NUM_THREADS": "1"},
                 start_new_session=True,
             )
 
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # the job has died, which reading from it will show
+            self.connection.send(message)
+
     def stop(self) -> None:
-        self._stopped = True
+        self._was_stopped = True
         self._process.terminate()
 
     def finish(self) -> str | None:
         self.connection.close()
         try:
-            code = self._process.wait(2)
+            code = self._process.wait(_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             code = self._process.wait()
-        return f"a job ended early: {ending(code)}" if code and not self._stopped else None
+        if code and not self._was_stopped:
+            return f"a job ended early: {ending(code)}"
+        return None
 
 
-class LocalCrew:
-    may_grow = False
+class LocalJobPool:
+    """A fixed number of job processes. One that dies is not replaced."""
 
     def __init__(self, jobs: int) -> None:
-        self._jobs, self.notes = jobs, list[str]()
+        self.notes: list[str] = []
+        self._size = jobs
+        self._jobs: list[JobProcess] = []
 
-    def hire(self) -> list[Post]:
-        jobs, self._jobs = self._jobs, 0
-        return [JobProcess() for _ in range(jobs)]
+    def spawn(self) -> list[JobHandle]:
+        if not self._jobs:
+            self._jobs = [JobProcess() for _ in range(self._size)]
+            return list(self._jobs)
+        return []
+
+    def receive(self, timeout: float) -> Iterator[tuple[JobHandle, JobMessage | None]]:
+        running = [job for job in self._jobs if not job.connection.closed]
+        ready = wait([job.connection for job in running], timeout)
+        for job in running:
+            if job.connection in ready:
+                try:
+                    message = job.connection.recv()
+                except (EOFError, OSError):
+                    message = None
+                yield job, message
+
+    def may_spawn_later(self) -> bool:
+        return False
+
+
+Crew = JobPool
+LocalCrew = LocalJobPool

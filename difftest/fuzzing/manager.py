@@ -1,255 +1,242 @@
-"""The parent of a fuzzing run. It hands out cases, stores findings and adds up."""
+"""The manager of a fuzzing run. It hands out cases to the jobs, stores their findings and adds up their counts."""
 
-import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection, wait
-
-from msgspec.structs import replace
+from contextlib import contextmanager
 
 from difftest.fuzzing.checkpoints import Checkpoint
-from difftest.fuzzing.local_jobs import Crew, Post
+from difftest.fuzzing.claims import Claims
+from difftest.fuzzing.job_pool import JobHandle, JobPool
 from difftest.fuzzing.plan import Plan
-from difftest.fuzzing.protocol import Call, Order, Report
+from difftest.fuzzing.protocol import Assignment, RegistryRequest, Report
+from difftest.fuzzing.recorder import Recorder
 from difftest.fuzzing.schedule import Schedule
+from difftest.fuzzing.signals import Interrupt, catch_interrupts
 from difftest.ops import OPERATORS
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.runs.stats import RunStats
-from difftest.runs.summary import Moment, Summary
+from difftest.runs.summary import Summary
 from difftest.store import entries
-from difftest.store.finding import Signature
 from difftest.store.findings import FindingStore
 from difftest.triage.former_ids import FormerIds
 from difftest.triage.registry import FindingRegistry
 
 _UPDATE_SECONDS = 0.25
-_SAVE_SECONDS, _SAVE_LESSONS_SECONDS = 2.0, 60.0
+"""How often the manager shows its progress and looks for an interrupt, even if no job speaks."""
+
 _GRACE_SECONDS = 15.0
-"""A job that has not ended so long after it was asked to is given up."""
+"""How long the manager waits for its jobs after it has asked them to end."""
+
+OnProgress = Callable[[RunStats, float], None]
+"""Called again and again with the run's statistics and the seconds that it has taken."""
 
 
-def fuzz(plan: Plan, crew: Crew, checkpoint: Checkpoint, on_progress: Callable[[RunStats, float], None]) -> Summary:
-    """Goes on from the checkpoint. A signal to end, or a full disk, ends the run early, with all that it has found."""
-    run = _Run(plan, crew, checkpoint)
-    with _on_signals(run.interrupt):
+def fuzz(plan: Plan, pool: JobPool, checkpoint: Checkpoint, on_progress: OnProgress) -> Summary:
+    """Carry out a plan with the pool's jobs, going on from the checkpoint.
+
+    A signal to end, or a full disk, ends the run early. The summary then has all that was found so far.
+    """
+    with catch_interrupts() as interrupt:
+        manager = Manager(plan, pool, checkpoint, interrupt)
         try:
-            run.collect(on_progress)
+            manager.run(on_progress)
         finally:
-            run.dismiss()
-        return run.conclude()
+            manager.end_jobs()
+        return manager.conclude()
 
 
-@contextmanager
-def _on_signals(handler: Callable[..., None]) -> Iterator[None]:
-    hangup = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # which nohup asks for
-    previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
-    try:
-        yield
-    finally:
-        for number, old in previous.items():
-            signal.signal(number, old)
+class Manager:
+    """The event loop of a fuzzing run. It alone writes to the output folder, so jobs may be on other machines."""
 
-
-class _Run:
-    def __init__(self, plan: Plan, crew: Crew, checkpoint: Checkpoint) -> None:
-        self._plan, self._crew, self._checkpoint = plan, crew, checkpoint
+    def __init__(self, plan: Plan, pool: JobPool, checkpoint: Checkpoint, interrupt: Interrupt) -> None:
+        self._plan = plan
+        self._pool = pool
+        self._checkpoint = checkpoint
+        self._interrupt = interrupt
         self._store = FindingStore(plan.out)
-        self._desk = FindingRegistry(self._store, plan.most_findings)
-        self._schedule = Schedule(plan.share, checkpoint.position, checkpoint.lessons)
+        self._schedule = Schedule(plan.share, checkpoint.position, checkpoint.feedback)
         self._stats = RunStats.empty(choice.target.name for choice in plan.targets)
         self._stats.baseline = plan.baseline
         self._stats.add(checkpoint.stats)
+        self._claims = Claims(self._resumed_registry())
+        self._recorder = Recorder(checkpoint, self._schedule, self._stats, self._elapsed)
+
+        self._jobs: list[JobHandle] = []
+        self._idle: list[JobHandle] = []  # those that have reported, and wait for an assignment
+        self._is_waiting_for_jobs = False
+        self._has_new_finding = False
+        self._failure = ""  # what ended the run early, such as a full disk
+
+    def _resumed_registry(self) -> FindingRegistry:
+        """A registry in which the failures of the checkpoint are claimed, except those that are still to be reduced."""
+        registry = FindingRegistry(self._store, self._plan.max_findings)
         for signature, finding in self._stats.filed.items():
-            if finding.reduced or finding.rate or not plan.reduce:
-                self._desk.claim(signature, rough=False)
-        self._timeline = [*checkpoint.position.timeline] or [(0.0, 0, 0, 0)]
-        self._posts: dict[Connection, Post] = {}
-        self._waiting: list[Post] = []
-        self._claims: dict[Post, list[Signature]] = {}
-        self._released: dict[Post, list[Signature]] = {}
-        self._interrupted, self._failure, self._stopped = False, "", float("inf")
-        self._updated = self._saved = self._saved_lessons = self._elapsed
-        self._has_news = self._deserted = False
+            if finding.reduced or finding.rate or not self._plan.reduce:
+                registry.claim(signature, False)
+        return registry
 
     @property
     def _elapsed(self) -> float:
         return time.monotonic() - self._plan.started
 
-    def interrupt(self, *_: object) -> None:
-        self._interrupted = True
-
-    def collect(self, on_progress: Callable[[RunStats, float], None]) -> None:
-        while self._has_jobs() and self._elapsed < self._stopped + _GRACE_SECONDS:
-            for connection in wait(list(self._posts), _UPDATE_SECONDS):
-                assert isinstance(connection, Connection)
-                self._receive(self._posts[connection])
-            if self._is_over() and self._stopped > self._elapsed:
-                self._stopped = self._elapsed
-                for post in self._posts.values():
-                    post.stop()
-            self._give_orders()
-            if self._has_news or self._elapsed > self._updated + _UPDATE_SECONDS:
-                self._update(on_progress)
-
-    def _has_jobs(self) -> bool:
-        if self._is_over():
-            if self._deserted and not self._interrupted:
-                self._failure = self._failure or "no machine was left to do the rest"
-            return bool(self._posts)
-        for post in self._crew.hire():
-            self._posts[post.connection], self._claims[post], self._released[post] = post, [], []
-            self._schedule.join(post)
-            _send(post, self._plan)
-        try:
-            self._deserted = not self._posts and self._crew.may_grow
-            return bool(self._posts) or self._deserted
-        except TargetUnavailable as error:
-            self._failure = str(error)
-            return False
-
     @property
     def _has_lost_a_target(self) -> bool:
+        """Whether a target that the user named cannot run."""
         return any(self._stats.targets[name].error for name in self._plan.required)
 
     def _is_over(self) -> bool:
-        plan, stats = self._plan, self._stats
+        """Whether the run hands out no more cases."""
         return (
-            bool(self._interrupted or self._failure or (stats.filed and plan.first_only))
+            self._interrupt.received
+            or bool(self._failure)
+            or (self._plan.first_only and bool(self._stats.filed))
             or self._has_lost_a_target
             or self._schedule.is_done
-            or time.monotonic() > plan.deadline
+            or time.monotonic() > self._plan.deadline
         )
 
-    def _receive(self, post: Post) -> None:
-        try:
-            message = post.connection.recv()
-        except (EOFError, OSError):
-            self._part_with(post)
-            return
-        if isinstance(message, Call):
-            _send(post, self._answer(post, message))
-            return
-        assert isinstance(message, Report)
-        self._stats.add(message.stats)
-        self._schedule.report(post, message.lessons, message.left)
-        self._has_news |= bool(message.stats.filed)
-        self._claims[post] = [signature for signature in self._claims[post] if signature not in self._stats.filed]
-        if message.last:
-            _send(post, None)
-        else:
-            self._waiting.append(post)
+    def run(self, on_progress: OnProgress) -> None:
+        """Serve the jobs until all have ended, or have had their time to do so."""
+        give_up_at: float | None = None
+        updated_at = self._elapsed
+        while self._keep_jobs_running() and (give_up_at is None or self._elapsed < give_up_at):
+            self._receive()
+            if give_up_at is None and self._is_over():
+                give_up_at = self._elapsed + _GRACE_SECONDS
+                for job in self._jobs:
+                    job.stop()
+            self._assign_cases()
+            if self._has_new_finding or self._elapsed > updated_at + _UPDATE_SECONDS:
+                updated_at = self._elapsed
+                # A finding is in the checkpoint before it is announced, so that a resumed run reports it too.
+                with self._writing():
+                    self._recorder.update(updated_at, must_save=self._has_new_finding)
+                self._has_new_finding = False
+                on_progress(self._stats, updated_at)
 
-    def _answer(self, post: Post, call: Call) -> object:
-        if call.method == "release":
-            self._claims[post].remove(call.arguments[0])
-            self._release(call.arguments[0])
-            return None
+    def _keep_jobs_running(self) -> bool:
+        """Start jobs if there is work and room for them. Return whether there is any job to wait for."""
+        if self._is_over():
+            if self._is_waiting_for_jobs and not self._interrupt.received:
+                self._fail("no machine was left to do the rest")
+            return bool(self._jobs)
+        for job in self._pool.spawn():
+            self._jobs.append(job)
+            self._claims.join(job)
+            self._schedule.join(job)
+            job.send(self._plan)
+        try:
+            self._is_waiting_for_jobs = not self._jobs and self._pool.may_spawn_later()
+        except TargetUnavailable as error:
+            self._fail(str(error))
+            return False
+        return bool(self._jobs) or self._is_waiting_for_jobs
+
+    def _receive(self) -> None:
+        for job, message in self._pool.receive(_UPDATE_SECONDS):
+            if message is None:
+                self._remove(job)
+            elif isinstance(message, Report):
+                self._take_report(job, message)
+            else:
+                job.send(self._answer(job, message))
+
+    def _take_report(self, job: JobHandle, report: Report) -> None:
+        self._stats.add(report.stats)
+        self._schedule.report(job, report.feedback, report.left)
+        self._claims.mark_filed(job, self._stats.filed)
+        if report.stats.filed:
+            self._has_new_finding = True
+        if report.is_last:
+            job.send(None)
+        else:
+            self._idle.append(job)
+
+    def _answer(self, job: JobHandle, request: RegistryRequest) -> object:
         with self._writing():
-            answer = getattr(self._desk, call.method)(*call.arguments)
-            if call.method == "claim" and answer is None:
-                self._claims[post].append(call.arguments[0])
-            return answer
+            return self._claims.answer(job, request)
         return Stopped()
+
+    def _assign_cases(self) -> None:
+        """Answer the reports of the idle jobs. A job stays idle while the schedule has nothing for it."""
+        # Jobs report often at first, when there is much to learn, and less often the more of them there are.
+        report_after = min(max(0.1, self._elapsed / 20), 1 + len(self._jobs) / 8)
+        for job in list(self._idle):
+            if self._is_over():
+                job.send(None)
+            elif work := self._schedule.work_for(job):
+                cases, feedback = work
+                job.send(Assignment(cases, feedback, self._elapsed, report_after, self._claims.take_released(job)))
+            else:
+                continue
+            self._idle.remove(job)
+
+    def _remove(self, job: JobHandle) -> None:
+        """End a job for good. The cases that it has not done, and its claims, go to the others."""
+        self._jobs.remove(job)
+        if job in self._idle:
+            self._idle.remove(job)
+        self._schedule.leave(job)
+        self._claims.leave(job)
+        if error := job.finish():
+            self._stats.harness_errors[error] += 1
+
+    def end_jobs(self) -> None:
+        """End the jobs that are still running."""
+        for job in list(self._jobs):
+            job.stop()
+            self._remove(job)
+
+    def _fail(self, cause: str) -> None:
+        """End the run. Only the first cause is reported."""
+        self._failure = self._failure or cause
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
+        """Make an error in writing to the output folder end the run, with its cause."""
         try:
             yield
         except OSError as error:
-            self._failure = self._failure or f"cannot write in {self._plan.out}: {error.strerror}"
+            self._fail(f"cannot write in {self._plan.out}: {error.strerror}")
         except UsageError as error:
-            self._failure = self._failure or str(error)
-
-    def _give_orders(self) -> None:
-        """Jobs report often at first, when there is much to learn, and less often the more of them there are."""
-        seconds = min(max(0.1, self._elapsed / 20), 1 + len(self._posts) / 8)
-        for post in list(self._waiting):
-            if self._is_over():
-                _send(post, None)
-            elif work := self._schedule.work_for(post):
-                _send(post, Order(*work, self._elapsed, seconds, self._released[post]))
-                self._released[post] = []
-            else:
-                continue
-            self._waiting.remove(post)
-
-    def _part_with(self, post: Post) -> None:
-        """Its cases and its claims go to the others."""
-        del self._posts[post.connection], self._released[post]
-        self._waiting = [other for other in self._waiting if other is not post]
-        self._schedule.leave(post)
-        for signature in self._claims.pop(post):
-            self._release(signature)
-        if trouble := post.finish():
-            self._stats.harness_errors[trouble] += 1
-
-    def _release(self, signature: Signature) -> None:
-        """The next job that meets this failure files it, also one that has been told that it was claimed."""
-        self._desk.release(signature)
-        for released in self._released.values():
-            released.append(signature)
-
-    def dismiss(self) -> None:
-        for post in list(self._posts.values()):
-            post.stop()
-            self._part_with(post)
-
-    def _update(self, on_progress: Callable[[RunStats, float], None]) -> None:
-        """A finding is in the checkpoint before it is announced, so that a resumed run reports it too."""
-        self._updated = seconds = self._elapsed
-        if seconds > 1.03 * self._timeline[-1][0]:
-            self._timeline.append(self._moment())
-        if self._has_news or seconds > self._saved + _SAVE_SECONDS:
-            self._save(with_lessons=seconds > self._saved_lessons + _SAVE_LESSONS_SECONDS)
-        self._has_news = False
-        on_progress(self._stats, seconds)
-
-    def _moment(self) -> Moment:
-        features = sum(len(experience.accepted) for experience in self._schedule.known.values())
-        folders = {finding.path for finding in self._stats.filed.values()}
-        return round(self._elapsed, 2), self._stats.cases, features, len(folders)
-
-    def _save(self, with_lessons: bool) -> None:
-        self._saved = self._elapsed
-        position = replace(self._schedule.position(), seconds=self._saved, timeline=self._timeline)
-        with self._writing():
-            self._checkpoint.save(position, self._stats)
-            if with_lessons:
-                self._saved_lessons = self._saved
-                self._checkpoint.save_lessons(self._schedule.known)
+            self._fail(str(error))
 
     def conclude(self) -> Summary:
+        """Store the findings' final counts, keep the checkpoint if the run can be resumed, and sum the run up."""
         plan, stats = self._plan, self._stats
-        self._schedule.settle()
-        for name, experience in self._schedule.known.items():
-            target, accepted = stats.targets[name], experience.accepted
-            target.features, target.kernels = len(accepted), experience.kernels
-            target.operators = {op: accepted[op] for op in OPERATORS if op in accepted}
+        self._count_features()
         for finding in stats.findings:
             with self._writing():
                 self._store.count_hits(finding, {self._checkpoint.name: finding.hits})
-        cases_left = plan.cases and not self._schedule.is_done
-        resumable = bool(stats.cases and (self._interrupted or self._failure or self._has_lost_a_target or cases_left))
+        resumable = stats.cases > 0 and self._was_cut_short()
         if resumable:
-            self._save(with_lessons=True)
+            with self._writing():
+                self._recorder.save(self._elapsed, with_feedback=True)
         else:
             self._checkpoint.discard()
         workspace = plan.targets[0].target.workspace
         stats.known, damaged = entries.known(workspace, stats.findings, FormerIds(workspace).is_stored_as)
         return Summary(
             stats,
-            self._elapsed,
-            plan.required,
-            plan.seed,
-            self._interrupted,
-            [*(f"damaged in the corpus: {message}" for message in damaged), *self._crew.notes],
-            timeline=[*self._timeline, self._moment()],
+            seconds=self._elapsed,
+            required=plan.required,
+            seed=plan.seed,
+            interrupted=self._interrupt.received,
+            notes=[*(f"damaged in the corpus: {message}" for message in damaged), *self._pool.notes],
+            timeline=self._recorder.timeline(self._elapsed),
             failure=self._failure,
             resumable=resumable,
         )
 
+    def _count_features(self) -> None:
+        """Copy from the feedback into the statistics which features, kernels and operators each target has met."""
+        self._schedule.merge_feedback()
+        for name, feedback in self._schedule.known.items():
+            target = self._stats.targets[name]
+            target.features = len(feedback.accepted)
+            target.kernels = feedback.kernels
+            target.operators = {op: feedback.accepted[op] for op in OPERATORS if op in feedback.accepted}
 
-def _send(post: Post, message: object) -> None:
-    with suppress(OSError):  # the job has died, which reading from it will show
-        post.connection.send(message)
+    def _was_cut_short(self) -> bool:
+        has_cases_left = bool(self._plan.cases) and not self._schedule.is_done
+        return self._interrupt.received or bool(self._failure) or self._has_lost_a_target or has_cases_left

@@ -1,4 +1,4 @@
-"""What a fuzzing run is asked to do."""
+"""Turns the options of `fuzz` into a plan: the targets, the profile, and this shard's cases."""
 
 import os
 import secrets
@@ -19,37 +19,57 @@ from difftest.store import findings
 from difftest.store.finding import Finding
 
 _BLOCK = 32
-"""Shards take turns at so many case numbers, since neighbours share their operators."""
+"""Shards take turns in blocks of this many case numbers, since neighbouring cases share their operators."""
+
+_WORKER_BYTES = 150 << 20
+"""About how much memory a job takes, and each of its workers too."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """It has either `cases`, or `seconds` from `started` on the parent's monotonic clock. `around` is a finding's case.
-
-    With `first_only`, it ends at the first finding. It is `private` around a case from a user's model. A `remote` job
-    looks for the targets on its own machine.
-    """
+    """All that the manager and its jobs need to know about a run. It has either `cases` or `seconds`."""
 
     targets: list[SelectedTarget]
+
     required: tuple[str, ...]
+    """The targets that the user named. The run ends if one of them cannot run."""
+
     seed: int
+
     cases: int | None
+    """The number of cases in all shards together."""
+
     seconds: float | None
+
     started: float
+    """When the run began, on the manager's monotonic clock. A resumed run is backdated by the time that it has had."""
+
     profile: Profile
     reduce: bool
     out: Path
+
     around: Case | None = None
+    """A finding's case, if the run draws siblings of it."""
+
     first_only: bool = False
+    """Whether the run ends at its first finding."""
+
     baseline: str | None = None
+
     private: bool = False
+    """Whether `around` comes from a user's model, so that the findings may hold its weights."""
+
     shard: tuple[int, int] = (1, 1)
-    most_findings: float = float("inf")
+
+    max_findings: float = float("inf")
+    """The most new folders for each target."""
+
     remote: bool = False
+    """Whether the jobs run on other machines, where each must look for the targets' programs itself."""
 
     @property
     def working_seconds(self) -> float:
-        """A little less than all, to leave room for writing and closing."""
+        """The time for testing cases: a little less than `seconds`, to leave room for writing and closing."""
         return float("inf") if self.seconds is None else self.seconds - min(0.5, self.seconds / 10)
 
     @property
@@ -58,16 +78,17 @@ class Plan:
 
     @property
     def _block(self) -> int:
+        """How many case numbers a shard takes in each turn. In a small run it is one, to keep the shards even."""
         return 1 if self.cases and self.cases < 8 * _BLOCK * self.shard[1] else _BLOCK
 
     def number(self, index: int) -> int:
-        """Of this shard's case `index`, in the whole campaign."""
+        """The number, among the cases of all shards, of the case that this shard does at `index`."""
         turn, within = divmod(index, self._block)
         return (turn * self.shard[1] + self.shard[0] - 1) * self._block + within
 
     @property
     def share(self) -> int | None:
-        """How many of the `cases` are this shard's."""
+        """How many of the `cases` this shard does."""
         if self.cases is None:
             return None
         turns, rest = divmod(self.cases, self._block * self.shard[1])
@@ -75,20 +96,20 @@ class Plan:
 
     @property
     def time_budget(self) -> float | None:
+        """The seconds that reducing one failure may take: at most a twentieth of the run. None if it is off."""
         return min(TIME_BUDGET, (self.seconds or float("inf")) / 20) if self.reduce else None
 
 
 def settled(options: Options) -> Options:
-    """With a seed, a profile, and a time unless there are cases."""
+    """Fill in the defaults: a random seed, the default profile, and one minute unless `cases` is given."""
     seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     seconds = None if options.cases else options.seconds or 60.0
-    return replace(
-        options, seed=seed, seconds=seconds, profile="default" if options.profile is None else options.profile
-    )
+    profile = "default" if options.profile is None else options.profile
+    return replace(options, seed=seed, seconds=seconds, profile=profile)
 
 
-def plan_for(options: Options, workspace: Path, out: Path, started: float, most_findings: int, remote: bool) -> Plan:
-    """From `settled` options."""
+def plan_for(options: Options, workspace: Path, out: Path, started: float, max_findings: int, remote: bool) -> Plan:
+    """Make the plan for options that have their defaults filled in. Raises UsageError if they cannot work."""
     assert options.seed is not None and options.profile is not None
     shard, baseline = options.shard or (1, 1), options.baseline
     if options.cases and options.cases < shard[1]:
@@ -96,34 +117,37 @@ def plan_for(options: Options, workspace: Path, out: Path, started: float, most_
     profile = load_profile(workspace, options.profile)
     narrower = {key: value for key in ("ops", "types", "size") if (value := getattr(options, key))}
     profile = replace(profile, feedback=profile.feedback and not options.no_feedback, **narrower)
-    named, around, private = options.targets, None, False
+    named = options.targets
+    around, private = None, False
     if options.around:
         finding, around, profile = _aim_at(Path(options.around), profile)
+        private = finding.private
         if not named:
             require_trusted(workspace, [finding.target], [baseline])
-        named, private = named or (finding.target,) * (finding.target != baseline), finding.private
+            if finding.target != baseline:
+                named = (finding.target,)
     selected = select_against(workspace, named, baseline, here=not remote)
     return Plan(
-        selected,
-        tuple(choice.target.name for choice in selected) if baseline else named,
-        options.seed,
-        options.cases,
-        options.seconds,
-        started,
-        profile,
-        not options.no_reduce,
-        out,
-        around,
+        targets=selected,
+        required=tuple(choice.target.name for choice in selected) if baseline else named,
+        seed=options.seed,
+        cases=options.cases,
+        seconds=options.seconds,
+        started=started,
+        profile=profile,
+        reduce=not options.no_reduce,
+        out=out,
+        around=around,
         baseline=baseline,
         private=private,
         shard=shard,
-        most_findings=most_findings,
+        max_findings=max_findings,
         remote=remote,
     )
 
 
 def _aim_at(folder: Path, profile: Profile) -> tuple[Finding, Case, Profile]:
-    """A finding, its case, and the profile widened to hold that case."""
+    """Load the finding for `--around`. Return it, its case, and the profile widened to allow that case."""
     stored = findings.load(folder)
     ops = stored.case.graph.ops
     if OPAQUE in ops:
@@ -136,10 +160,12 @@ def _aim_at(folder: Path, profile: Profile) -> tuple[Finding, Case, Profile]:
 
 
 def cores() -> int:
+    """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_jobs(targets: list[SelectedTarget]) -> int:
-    """One per core that this process may use, unless their workers, about 150 MB each, would not fit in memory."""
+    """The default for --jobs: one for each core, or fewer if the targets or the free memory allow no more."""
     limits = [getattr(choice.target.definition, "max_jobs", None) or cores() for choice in targets]
-    return max(1, min(cores(), sum(limits), psutil.virtual_memory().available // ((len(targets) + 1) * (150 << 20))))
+    fit_in_memory = psutil.virtual_memory().available // ((len(targets) + 1) * _WORKER_BYTES)
+    return max(1, min(cores(), sum(limits), fit_in_memory))

@@ -1,4 +1,4 @@
-"""What a fuzzing run was asked, and how far it has come."""
+"""What a fuzzing run was asked to do, and how far it has come. A checkpoint stores both."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,10 @@ from difftest.runs.summary import Moment
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The options that make a run what it is, as the user gave them. `shard` is (I, N), and I counts from 1."""
+    """The options of `fuzz` that define a run, as the user gave them. `--resume` finds a run by these.
+
+    `shard` is (I, N) for the Ith of N shards, and I counts from 1.
+    """
 
     targets: tuple[str, ...] = ()
     seconds: float | None = None
@@ -26,7 +29,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class CaseRange(NamedTuple):
-    """The cases of a run from `start` up to `stop`. So many targets have been `offered` the first."""
+    """The cases of a run from index `start` up to, but not including, `stop`.
+
+    The case at `start` may be partly done: `offered` is the number of targets that have had it.
+    """
 
     start: int
     stop: int
@@ -34,7 +40,7 @@ class CaseRange(NamedTuple):
 
 
 class Position(msgspec.Struct):
-    """All cases before `next` are done, except those that are `left`."""
+    """How far a run has come. All cases before index `next` are done, except those in the ranges that are `left`."""
 
     next: int = 0
     left: list[CaseRange] = []

@@ -1,43 +1,91 @@
-"""What a job and the parent say to each other. The job gets the plan, and then waits for an answer to each message."""
+"""The messages between a job and the manager.
 
+The manager first sends the Plan. From then on the job sends a request and waits for the answer, one at a time. In place
+of any answer it may get `Stopped`, if the manager cannot write its files.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, TypeVar
 
 from difftest.fuzzing.progress import CaseRange
+from difftest.graph import Case
 from difftest.runs.stats import RunStats
-from difftest.store.finding import Signature
+from difftest.store.finding import Finding, Signature
+from difftest.store.findings import StoredFinding
+
+Answer = TypeVar("Answer")
+
+
+class Request(Generic[Answer]):
+    """A message from a job. The type parameter is that of the manager's answer."""
 
 
 @dataclass(frozen=True)
-class Report:
-    """What a job has done and learnt since its last report, and what is `left` of its stretch.
+class Assignment:
+    """The manager's answer to a report: what the job does next."""
 
-    `lessons` are pickled, since the parent mostly passes them on.
-    """
+    cases: CaseRange
+
+    feedback: list[bytes]
+    """What the job must know before it draws these cases, and has not been sent yet. Pickled FeedbackByTarget."""
+
+    elapsed: float
+    """The seconds that the run has taken so far. Machines do not share a clock."""
+
+    report_after: float
+    """The seconds until the job's next report."""
+
+    released: list[Signature]
+    """Failures that were claimed and never filed. The job claims them anew when it meets them."""
+
+
+@dataclass(frozen=True)
+class Report(Request[Assignment | None]):
+    """What a job has done since its last report. The answer is None if the job is to end."""
 
     stats: RunStats
-    lessons: bytes
+
+    feedback: bytes
+    """What it has learnt, as a pickled FeedbackByTarget. The manager mostly passes it on unread."""
+
     left: CaseRange | None
-    last: bool = False
+    """The part of its assignment that it has not done yet."""
+
+    is_last: bool = False
 
 
 @dataclass(frozen=True)
-class Order:
-    """The answer to a report, unless the job is to end. It reports again after `seconds`.
+class Claim(Request[Signature | None]):
+    """Asks for the right to file a failure. See FindingRegistry.claim."""
 
-    The run has `elapsed` so long. `released` are claims that a lost job did not file.
-    """
-
-    stretch: CaseRange
-    lessons: list[bytes]
-    elapsed: float
-    seconds: float
-    released: list[Signature]
+    signature: Signature
+    provisional: bool
 
 
 @dataclass(frozen=True)
-class Call:
-    """Of a method of the desk."""
+class Release(Request[None]):
+    """Gives up a claim without having filed the failure."""
 
-    method: str
-    arguments: tuple[Any, ...]
+    signature: Signature
+
+
+@dataclass(frozen=True)
+class FindEarlier(Request[list[StoredFinding]]):
+    """Asks for the stored findings with this id. See FindingRegistry.earlier."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class WriteFinding(Request[Finding | None]):
+    """Asks the manager to write a finding's folder. See FindingRegistry.write."""
+
+    finding: Finding
+    case: Case
+    files: Mapping[str, bytes]
+    examined: Collection[str] | None
+
+
+RegistryRequest = Claim | Release | FindEarlier | WriteFinding
+JobMessage = Report | RegistryRequest

@@ -160,3 +160,7 @@ class Mention(msgspec.Struct):
     target: str = ""
     kind: str = ""
     version: str = ""
+
+    @staticmethod
+    def of(finding: Finding, standing: Standing) -> "Mention":
+        return Mention(finding.id, standing, finding.target, finding.kind, finding.version)

@@ -1,6 +1,5 @@
 """Writes finding folders whole, and reads them back."""
 
-import fcntl
 import glob
 import hashlib
 import os
@@ -31,6 +30,7 @@ from difftest.store.folders import (
     replace_file,
     write_whole,
 )
+from difftest.store.locks import lock_folder
 
 BOARD_LOG = "board.log"
 """A board's log can show any model that the board ran earlier, so it is private even in a public finding."""
@@ -87,12 +87,8 @@ class FindingStore:
     def locked(self) -> Iterator[None]:
         """Against other jobs and other runs."""
         self.root.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.root, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with lock_folder(self.root):
             yield
-        finally:
-            os.close(descriptor)
 
     def folders(self, id: str) -> list[Path]:
         """A folder is never overwritten, so a finding whose old case no longer fails gets a numbered one."""

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.plan import Plan
 from difftest.fuzzing.progress import CaseRange, Position
-from difftest.fuzzing.schedule import Schedule, batch_of
+from difftest.fuzzing.schedule import Schedule, epoch_of
 
 
 @given(st.integers(1, 3000), st.integers(1, 9))
@@ -21,7 +21,7 @@ def test_shards_share_out_all_cases(cases, count):
 
 
 @given(st.integers(1, 150), st.integers(1, 4), st.randoms(use_true_random=True), st.booleans())
-def test_a_case_is_done_once_and_with_the_lessons_of_all_but_the_last_two_batches(cases, jobs, rng, losses):
+def test_a_case_is_done_once_and_with_the_feedback_of_all_but_the_last_two_epochs(cases, jobs, rng, losses):
     schedule, known, done = Schedule(cases, Position(), {}), {}, []
     while not schedule.is_done:
         while len(known) < jobs:
@@ -30,10 +30,10 @@ def test_a_case_is_done_once_and_with_the_lessons_of_all_but_the_last_two_batche
         job = rng.choice(list(known))
         if not (work := schedule.work_for(job)):
             continue
-        (start, stop, _), lessons = work
-        for each in map(pickle.loads, lessons):
+        (start, stop, _), feedback = work
+        for each in map(pickle.loads, feedback):
             known[job].update(each["t"].seen if "t" in each else ())
-        due = Counter(index for index in range(cases) if batch_of(index) <= batch_of(start) - 2)
+        due = Counter(index for index in range(cases) if epoch_of(index) <= epoch_of(start) - 2)
         assert known[job] >= due if losses else known[job] == due
         assert max(known[job].values(), default=1) == 1
         if losses and rng.random() < 0.2:
