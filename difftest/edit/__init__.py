@@ -1,1 +1,1 @@
-"""Changes to a case that keep it whole, for reducing it and for making its siblings."""
+"""Edits that keep the parts of a case consistent. The reducer and the generator of siblings share them."""

@@ -3,22 +3,28 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations, islice
+from typing import Any
 
 import numpy as np
 
 from difftest.edit.refit import inferred, refitted
 from difftest.edit.sources import sources, values_of, with_values
-from difftest.graph import Case
+from difftest.graph import Array, Case, Quantization
 from difftest.ops.movement import resized
 
 Axis = tuple[str, int]
 """An input or a constant, and the position of one of its axes."""
 
 _GROUPS_EXAMINED = 300
+"""The most sets of axes that one search tries. There are exponentially many."""
 
 
 def with_span(case: Case, axis: Axis, start: int, stop: int) -> Iterator[Case | None]:
-    """Up to two ways to keep only these indices of `axis`. Past its end, it starts over."""
+    """Yield up to two cases in which `axis` keeps only the indices from `start` up to `stop`.
+
+    Indices past the axis's end wrap around, so this can also lengthen it. Axes of other tensors change with it where
+    the graph needs that, as the weights' channels do with the input's.
+    """
     length = case.graph.tensors[axis[0]].shape[axis[1]]
     for group in _groups(case, axis, length, stop - start):
         changed = case
@@ -28,7 +34,7 @@ def with_span(case: Case, axis: Axis, start: int, stop: int) -> Iterator[Case | 
 
 
 def _groups(case: Case, axis: Axis, length: int, kept: int) -> Iterator[tuple[Axis, ...]]:
-    """The smallest set of axes that can change in proportion with `axis`, then the largest."""
+    """Yield the smallest and then the largest set of axes that can change in proportion with `axis` and still fit."""
     tensors = case.graph.tensors
     others = [
         (tensor.name, position)
@@ -48,16 +54,22 @@ def _groups(case: Case, axis: Axis, length: int, kept: int) -> Iterator[tuple[Ax
 
 
 def _spanned(case: Case, axis: Axis, length: int, start: int, stop: int) -> Case:
+    """Keep a span of one axis's values and parameters. The span is out of `length`, which divides the axis's length."""
     tensor, position = case.graph.tensors[axis[0]], axis[1]
-    factor, quantization = tensor.shape[position] // length, tensor.quantization
+    quantization = tensor.quantization
+    factor = tensor.shape[position] // length
     kept = np.arange(start * factor, stop * factor) % tensor.shape[position]
     if quantization and (quantization.block or quantization.axis == position):
-        # A block takes its first element's parameters.
-        starts = (slice(None),) * (quantization.axis or 0) + (slice(None, None, quantization.block or 1),)
-        scale, zero_point = (
-            tuple((full.take(kept, position)[starts] if quantization.block else full[kept]).ravel().tolist())
-            for full in (tensor.scale, tensor.zero_point)
-        )
+        scale = _kept_parameters(tensor.scale, quantization, position, kept)
+        zero_point = _kept_parameters(tensor.zero_point, quantization, position, kept)
         quantization = replace(quantization, scale=scale, zero_point=zero_point)
     values = values_of(case, tensor).take(kept, position + 1)
     return with_values(case, replace(tensor, quantization=quantization), values)
+
+
+def _kept_parameters(broadcast: Array, quantization: Quantization, position: int, kept: Array) -> tuple[Any, ...]:
+    """The scales or zero points for the `kept` indices of an axis. A block takes those of its first element."""
+    if not quantization.block:
+        return tuple(broadcast[kept].ravel().tolist())
+    block_starts = (slice(None),) * (quantization.axis or 0) + (slice(None, None, quantization.block),)
+    return tuple(broadcast.take(kept, position)[block_starts].ravel().tolist())

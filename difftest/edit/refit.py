@@ -10,7 +10,7 @@ from difftest.ops.operator import Invalid, require
 
 
 def _reshape(node: Node, x: Shape) -> Node:
-    """Keeps the rank, and as much of each later dimension as still divides the size."""
+    """Fit a reshape to an input of shape `x`. It keeps its rank, and as much of each later length as still divides."""
     left, shape = prod(x), list[int]()
     for length in node.attrs["shape"][:0:-1]:
         shape.insert(0, gcd(left, length))
@@ -19,23 +19,29 @@ def _reshape(node: Node, x: Shape) -> Node:
 
 
 def _split(node: Node, x: Shape) -> Node:
+    """Fit a split to an input of shape `x`. If its sizes no longer add up, the parts become about equal."""
     axis, sizes = node.attrs["axis"], node.attrs["sizes"]
     require(axis < len(x) and x[axis] >= len(sizes), "too short to split")
+    if sum(sizes) == x[axis]:
+        return node
     size, extra = divmod(x[axis], len(sizes))
-    return node if sum(sizes) == x[axis] else node.with_attrs(sizes=(size + extra,) + (size,) * (len(sizes) - 1))
+    return node.with_attrs(sizes=(size + extra,) + (size,) * (len(sizes) - 1))
 
 
 def _slice(node: Node, x: Shape) -> Node:
-    """Each span keeps its step, and as many elements as still fit."""
+    """Fit a slice to an input of shape `x`. Each span keeps its step, and as many elements as still fit."""
     require(len(x) == len(node.attrs["spans"]), "another rank")
     spans = []
     for length, (first, count, *rest) in zip(x, node.attrs["spans"]):
-        first, step = min(first, length - 1), rest[0] if rest else 1
-        spans.append((first, min(count, (length - 1 - first if step > 0 else first) // abs(step) + 1), *rest))
+        first = min(first, length - 1)
+        step = rest[0] if rest else 1
+        room = length - 1 - first if step > 0 else first
+        spans.append((first, min(count, room // abs(step) + 1), *rest))
     return node.with_attrs(spans=tuple(spans))
 
 
 def _gather(node: Node, x: Shape) -> Node:
+    """Fit a gather to an input of shape `x`. An index that is now too large becomes the last one."""
     require(node.attrs["axis"] < len(x), "another rank")
     indices, last = node.attrs["indices"], x[node.attrs["axis"]] - 1
     return node.with_attrs(
@@ -50,10 +56,14 @@ _SHAPE_ATTRIBUTES: dict[str, Callable[[Node, Shape], Node]] = {
     "strided_slice": _slice,
     "gather": _gather,
 }
+"""The operators whose attributes depend on their input's shape, each with the function that fits them to a new one."""
 
 
 def inferred(graph: Graph, changed: Mapping[str, Shape]) -> tuple[list[Node], dict[str, Shape]] | None:
-    """The nodes and all shapes, if the graph still fits together with the `changed` shapes of inputs and constants."""
+    """Infer all shapes, given the `changed` shapes of some inputs and constants.
+
+    Returns the nodes, with attributes fitted to the new shapes, and every tensor's shape, or None if they do not fit.
+    """
     shapes = {**{name: tensor.shape for name, tensor in graph.tensors.items()}, **changed}
     nodes = []
     try:
@@ -69,6 +79,7 @@ def inferred(graph: Graph, changed: Mapping[str, Shape]) -> tuple[list[Node], di
 
 
 def refitted(case: Case) -> Case | None:
+    """The case with its computed tensors' shapes inferred anew, or None if its shapes no longer fit together."""
     fit = inferred(case.graph, {})
     if fit is None:
         return None

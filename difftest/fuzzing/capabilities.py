@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from difftest.formats import CHANNELS_FIRST, encode, operators
-from difftest.formats.defects import DEFECTS
-from difftest.generators.config import ACTIVATION_TYPES, GeneratorConfig, portable_type
+from difftest.formats import FORMATS, PORTABLE, encode
+from difftest.formats.base import Format
+from difftest.generators.config import ACTIVATION_TYPES, GeneratorConfig
 from difftest.generators.strategies import STRATEGIES
 from difftest.graph import Case
 from difftest.npu.hardware import Hardware
@@ -42,7 +42,7 @@ class Capabilities:
     @property
     def has_narrow_format(self) -> bool:
         """Whether its format lacks most operators. Such a format has no form for most cases."""
-        return 2 * len(operators(self.format)) < len(STRATEGIES)
+        return 2 * len(FORMATS[self.format].operators) < len(STRATEGIES)
 
     def wants(self, case: Case) -> bool:
         """Whether the case is worth offering to the target. False means that it would surely be wasted.
@@ -70,7 +70,7 @@ class Capabilities:
         if self.hardware:
             unsupported |= set(ACTIVATION_TYPES) - set(self.hardware.types)
             config = _within_hardware(config, self.hardware)
-        return _within_types(_within_format(config, self.format), unsupported)
+        return _within_types(_within_format(config, FORMATS[self.format]), unsupported)
 
 
 def _within_hardware(config: GeneratorConfig, hardware: Hardware) -> GeneratorConfig:
@@ -79,17 +79,17 @@ def _within_hardware(config: GeneratorConfig, hardware: Hardware) -> GeneratorCo
     return replace(config, ops=ops or config.ops, **limits)
 
 
-def _within_format(config: GeneratorConfig, format: str) -> GeneratorConfig:
-    asked, written = config.ops or STRATEGIES, operators(format)
-    ops = tuple(op for op in asked if op in written)
+def _within_format(config: GeneratorConfig, format: Format) -> GeneratorConfig:
+    asked = config.ops or STRATEGIES
+    ops = tuple(op for op in asked if op in format.operators)
     if 0 < len(ops) < len(asked):
         config = replace(config, ops=ops)
-    if format != "onnx":
+    if format.portable_only:
         config = replace(config, portable=1.0)
-    if format in CHANNELS_FIRST:
+    if format.channels_first is not None:
         # In the other layout an exporter wraps each spatial node in transposes, which keep it from fusing.
-        config = replace(config, channels_first=(config.channels_first + CHANNELS_FIRST[format]) / 2)
-    if not any(format in defect.formats for defect in DEFECTS.values()):
+        config = replace(config, channels_first=(config.channels_first + format.channels_first) / 2)
+    if not format.defects:
         config = replace(config, invalid=0)
     return config
 
@@ -97,7 +97,7 @@ def _within_format(config: GeneratorConfig, format: str) -> GeneratorConfig:
 def _within_types(config: GeneratorConfig, unsupported: set[str]) -> GeneratorConfig:
     kept = []
     for dtype in config.types:
-        drawn_as = portable_type(dtype) if config.portable == 1 else dtype
+        drawn_as = PORTABLE.activation_type(dtype) if config.portable == 1 else dtype
         if drawn_as not in unsupported:
             kept.append(dtype)
     return replace(config, types=tuple(kept) or config.types)

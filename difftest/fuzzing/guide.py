@@ -19,7 +19,8 @@ from random import Random
 from msgspec.structs import replace
 
 from difftest.features import features
-from difftest.formats.defects import DEFECTS, defect_of
+from difftest.formats import FORMATS
+from difftest.formats.defects import defect_of
 from difftest.fuzzing.capabilities import Capabilities as Capabilities
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.learning import acceptance_probability, novelty
@@ -215,7 +216,7 @@ def _case_to_vary(known: Feedback, rng: Random) -> Case | None:
 def _has_foreign_defect(case: Case, format: str) -> bool:
     """Whether the case has a planted defect that would not make a file of this format invalid."""
     planted = defect_of(case.graph)
-    return planted is not None and format not in DEFECTS[planted[1]].formats
+    return planted is not None and planted[1] not in FORMATS[format].defects
 
 
 def _with_settings(case: Case, settings: Iterable[Setting | None]) -> Case:

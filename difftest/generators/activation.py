@@ -5,13 +5,15 @@ from typing import Any
 
 from difftest.generators.builder import Builder, Strategy
 from difftest.graph import Tensor
-from difftest.ops.activation import FUNCTIONS
-from difftest.ops.table import POSITIVE_OPERAND
+from difftest.ops import OPERATORS, operators_where
 
 
 def _clip(builder: Builder) -> dict[str, Any]:
-    limits = [(-1.0, 1.0), (0.0, 1.0), *([] if builder.portable else [(-0.25, 3.5), (0.5, 2.0), (-4.0, -0.125)])]
-    return dict(zip(("lowest", "highest"), builder.choose.pick(limits)))
+    limits = [(-1.0, 1.0), (0.0, 1.0)]
+    if not builder.portable:
+        limits += [(-0.25, 3.5), (0.5, 2.0), (-4.0, -0.125)]
+    lowest, highest = builder.choose.pick(limits)
+    return {"lowest": lowest, "highest": highest}
 
 
 _OPTIONS: dict[str, Callable[[Builder], dict[str, Any]]] = {
@@ -21,15 +23,19 @@ _OPTIONS: dict[str, Callable[[Builder], dict[str, Any]]] = {
     },
     "gelu": lambda builder: {"approximate": builder.choose.chance(0.5)},
 }
+"""Draws the attributes of each pointwise function that has any."""
+
 _SPELLINGS = {"logistic": ("qlinear",), "leaky_relu": ("qlinear",), "gelu": ("defaults",)}
 
 
 def _function(builder: Builder, op: str, x: Tensor) -> None:
-    if op in POSITIVE_OPERAND:
+    """Append a pointwise function. It reads a new input instead if the values of `x` lie outside its domain."""
+    if OPERATORS[op].positive_operand is not None:
         x = builder.positive(x)
     if op == "exp" and builder.span(x)[1] > 40:  # float32 would overflow soon after
         x = builder.input(x.shape, x.storage, builder.ordinary_parameters(x))
-    builder.add(op, [x], _SPELLINGS.get(op, ()), **(_OPTIONS[op](builder) if op in _OPTIONS else {}))
+    attrs = _OPTIONS[op](builder) if op in _OPTIONS else {}
+    builder.add(op, [x], _SPELLINGS.get(op, ()), **attrs)
 
 
 def _softmax(builder: Builder, op: str, x: Tensor) -> None:
@@ -41,6 +47,7 @@ def _softmax(builder: Builder, op: str, x: Tensor) -> None:
 
 
 def _quantize(builder: Builder, op: str, x: Tensor) -> None:
+    """Append a quantize, mostly to the type that `x` or the graph already has."""
     choose, style = builder.choose, builder.style
     dtype = style.dtype if x.is_float else x.dtype
     if choose.chance(0.25):
@@ -57,11 +64,12 @@ def _dequantize(builder: Builder, op: str, x: Tensor) -> None:
 
 
 def _cast(builder: Builder, op: str, x: Tensor) -> None:
+    """Append a cast to float32. It reads a new input like `x`, which has no scale."""
     builder.add(op, [builder.plain(x.shape, builder.style.dtype)], dtype="float32")
 
 
 STRATEGIES = {
-    **dict.fromkeys(FUNCTIONS, Strategy(_function, scalars=True)),
+    **dict.fromkeys(operators_where(lambda op: op.pointwise), Strategy(_function, scalars=True)),
     **dict.fromkeys(("relu", "relu6", "logistic"), Strategy(_function, weight=2, scalars=True)),
     "softmax": Strategy(_softmax, weight=3),
     "log_softmax": Strategy(_softmax),

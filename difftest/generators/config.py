@@ -43,8 +43,3 @@ class GeneratorConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_
     """The largest stride of a drawn window."""
     max_dimension: Limit = 4096
     """The longest axis of a drawn input."""
-
-
-def portable_type(dtype: str) -> str:
-    """The type that a portable graph has where `dtype` was asked for. TFLite has no uint16 activations."""
-    return "int16" if dtype == "uint16" else dtype

@@ -1,6 +1,6 @@
 """Draws convolutions and fully connected layers, with their weights and biases."""
 
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 from difftest.generators.builder import MAX_ELEMENTS, Builder, Strategy, is_image, may_grow
@@ -15,21 +15,25 @@ _SPELLINGS = ("defaults", "auto_pad", "qlinear", "integer")
 def add_conv(
     builder: Builder, op: str, x: Tensor, kernel: Shape, units: int, attrs: dict[str, Any], groups: int = 1
 ) -> Tensor:
+    """Append a conv_2d or a depthwise_conv_2d with `units` output channels. Its weights and bias are drawn."""
     if op == "conv_2d":
         shape, axis = laid_out(attrs, (units, *kernel, nhwc(attrs, x.shape)[3] // groups)), 0
+    elif attrs["channels_first"]:
+        shape, axis = (units, 1, *kernel), 0
     else:
-        shape, axis = ((units, 1, *kernel), 0) if attrs["channels_first"] else ((1, *kernel, units), 3)
+        shape, axis = (1, *kernel, units), 3
     return builder.add(op, with_weights(builder, x, shape, axis), _SPELLINGS, **attrs)
 
 
 def _conv(builder: Builder, op: str, x: Tensor) -> None:
-    choose, (attrs, kernel) = builder.choose, draw_window(builder, x, dilated=True, explicit_padding=True)
+    choose = builder.choose
+    attrs, kernel = draw_window(builder, x, dilated=True, explicit_padding=True)
     batch, height, width, channels = nhwc(attrs, x.shape)
     if op == "conv_2d":
         divisors = [groups for groups in (2, 3, 4, channels) if channels % groups == 0 and groups <= 16]
         groups = choose.pick(divisors) if divisors and choose.chance(0.2) else 1
         units = builder.channels(max(batch * height * width, channels * prod(kernel) // 16))
-        add_conv(builder, op, x, kernel, -(-units // groups) * groups, attrs, groups)
+        add_conv(builder, op, x, kernel, ceil(units / groups) * groups, attrs, groups)
     else:
         multiplier = max(1, min(choose.pick((1, 1, 1, 1, 2, 2, 3, 4, 8)), MAX_ELEMENTS // prod(x.shape)))
         add_conv(builder, op, x, kernel, channels * multiplier, attrs)
@@ -38,19 +42,22 @@ def _conv(builder: Builder, op: str, x: Tensor) -> None:
 def _transpose_conv(builder: Builder, op: str, x: Tensor) -> None:
     choose, attrs = builder.choose, builder.layout()
     batch, height, width, channels = nhwc(attrs, x.shape)
-    most = 3 if batch * height * width <= 256 else 1
-    stride, kernel = ((choose.integer(1, limit), choose.integer(1, limit)) for limit in (most, 4))
-    style = choose.pick(("valid", "same") if builder.portable else ("valid", "same", "explicit"))
-    before, after = [0, 0], [-choose.integer(0, s - 1) if choose.chance(0.25) else 0 for s in stride]
+    max_stride = 3 if batch * height * width <= 256 else 1
+    stride = (choose.integer(1, max_stride), choose.integer(1, max_stride))
+    kernel = (choose.integer(1, 4), choose.integer(1, 4))
+    padding = choose.pick(("valid", "same") if builder.portable else ("valid", "same", "explicit"))
+    # What is cropped from the output's edges. A negative crop adds rows or columns.
+    before = [0, 0]
+    after = [-choose.integer(0, s - 1) if choose.chance(0.25) else 0 for s in stride]
     for i, (k, s) in enumerate(zip(kernel, stride)):
-        if style == "same":
+        if padding == "same":
             before[i] = max(0, k - s) // 2
             after[i] = k - s - before[i]
-        elif style == "explicit":
+        elif padding == "explicit":
             before[i] = choose.integer(0, k - 1)
             after[i] = choose.integer(1 - s, k - 1 - before[i])
     units = builder.channels(batch * (height * stride[0] + 3) * (width * stride[1] + 3))
-    operands = with_weights(builder, x, laid_out(attrs, (units, *kernel, channels)), 0)
+    operands = with_weights(builder, x, laid_out(attrs, (units, *kernel, channels)), axis=0)
     builder.add(
         op, operands, ("defaults",), stride=stride, crop=(*before, *after), activation=builder.activation(), **attrs
     )
@@ -60,18 +67,17 @@ def _fully_connected(builder: Builder, op: str, x: Tensor) -> None:
     choose = builder.choose
     attrs: dict[str, Any] = {"keep_dims": choose.chance(0.4), "activation": builder.activation()}
     depth = x.shape[-1]
-    if (
-        not attrs["keep_dims"]
-        and len(x.shape) > 2
-        and prod(x.shape[1:]) <= (4096 if builder.style.large else 1024)
-        and choose.chance(0.6)
-    ):
+    max_depth = 4096 if builder.style.large else 1024
+    can_flatten = not attrs["keep_dims"] and len(x.shape) > 2 and prod(x.shape[1:]) <= max_depth
+    if can_flatten and choose.chance(0.6):
         depth = prod(x.shape[1:])
     if not (builder.portable or attrs["keep_dims"]) and choose.chance(0.4):
         attrs.update(alpha=choose.pick((1.0, 0.5, 2.0, -1.5)), beta=choose.pick((1.0, 0.5, 2.0, 0.0)))
     if not builder.portable and len(x.shape) == 2 and choose.chance(0.4):
-        attrs["keep_dims"], attrs["transpose_input"], depth = False, True, x.shape[0]
-    operands = with_weights(builder, x, (builder.channels(max(prod(x.shape) // depth, depth // 16)), depth), 0)
+        attrs.update(keep_dims=False, transpose_input=True)
+        depth = x.shape[0]
+    units = builder.channels(max(prod(x.shape) // depth, depth // 16))
+    operands = with_weights(builder, x, (units, depth), axis=0)
     builder.add(op, operands, ("defaults", "matmul", "columns", "qlinear", "integer"), **attrs)
 
 
@@ -80,10 +86,12 @@ def _batch_matmul(builder: Builder, op: str, x: Tensor) -> None:
     attrs: dict[str, Any] = {"transpose_a": choose.chance(0.25), "transpose_b": choose.chance(0.4)}
     depth = x.shape[-2 if attrs["transpose_a"] else -1]
     columns = builder.channels(max(prod(x.shape) // depth, depth // 4))
-    batch = tuple(1 if choose.chance(0.3) else length for length in x.shape[choose.integer(0, len(x.shape) - 2) : -2])
+    # The other operand may lack leading batch axes, or broadcast along them.
+    first_axis = choose.integer(0, len(x.shape) - 2)
+    batch = tuple(1 if choose.chance(0.3) else length for length in x.shape[first_axis:-2])
     shape = (*batch, columns, depth) if attrs["transpose_b"] else (*batch, depth, columns)
-    squares = attrs["transpose_a"] != attrs["transpose_b"] and prod(x.shape) ** 2 <= MAX_ELEMENTS * depth**2
-    other = x if squares and choose.chance(0.3) else builder.operand(shape, x.dtype)
+    can_square = attrs["transpose_a"] != attrs["transpose_b"] and prod(x.shape) ** 2 <= MAX_ELEMENTS * depth**2
+    other = x if can_square and choose.chance(0.3) else builder.operand(shape, x.dtype)
     builder.add(op, [x, other], ("qlinear", "integer"), **attrs)
 
 

@@ -1,4 +1,4 @@
-"""Draws data movement."""
+"""Draws operators that only move values, such as concatenation, reshape, pad and slice."""
 
 from math import prod
 
@@ -8,15 +8,21 @@ from difftest.ops.movement import resized
 from difftest.ops.window import laid_out, nhwc
 
 
+def _joinable(builder: Builder, x: Tensor, alike: bool) -> list[Tensor]:
+    """The tensors that have the type of `x` and, if `alike`, also its scale and zero point. `x` is one of them."""
+    if alike:
+        return [tensor for tensor in builder.variables if tensor.same_encoding(x)]
+    return [tensor for tensor in builder.variables if tensor.dtype == x.dtype]
+
+
 def _concatenation(builder: Builder, op: str, x: Tensor) -> None:
     choose = builder.choose
-    axis, equal = choose.integer(0, len(x.shape) - 1), builder.portable or choose.chance(0.3)
+    axis = choose.integer(0, len(x.shape) - 1)
+    alike = builder.portable or choose.chance(0.3)
     earlier = [
         tensor
-        for tensor in builder.variables
-        if (tensor.same_encoding(x) if equal else tensor.dtype == x.dtype)
-        and len(tensor.shape) == len(x.shape)
-        and resized(tensor.shape, axis, 0) == resized(x.shape, axis, 0)
+        for tensor in _joinable(builder, x, alike)
+        if len(tensor.shape) == len(x.shape) and resized(tensor.shape, axis, 0) == resized(x.shape, axis, 0)
     ]
     parts = [x]
     for _ in range(choose.pick((1, 1, 1, 2))):
@@ -24,7 +30,7 @@ def _concatenation(builder: Builder, op: str, x: Tensor) -> None:
             part = choose.pick(earlier)
         else:
             shape = resized(x.shape, axis, choose.integer(1, x.shape[axis] + 1))
-            part = builder.operand(shape, x.dtype, x.quantization if equal else None)
+            part = builder.operand(shape, x.dtype, x.quantization if alike else None)
         parts.insert(choose.integer(0, len(parts)), part)
     builder.add(op, parts, ("bare", "negative_axis"), axis=axis)
 
@@ -58,28 +64,41 @@ def _transpose(builder: Builder, op: str, x: Tensor) -> None:
 
 def _pad(builder: Builder, op: str, x: Tensor) -> None:
     choose, rank = builder.choose, len(x.shape)
-    spatial = (2, 3) if builder.channels_first else (1, 2)
-    axes = spatial if rank == 4 and choose.chance(0.6) else [choose.integer(0, rank - 1) for _ in range(2)]
+    if rank == 4 and choose.chance(0.6):
+        axes = builder.spatial_axes
+    else:
+        axes = (choose.integer(0, rank - 1), choose.integer(0, rank - 1))
     pads = tuple((choose.integer(0, 2), choose.integer(0, 2)) if axis in axes else (0, 0) for axis in range(rank))
     builder.add(op, [x], ("bare", "defaults"), pads=pads)
 
 
 def _mirror_pad(builder: Builder, op: str, x: Tensor) -> None:
-    choose, mode = builder.choose, builder.choose.pick(("reflect", "symmetric"))
+    choose = builder.choose
+    mode = choose.pick(("reflect", "symmetric"))
     axes = [choose.integer(0, len(x.shape) - 1) for _ in range(2)]
-    most = [min(2, length - (mode == "reflect")) * (axis in axes) for axis, length in enumerate(x.shape)]
-    builder.add(op, [x], ("bare",), mode=mode, pads=tuple((choose.integer(0, n), choose.integer(0, n)) for n in most))
+    pads = []
+    for axis, length in enumerate(x.shape):
+        mirrored = length - 1 if mode == "reflect" else length  # reflect does not repeat the edge
+        most = min(2, mirrored) if axis in axes else 0
+        pads.append((choose.integer(0, most), choose.integer(0, most)))
+    builder.add(op, [x], ("bare",), mode=mode, pads=tuple(pads))
 
 
 def _slice(builder: Builder, op: str, x: Tensor) -> None:
-    choose, spans = builder.choose, []
+    choose = builder.choose
+    is_strided = op == "strided_slice"
+    spans = []
     for length in x.shape:
-        span = (0, length, 1)
+        first, count, step = 0, length, 1
         if choose.chance(0.6):
-            first, step = choose.integer(0, length - 1), choose.pick((1, 2, -1, 3, -2)) if op == "strided_slice" else 1
-            available = (length - 1 - first if step > 0 else first) // abs(step) + 1
-            span = (first, available - choose.integer(0, available // 2) if available > 1 else 1, step)
-        spans.append(span if op == "strided_slice" else span[:2])
+            first = choose.integer(0, length - 1)
+            if is_strided:
+                step = choose.pick((1, 2, -1, 3, -2))
+            room = length - 1 - first if step > 0 else first
+            count = room // abs(step) + 1
+            if count > 1:
+                count -= choose.integer(0, count // 2)
+        spans.append((first, count, step) if is_strided else (first, count))
     builder.add(op, [x], ("bare", "defaults", "negative_axis"), spans=tuple(spans))
 
 
@@ -92,16 +111,14 @@ def _gather(builder: Builder, op: str, x: Tensor) -> None:
 
 def _pack(builder: Builder, op: str, x: Tensor) -> None:
     choose = builder.choose
-    equal = builder.portable or choose.chance(0.3)
-    earlier = [
-        t for t in builder.variables if t.shape == x.shape and (t.same_encoding(x) if equal else t.dtype == x.dtype)
-    ]
+    alike = builder.portable or choose.chance(0.3)
+    earlier = [tensor for tensor in _joinable(builder, x, alike) if tensor.shape == x.shape]
     parts = [x]
     for _ in range(choose.pick((1, 1, 2, 0))):
-        new = choose.chance(0.3 if len(earlier) > 1 else 0.8)
-        parts.append(
-            builder.operand(x.shape, x.dtype, x.quantization if equal else None) if new else choose.pick(earlier)
-        )
+        if choose.chance(0.3 if len(earlier) > 1 else 0.8):
+            parts.append(builder.operand(x.shape, x.dtype, x.quantization if alike else None))
+        else:
+            parts.append(choose.pick(earlier))
     builder.add(op, parts, ("negative_axis",), axis=choose.integer(0, len(x.shape)))
 
 
@@ -116,9 +133,10 @@ def _tile(builder: Builder, op: str, x: Tensor) -> None:
 
 
 def _blocks(builder: Builder, op: str, x: Tensor) -> None:
-    """Few tensors have sizes that a block divides, so most of these get an input of their own."""
+    """Append a depth_to_space or a space_to_depth. Few shapes divide into blocks, so most get a new input."""
     choose, attrs = builder.choose, builder.layout()
-    block, (batch, height, width, channels) = choose.pick((2, 2, 3)), nhwc(attrs, x.shape)
+    block = choose.pick((2, 2, 3))
+    batch, height, width, channels = nhwc(attrs, x.shape)
     if op == "depth_to_space":
         shape = (batch, height, width, max(1, channels // block**2) * block**2)
         attrs["order"] = "CRD" if not builder.portable and choose.chance(0.5) else "DCR"

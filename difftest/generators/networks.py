@@ -1,4 +1,4 @@
-"""Blocks from real networks, which optimizers look for as a whole."""
+"""Draws blocks from real networks, which optimizers look for as a whole."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,17 +10,22 @@ from difftest.generators.conv import add_conv
 from difftest.generators.elementwise import add_prelu
 from difftest.generators.weights import with_weights
 from difftest.graph import Shape, Tensor
+from difftest.ops import OPERATORS
 from difftest.ops.window import nhwc
 
 
 @dataclass(frozen=True)
 class Block:
-    """`grow(builder, x)` appends exactly `ops`. `shape` draws one that it `accepts`."""
+    """A fixed pattern of several nodes."""
 
     ops: tuple[str, ...]
+    """The operators of its nodes, in order."""
     grow: Callable[[Builder, Tensor], object]
+    """`grow(builder, x)` appends its nodes, with `x` as their input."""
     accepts: Callable[[Tensor], bool] = lambda x: is_image(x) and prod(x.shape) <= MAX_ELEMENTS // 2
+    """Whether a tensor can be `x`."""
     shape: Callable[[Builder], Shape] = Builder.small_image_shape
+    """Draws a shape that it accepts, for when a new input is needed."""
 
 
 def _layout(builder: Builder) -> dict[str, Any]:
@@ -31,16 +36,15 @@ def _channels(builder: Builder, x: Tensor) -> int:
     return nhwc(_layout(builder), x.shape)[3]
 
 
-def _spatial(builder: Builder) -> Shape:
-    return (2, 3) if builder.channels_first else (1, 2)
-
-
 def _pointwise(builder: Builder, x: Tensor, units: int, activation: str = "none") -> Tensor:
+    """Append a 1 by 1 convolution."""
     return add_conv(builder, "conv_2d", x, (1, 1), units, {**_layout(builder), "activation": activation})
 
 
 def _inverted_residual(builder: Builder, x: Tensor) -> None:
-    channels, kernel = _channels(builder, x), builder.choose.pick(((3, 3), (5, 5)))
+    """Append MobileNetV2's block: widen the channels, filter each, narrow them again, and add the input."""
+    channels = _channels(builder, x)
+    kernel = builder.choose.pick(((3, 3), (5, 5)))
     wide = channels * min(builder.choose.pick((2, 3, 6)), MAX_ELEMENTS // prod(x.shape))
     attrs = {**_layout(builder), "padding": "same", "activation": "relu6"}
     filtered = add_conv(builder, "depthwise_conv_2d", _pointwise(builder, x, wide, "relu6"), kernel, wide, attrs)
@@ -48,35 +52,39 @@ def _inverted_residual(builder: Builder, x: Tensor) -> None:
 
 
 def _squeeze_and_excite(builder: Builder, x: Tensor) -> None:
+    """Append a block that multiplies each channel by a gate, which is computed from the channels' means."""
     channels = _channels(builder, x)
-    squeezed = builder.add("mean", [x], ("global_pool", "negative_axis"), axes=_spatial(builder), keep_dims=True)
+    squeezed = builder.add("mean", [x], ("global_pool", "negative_axis"), axes=builder.spatial_axes, keep_dims=True)
     excited = _pointwise(builder, _pointwise(builder, squeezed, max(1, channels // 4), "relu"), channels)
     builder.add("mul", [x, builder.add("logistic", [excited], ("qlinear",))], ("qlinear",))
 
 
 def _attention(builder: Builder, x: Tensor) -> None:
+    """Append self-attention: softmax(queries times keys) times the input."""
     shape = (builder.choose.pick((4, 8, 16)), x.shape[-1])
-    queries, keys = (
-        builder.add("fully_connected", with_weights(builder, x, shape, 0), ("matmul",), keep_dims=True) for _ in "qk"
-    )
+    queries = builder.add("fully_connected", with_weights(builder, x, shape, axis=0), ("matmul",), keep_dims=True)
+    keys = builder.add("fully_connected", with_weights(builder, x, shape, axis=0), ("matmul",), keep_dims=True)
     scores = builder.add("batch_matmul", [queries, keys], transpose_b=True)
     weights = builder.add("softmax", [scores], ("negative_axis",), axis=len(x.shape) - 1)
     builder.add("batch_matmul", [weights, x], ("qlinear",))
 
 
 def _tokens(builder: Builder) -> Shape:
+    """Draw the shape of a sequence: optional batch axes, then tokens, then channels."""
     choose = builder.choose
     return (*choose.pick(((), (1,), (2,), (1, 2), (2, 3))), choose.integer(2, 12), builder.channels(72))
 
 
 def _prelu_and_pool(builder: Builder, x: Tensor) -> None:
-    attrs, units = {**_layout(builder), "padding": "same"}, builder.channels(prod(x.shape) // _channels(builder, x))
+    """Append a convolution, a prelu and a max pool."""
+    attrs = {**_layout(builder), "padding": "same"}
+    units = builder.channels(prod(x.shape) // _channels(builder, x))
     y = add_prelu(builder, "prelu", add_conv(builder, "conv_2d", x, (3, 3), units, attrs))
     builder.add("max_pool_2d", [y], ("defaults",), kernel=builder.choose.pick(((2, 2), (3, 3))), stride=(2, 2), **attrs)
 
 
 def _heads(builder: Builder, x: Tensor) -> None:
-    """Classes, boxes and a score from one trunk, as in a detector."""
+    """Append a detector's heads: classes, boxes and a score, all from one input."""
     classes = _pointwise(builder, x, builder.choose.integer(2, 5))
     rows = builder.add(
         "reshape", [classes], ("bare",), shape=(prod(classes.shape) // classes.shape[3], classes.shape[3])
@@ -87,15 +95,15 @@ def _heads(builder: Builder, x: Tensor) -> None:
 
 
 def _padded(op: str) -> Block:
-    """Converters write padding as a node of its own, and optimizers fold it back in."""
+    """A block of a pad and then `op`. Converters write padding as a node of its own, and optimizers fold it back in."""
 
     def grow(builder: Builder, x: Tensor) -> None:
-        choose, axes = builder.choose, _spatial(builder)
+        choose, axes = builder.choose, builder.spatial_axes
         pads = tuple((choose.integer(0, 1), 1) if axis in axes else (0, 0) for axis in range(4))
         y = builder.add("pad", [x], ("bare", "defaults"), pads=pads)
         kernel = tuple(min(y.shape[axis], choose.pick((3, 2))) for axis in axes)
         attrs = {**_layout(builder), "stride": choose.pick(((1, 1), (2, 2))), "activation": builder.activation()}
-        if op.endswith("pool_2d"):
+        if not OPERATORS[op].has_weights:
             builder.add(op, [y], kernel=kernel, **attrs)
         else:
             add_conv(builder, op, y, kernel, _channels(builder, x), attrs)

@@ -2,7 +2,6 @@
 
 from math import prod
 
-from difftest.formats.tflite.rules import NEAREST_ROUNDING
 from difftest.generators.builder import MAX_ELEMENTS, Builder, Strategy, is_image
 from difftest.graph import Tensor
 from difftest.ops.resize import COORDINATES, ROUNDINGS
@@ -13,7 +12,7 @@ def _reduction(builder: Builder, op: str, x: Tensor) -> None:
     choose, rank = builder.choose, len(x.shape)
     axes = choose.permutation(rank)[: choose.integer(1, rank)]
     if rank == 4 and choose.chance(0.5):
-        axes = (2, 3) if builder.channels_first else (1, 2)
+        axes = builder.spatial_axes
     builder.add(op, [x], ("defaults", "negative_axis", "global_pool"), axes=axes, keep_dims=choose.chance(0.6))
 
 
@@ -25,14 +24,16 @@ def _arg_max(builder: Builder, op: str, x: Tensor) -> None:
 
 def _resize(builder: Builder, op: str, x: Tensor) -> None:
     choose, attrs = builder.choose, builder.layout()
-    image, most = nhwc(attrs, x.shape)[1:3], 3 if 9 * prod(x.shape) <= MAX_ELEMENTS else 1
+    image = nhwc(attrs, x.shape)[1:3]
+    max_factor = 3 if 9 * prod(x.shape) <= MAX_ELEMENTS else 1
     if choose.chance(0.4):
-        attrs["size"] = tuple(length * choose.integer(1, most) for length in image)
+        attrs["size"] = tuple(length * choose.integer(1, max_factor) for length in image)
     else:
-        attrs["size"] = tuple(choose.integer(1, length * most) for length in image)
-    mode = attrs["coordinates"] = choose.pick(tuple(NEAREST_ROUNDING) if builder.portable else COORDINATES)
+        attrs["size"] = tuple(choose.integer(1, length * max_factor) for length in image)
+    prescribed = builder.style.constraints.nearest_rounding
+    mode = attrs["coordinates"] = choose.pick(tuple(prescribed) or COORDINATES)
     if op == "resize_nearest_neighbor":
-        attrs["rounding"] = NEAREST_ROUNDING[mode] if builder.portable else choose.pick(tuple(ROUNDINGS))
+        attrs["rounding"] = prescribed[mode] if prescribed else choose.pick(tuple(ROUNDINGS))
     builder.add(op, [x], ("defaults", "scales"), **attrs)
 
 

@@ -1,7 +1,8 @@
-"""Varies a case a little. A fixed bug often lives on in a sibling operator, type or opset."""
+"""Draws siblings: small variations of a case. A fixed bug often lives on in a similar operator, type or opset."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -9,56 +10,58 @@ import numpy as np
 from numpy.random import Generator
 
 from difftest.edit.axes import with_span
-from difftest.edit.encodings import reencoded, retyped
+from difftest.edit.encodings import has_bias_type, reencoded, retyped
 from difftest.edit.refit import refitted
 from difftest.edit.sources import sources, with_values
+from difftest.formats import PORTABLE
 from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS, OPSETS
-from difftest.formats.tflite.rules import KEEPS_PARAMETERS, fixed_parameters, is_portable
 from difftest.generators import numbers
 from difftest.generators.builder import CHANNELS, MAX_ELEMENTS, Builder
 from difftest.generators.choices import Choices
-from difftest.generators.config import GeneratorConfig
+from difftest.generators.config import ACTIVATION_TYPES, GeneratorConfig
 from difftest.generators.strategies import draw_case, grow
 from difftest.generators.style import Style
-from difftest.graph import INTEGER_RANGE, Array, Case, Graph, Node, Tensor
-from difftest.ops import OPERATORS, conv, evaluate, validate
+from difftest.graph import Array, Case, Graph, Node, Tensor
+from difftest.ops import OPERATORS, evaluate, operator_of, operators_where, validate
 from difftest.ops.evaluate import stays_in_domain
 from difftest.ops.operator import ACTIVATION_RANGE
-from difftest.ops.table import POSITIVE_OPERAND
 
-_FAMILIES = [
-    family.split()
-    for family in (
-        "conv_2d depthwise_conv_2d transpose_conv fully_connected batch_matmul",
-        "average_pool_2d max_pool_2d",
-        "add sub mul minimum maximum squared_difference prelu",
-        "quantize relu relu6 clip leaky_relu logistic tanh hard_swish gelu abs",
-        "softmax log_softmax",
-        "mean sum reduce_max reduce_min",
-        "resize_bilinear resize_nearest_neighbor",
-        "reshape transpose slice strided_slice gather tile pad mirror_pad split unpack concatenation pack",
-        "depth_to_space space_to_depth",
-    )
-]
-_VALUES: dict[str, Sequence[Any]] = {
+_PICK_ORDER = (
+    *("reshape", "transpose", "slice", "strided_slice", "gather", "tile", "pad", "mirror_pad", "split", "unpack"),
+    *("concatenation", "pack"),
+)
+"""These come first in their group, in this order, which is part of what a seed draws. Others keep the table's order."""
+
+_OPTION_VALUES: dict[str, Sequence[Any]] = {
     "activation": ("none", *ACTIVATION_RANGE),
     "padding": ("valid", "same"),
     **dict.fromkeys(("stride", "dilation", "kernel"), ((1, 1), (2, 2), (1, 2), (3, 1), (3, 3))),
     **dict.fromkeys(("keep_dims", "ceil_mode", "count_padding", "approximate"), (False, True)),
 }
+"""The options that a sibling may change, with the values to pick from."""
 
 Mutation = Callable[[Choices, Generator, Case, GeneratorConfig], Case | None]
+"""Makes one random change to a case, or gives None if the part that it picked cannot be changed so."""
 
 
-def family_of(op: str) -> list[str]:
-    return next((family for family in _FAMILIES if op in family), [op])
+@cache
+def _similar_ops(op: str) -> tuple[str, ...]:
+    """The operators in the group of `op`, itself included."""
+    group = OPERATORS[op].group if op in OPERATORS else None
+    if group is None:
+        return (op,)
+    members = operators_where(lambda other: other.group == group)
+    first = [name for name in _PICK_ORDER if name in members]
+    return (*first, *(name for name in members if name not in first))
 
 
 def _with_node(case: Case, old: Node, new: Node, *tensors: Tensor) -> Case | None:
+    """The case with one node and some tensors replaced, and its shapes inferred anew. None if they do not fit."""
     return refitted(Case(case.graph.with_node(old, new).with_tensors(*tensors), case.inputs))
 
 
 def _respell(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
+    """Toggle a spelling flag of one node, or else pick another opset and perhaps toggle a flag of the graph."""
     spelling, node = case.graph.spelling, choose.pick(case.graph.nodes)
     if choose.chance(0.3):
         return _with_node(case, node, replace(node, spelling=node.spelling ^ {choose.pick(list(NODE_FLAGS))}))
@@ -68,42 +71,50 @@ def _respell(choose: Choices, rng: Generator, case: Case, config: GeneratorConfi
 
 
 def _retype(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
+    """Give all activations one of the config's types."""
     dtype: str = choose.pick(config.types)
-    dtype = dtype.replace("uint16", "int16") if is_portable(case.graph) else dtype
-    return retyped(case, dict.fromkeys({"int8", "uint8", "int16", "uint16"} - {dtype}, dtype))
+    if PORTABLE.allows(case.graph):
+        dtype = PORTABLE.activation_type(dtype)
+    return retyped(case, dict.fromkeys(set(ACTIVATION_TYPES) - {dtype}, dtype))
 
 
 def _rescale(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
+    """Change one tensor's scale, and perhaps its zero point."""
     tensor = choose.pick(list(case.graph.tensors.values()))
-    if not (q := tensor.quantization) or tensor.dtype in ("int32", "int64"):
+    if not (q := tensor.quantization) or has_bias_type(tensor):
         return None
-    moves = tensor.data is None and tensor.dtype != "int16" and choose.chance(0.5)
-    zero_points = rng.integers(*INTEGER_RANGE[tensor.dtype], len(q.scale), endpoint=True) if moves else None
+    zero_points = None
+    if tensor.data is None and tensor.dtype != "int16" and choose.chance(0.5):
+        zero_points = rng.integers(tensor.type.lowest, tensor.type.highest, len(q.scale), endpoint=True)
     return reencoded(case, tensor, q.holding(np.array(q.scale) * numbers.log_uniform(rng, 0.4, 2.5), zero_points))
 
 
 def _change_option(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
+    """Give one option of one node a new value."""
     node = choose.pick(case.graph.nodes)
-    if not (names := [name for name in _VALUES if name in node.attrs]):
+    if not (names := [name for name in _OPTION_VALUES if name in node.attrs]):
         return None
     name = choose.pick(names)
-    return _with_node(case, node, node.with_attrs(**{name: choose.pick(_VALUES[name])}))
+    return _with_node(case, node, node.with_attrs(**{name: choose.pick(_OPTION_VALUES[name])}))
 
 
 def _swap_operator(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
-    """For one that takes the same operands. The output's parameters follow TFLite's rules if they did before."""
+    """Replace one operator by a similar one that takes the same operands. Portable parameters stay portable."""
     node = choose.pick(case.graph.nodes)
-    op, x, y = choose.pick(family_of(node.op)), case.graph.tensors[node.inputs[0]], case.graph.tensors[node.name]
-    attrs = {name: node.attrs.get(name, option.default) for name, option in OPERATORS[op].options.items()}
-    if op in conv.OPERATORS or None in attrs.values() or len(node.inputs) not in OPERATORS[op].arity:
+    op = choose.pick(_similar_ops(node.op))
+    operator = OPERATORS[op]
+    x, y = case.graph.tensors[node.inputs[0]], case.graph.tensors[node.name]
+    attrs = {name: node.attrs.get(name, option.default) for name, option in operator.options.items()}
+    if operator.sums_products or None in attrs.values() or len(node.inputs) not in operator.arity:
         return None
-    if y.quantization and is_portable(case.graph):
-        kept = x.quantization if op in KEEPS_PARAMETERS else None
-        y = replace(y, quantization=kept or fixed_parameters(op, y.dtype) or y.quantization)
+    if y.quantization and PORTABLE.allows(case.graph):
+        kept = x.quantization if PORTABLE.keeps_parameters(op) else None
+        y = replace(y, quantization=kept or PORTABLE.fixed_parameters(op, y.dtype) or y.quantization)
     return _with_node(case, node, replace(node, op=op, attrs=attrs), y) if len(node.outputs) == 1 else None
 
 
 def _stretch(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
+    """Change the length of one axis of an input or a constant."""
     tensor = choose.pick(sources(case))
     if not tensor.shape:
         return None
@@ -113,16 +124,18 @@ def _stretch(choose: Choices, rng: Generator, case: Case, config: GeneratorConfi
 
 
 def _new_constant(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
+    """Give one quantized constant new values."""
     tensor = choose.pick(sources(case))
-    if tensor.data is None or not tensor.quantization or tensor.dtype in ("int32", "int64"):
+    if tensor.data is None or not tensor.quantization or has_bias_type(tensor):
         return None
-    return with_values(case, tensor, np.maximum(numbers.samples(rng, tensor)[:1], 1 + INTEGER_RANGE[tensor.dtype][0]))
+    return with_values(case, tensor, np.maximum(numbers.samples(rng, tensor)[:1], tensor.type.lowest + 1))
 
 
 def _put_in_front(choose: Choices, rng: Generator, case: Case, config: GeneratorConfig) -> Case | None:
-    """A node that leaves an input as it is, but that an optimizer may merge with what follows."""
+    """Pass one input through a node that leaves it as it is, but that an optimizer may merge with what follows."""
     graph, x = case.graph, case.graph.tensors[choose.pick(case.graph.inputs)]
-    rank, source = len(x.shape), replace(x, name=f"{x.name}_source")
+    rank = len(x.shape)
+    source = replace(x, name=f"{x.name}_source")
     if not (x.quantization and rank) or source.name in graph.tensors:
         return None
     neighbours: dict[str, dict[str, Any]] = {
@@ -138,17 +151,28 @@ def _put_in_front(choose: Choices, rng: Generator, case: Case, config: Generator
 
 
 _MUTATIONS: tuple[Mutation, ...] = (
-    *(_respell, _retype, _rescale, _change_option, _swap_operator, _new_constant, _put_in_front),
-    *(_stretch, _stretch),
+    _respell,
+    _retype,
+    _rescale,
+    _change_option,
+    _swap_operator,
+    _new_constant,
+    _put_in_front,
+    _stretch,
+    _stretch,
 )
+"""Each mutation, as often as it should be drawn."""
 
 
 def _resampled(rng: Generator, case: Case) -> Case:
-    """The first sample is the case's own last one. Where not any value will do, the others are that, shuffled."""
-    free = POSITIVE_OPERAND.keys().isdisjoint(case.graph.ops)
+    """Give the case new inputs. The first sample is the case's own last one, and the others are drawn.
+
+    For an input that is not a real value, or if any operator needs a positive operand, they shuffle the first.
+    """
+    any_value_will_do = all(operator_of(node).positive_operand is None for node in case.graph.nodes)
 
     def samples(tensor: Tensor, own: Array) -> Array:
-        if free and (tensor.quantization or tensor.is_float):
+        if any_value_will_do and (tensor.quantization or tensor.is_float):
             return np.concatenate([own, numbers.samples(rng, tensor)[[0, 2, 3]]])
         shuffled = (rng.permutation(own.ravel()).reshape(own.shape) for _ in range(numbers.SAMPLES - 1))
         return np.concatenate([own, *shuffled])
@@ -157,44 +181,53 @@ def _resampled(rng: Generator, case: Case) -> Case:
 
 
 def _is_well_formed(graph: Graph, largest: int) -> bool:
+    """Whether the graph is valid, and no tensor has more than `largest` elements."""
     return all(prod(tensor.shape) <= largest for tensor in graph.tensors.values()) and not validate(graph)
 
 
 def _stays_in_range(case: Case) -> bool:
+    """Whether every operator's inputs stay well within its domain, and no value overflows."""
     return stays_in_domain(case, margin=2) and all(np.isfinite(array).all() for array in evaluate(case).values())
 
 
 def draw_sibling(choose: Choices, original: Case, config: GeneratorConfig, ops: Sequence[str]) -> Case | None:
-    """None when the changes did not give a valid case within the config's operators and sizes."""
-    rng, allowed, portable = (
-        np.random.default_rng(choose.seed()),
-        set(config.ops or OPERATORS),
-        is_portable(original.graph),
-    )
+    """Draw a variation of `original`: up to four mutations, new inputs, and perhaps more nodes from `ops`.
+
+    A portable case stays portable. Returns None if the result is not a valid case with the config's operators and size.
+    """
+    rng = np.random.default_rng(choose.seed())
+    portable = PORTABLE.allows(original.graph)
     if choose.chance(0.2):
-        return _relative(choose, original, config, portable)
+        return _similar_graph(choose, original, config, portable)
     largest = max(MAX_ELEMENTS, *(2 * prod(tensor.shape) for tensor in original.graph.tensors.values()))
     case = original
     with np.errstate(all="ignore"):
         for _ in range(choose.integer(1, 4)):
             changed = choose.pick(_MUTATIONS)(choose, rng, case, config)
-            if changed and _is_well_formed(changed.graph, largest) and (is_portable(changed.graph) or not portable):
+            if changed and _is_well_formed(changed.graph, largest) and (not portable or PORTABLE.allows(changed.graph)):
                 case = changed
         case = _resampled(rng, case)
-        if not (
-            allowed.issuperset(case.graph.ops) and len(case.graph.nodes) <= config.size[1] and _stays_in_range(case)
-        ):
+        nodes = len(case.graph.nodes)
+        has_allowed_ops = set(config.ops or OPERATORS).issuperset(case.graph.ops)
+        if not (has_allowed_ops and nodes <= config.size[1] and _stays_in_range(case)):
             return None
-    size = min(config.size[1], max(config.size[0], len(case.graph.nodes) + choose.chance(0.25)))
-    return case if size == len(case.graph.nodes) else _extended(choose, case, ops, size, portable)
+    size = _within_size(nodes + 1 if choose.chance(0.25) else nodes, config)
+    return case if size == nodes else _extended(choose, case, ops, size, portable)
 
 
-def _relative(choose: Choices, original: Case, config: GeneratorConfig, portable: bool) -> Case | None:
-    """A new graph from the same families of operators, spelled in the same way."""
-    ops = [op for own in original.graph.ops for op in (own, own, *family_of(own)) if not config.ops or op in config.ops]
+def _within_size(nodes: int, config: GeneratorConfig) -> int:
+    fewest, most = config.size
+    return min(most, max(fewest, nodes))
+
+
+def _similar_graph(choose: Choices, original: Case, config: GeneratorConfig, portable: bool) -> Case | None:
+    """Draw a new graph from the original's operators and those similar to them, with its spelling and settings."""
+    ops: list[str] = []
+    for own in original.graph.ops:
+        ops += [op for op in (own, own, *_similar_ops(own)) if not config.ops or op in config.ops]
     if not ops:
         return None
-    size = min(config.size[1], max(config.size[0], len(original.graph.nodes)))
+    size = _within_size(len(original.graph.nodes), config)
     near = GeneratorConfig(
         size=(size, size), ops=tuple(ops), types=config.types, portable=float(portable), extreme=config.extreme
     )
@@ -203,11 +236,12 @@ def _relative(choose: Choices, original: Case, config: GeneratorConfig, portable
 
 
 def _extended(choose: Choices, case: Case, ops: Sequence[str], size: int, portable: bool) -> Case | None:
-    quantized = [tensor for tensor in case.graph.tensors.values() if tensor.quantization and tensor.data is None]
-    if any(t.dtype == "float16" or (t.quantization and t.quantization.half) for t in case.graph.tensors.values()):
+    """Append nodes until the case has `size` of them. Returns None if it has float16, which few operators suit."""
+    tensors = case.graph.tensors.values()
+    if any(t.dtype == "float16" or (t.quantization and t.quantization.half) for t in tensors):
         return None
-    dtype = next((t.storage for t in quantized if t.dtype != "int32"), "int8")
-    builder = Builder(choose, Style(portable, dtype, [dtype]))
+    dtype = next((t.storage for t in tensors if t.quantization and t.data is None and t.dtype != "int32"), "int8")
+    builder = Builder(choose, Style(portable=portable, dtype=dtype, types=[dtype]))
     builder.adopt(case)
     grow(builder, ops, size)
     extended = builder.case(case.graph.spelling)

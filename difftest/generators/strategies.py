@@ -1,4 +1,4 @@
-"""Whole cases: which operator reads which tensor."""
+"""Draws whole cases: the style of the graph, and which operator reads which tensor."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from difftest.formats.defects import DEFECTS, can_plant
+from difftest.formats import FORMATS, PORTABLE
+from difftest.formats.defects import DEFECTS
 from difftest.formats.spelling import GRAPH_FLAGS, OPSETS
-from difftest.formats.tflite.rules import FLOAT_ONLY
 from difftest.generators import activation, conv, elementwise, movement, pool, reduction
 from difftest.generators.builder import Builder, Strategy, thinned
 from difftest.generators.choices import Choices
 from difftest.generators.config import GeneratorConfig
 from difftest.generators.networks import BLOCKS
-from difftest.generators.style import HALF_OPS, Style
-from difftest.graph import Case, Spelling, Tensor
+from difftest.generators.style import Style
+from difftest.graph import DTYPES, Case, Spelling, Tensor
+from difftest.ops import OPERATORS
 
 STRATEGIES: dict[str, Strategy] = {
     **conv.STRATEGIES,
@@ -26,8 +27,10 @@ STRATEGIES: dict[str, Strategy] = {
     **reduction.STRATEGIES,
     **movement.STRATEGIES,
 }
+"""How to draw each operator."""
+
 _TRIES = 8
-"""After so many operators that do not take a tensor, a new input is made."""
+"""The most random picks of an operator that can read a given tensor, or of a defect that can be planted."""
 
 
 def cases(
@@ -37,38 +40,50 @@ def cases(
     dtypes: Sequence[Any] = ("int8", "int8", "uint8"),
     **shares: Any,
 ) -> st.SearchStrategy[Case]:
-    """Valid cases with `size[0]` to `size[1]` nodes, all among `ops`.
+    """A Hypothesis strategy for valid cases with `size[0]` to `size[1]` nodes, all among `ops`.
 
     `portable` is the share that obeys TFLite's quantization rules. Only ONNX is sure to express the others.
     A graph's activations have one of `dtypes`, which may also be int16 or uint16.
     `shares` are the other fields of `GeneratorConfig`.
     """
     config = GeneratorConfig(size=size, ops=tuple(ops or ()), types=tuple(dtypes), portable=portable, **shares)
-    ops = weighted_ops(config)
-    return st.composite(lambda draw: draw_case(Choices(draw), config, ops))()
+    weighted = weighted_ops(config)
+    return st.composite(lambda draw: draw_case(Choices(draw), config, weighted))()
 
 
 def weighted_ops(config: GeneratorConfig) -> list[str]:
+    """The config's operators, each repeated as often as its strategy's weight."""
     return [op for op in sorted(set(config.ops or STRATEGIES)) for _ in range(STRATEGIES[op].weight)]
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a long run of floats can overflow, and is then not judged
 def draw_case(choose: Choices, config: GeneratorConfig, ops: Sequence[str]) -> Case:
-    """`ops` lists each operator as often as it should be drawn. Blocks may use any other of the config."""
-    style, size = _style(choose, config), choose.integer(*config.size)
+    """Draw a new graph with its inputs.
+
+    `ops` lists each operator as often as it should be drawn. A network block may also use the config's other operators.
+    """
+    style = _style(choose, config)
+    size = choose.integer(*config.size)
     if style.half:
-        halved = [op for op in ops if op in HALF_OPS]
-        style, ops = (style, halved) if halved else (replace(style, half=False), ops)
+        if suitable := [op for op in ops if OPERATORS[op].suits_float16]:
+            ops = suitable
+        else:
+            style = replace(style, half=False)
     builder = Builder(choose, style)
     allowed = set(config.ops or STRATEGIES)
-    edges = size > 2 and {"quantize", "dequantize"} <= allowed and choose.chance(0.1)
-    if edges:
+
+    # Like many real models, some graphs take and give floats. One node is then reserved for the last dequantize.
+    float_ends = size > 2 and {"quantize", "dequantize"} <= allowed and choose.chance(0.1)
+    reserved = 1 if float_ends else 0
+    if float_ends:
         builder.add("quantize", [builder.input(builder.any_shape(), style.float_type)], dtype=style.dtype)
     if not style.half and choose.chance(config.networks):
-        grow(builder, ops, len(builder.nodes) + choose.pick((0, 0, 1)) * (size > 4))
-        _add_block(builder, allowed, config.size[1] - edges)
-    grow(builder, ops, size - edges)
-    if edges and builder.variables[-1].quantization:
+        nodes_before_block = choose.pick((0, 0, 1))
+        if size > 4:
+            grow(builder, ops, len(builder.nodes) + nodes_before_block)
+        _add_block(builder, allowed, config.size[1] - reserved)
+    grow(builder, ops, size - reserved)
+    if float_ends and builder.variables[-1].quantization:
         builder.add("dequantize", [builder.variables[-1]], dtype=style.float_type)
     grow(builder, ops, size)
     case = builder.case(Spelling(choose.pick(OPSETS), _flags(choose, style)))
@@ -76,45 +91,55 @@ def draw_case(choose: Choices, config: GeneratorConfig, ops: Sequence[str]) -> C
 
 
 def _style(choose: Choices, config: GeneratorConfig) -> Style:
+    """Draw the choices that hold for a whole graph, with the config's shares."""
     portable = not choose.chance(1 - config.portable)
-    types = [dtype.replace("uint16", "int16") for dtype in config.types] if portable else config.types
-    dtype, exotic = choose.pick(types), choose.chance(config.exotic)
-    if exotic and not portable and dtype.endswith("8") and choose.chance(0.15):
-        return Style(portable, dtype, types, half=True, config=config)
+    types = [PORTABLE.activation_type(dtype) for dtype in config.types] if portable else config.types
+    dtype = choose.pick(types)
+    exotic = choose.chance(config.exotic)
+    if exotic and not portable and DTYPES[dtype].bits == 8 and choose.chance(0.15):
+        return Style(portable=portable, dtype=dtype, types=types, half=True, config=config)
     return Style(
-        portable,
-        dtype,
-        types,
-        choose.chance(config.extreme),
-        choose.chance(config.large),
-        exotic,
-        choose.chance(0.15),
+        portable=portable,
+        dtype=dtype,
+        types=types,
+        extreme=choose.chance(config.extreme),
+        large=choose.chance(config.large),
+        exotic=exotic,
+        symmetric=choose.chance(0.15),
         config=config,
     )
 
 
 def _flags(choose: Choices, style: Style) -> frozenset[str]:
-    """Before opset 21, only com.microsoft had 16 bits."""
+    """Draw the graph's spelling flags."""
     flags = thinned(choose, frozenset(flag for flag in GRAPH_FLAGS if choose.chance(0.3)))
-    return flags | {"contrib"} if style.dtype.endswith("16") and choose.chance(0.25) else flags
+    if DTYPES[style.dtype].bits == 16 and choose.chance(0.25):
+        flags |= {"contrib"}  # before opset 21, only com.microsoft had 16 bits
+    return flags
 
 
 def grow(builder: Builder, ops: Sequence[str], size: int) -> None:
+    """Append nodes, with operators picked from `ops`, until the graph has `size` of them."""
     while len(builder.nodes) < size:
         op, x = _continue(builder, ops) or _begin(builder, builder.choose.pick(ops))
         STRATEGIES[op].grow(builder, op, x)
 
 
 def _continue(builder: Builder, ops: Sequence[str]) -> tuple[str, Tensor] | None:
-    """An operator on the newest tensor, or on an earlier one to make a branch."""
+    """Pick the next operator and the tensor that it reads: the newest, or an earlier one to make a branch.
+
+    Returns None if the graph is empty, or if no operator was found that can read the tensor.
+    """
     if not (builder.nodes and builder.variables):
         return None
     choose = builder.choose
     x = choose.pick(builder.variables) if choose.chance(0.22) else builder.variables[-1]
     if x.is_float and "quantize" in ops and choose.chance(0.5):
         return "quantize", x
-    if x.is_float and (own := [op for op in ops if op in FLOAT_ONLY]) and choose.chance(0.4):
-        ops = own
+    if x.is_float:
+        float_only = [op for op in ops if not PORTABLE.has_kernel(op, "int8")]
+        if float_only and choose.chance(0.4):
+            ops = float_only
     for _ in range(_TRIES):
         op = choose.pick(ops)
         if STRATEGIES[op].takes(x) and builder.allows(op, x.dtype):
@@ -123,8 +148,9 @@ def _continue(builder: Builder, ops: Sequence[str]) -> tuple[str, Tensor] | None
 
 
 def _begin(builder: Builder, op: str) -> tuple[str, Tensor]:
-    """A new input that suits `op`."""
-    choose, style, shape = builder.choose, builder.style, builder.any_shape()
+    """Add an input that `op` can read, and return both."""
+    choose, style = builder.choose, builder.style
+    shape = builder.any_shape()
     floats = choose.chance(0.6 if op == "quantize" else 0.05) and op != "dequantize"
     dtype = style.float_type if floats else style.dtype
     dtype = next(option for option in (dtype, "int8", "float32") if builder.allows(op, option))
@@ -137,6 +163,7 @@ def _begin(builder: Builder, op: str) -> tuple[str, Tensor]:
 
 
 def _add_block(builder: Builder, allowed: set[str], size: int) -> None:
+    """Append a network block, if one has only `allowed` operators and keeps the graph within `size` nodes."""
     dtype = builder.style.dtype
     fitting = [
         block
@@ -146,15 +173,22 @@ def _add_block(builder: Builder, allowed: set[str], size: int) -> None:
     ]
     if fitting:
         block = builder.choose.pick(fitting)
-        x = next((x for x in builder.variables[-1:] if x.dtype == dtype and block.accepts(x)), None)
-        block.grow(builder, x or builder.input(block.shape(builder), dtype))
+        x = builder.variables[-1] if builder.variables else None
+        if x is None or x.dtype != dtype or not block.accepts(x):
+            x = builder.input(block.shape(builder), dtype)
+        block.grow(builder, x)
 
 
 def _with_defect(choose: Choices, case: Case, style: Style) -> Case:
-    """The node is written in its plainest form, which is the one that has a place for the defect."""
-    graph, format = case.graph, "tflite" if style.portable and choose.chance(0.6) else "onnx"
+    """Plant a defect in one node, or return the case as it is if no place is found.
+
+    The node loses its spelling flags, since only its plainest form has a place for the defect.
+    """
+    graph = case.graph
+    format = FORMATS["tflite" if style.portable and choose.chance(0.6) else "onnx"]
     for _ in range(_TRIES):
-        node, name = choose.pick(graph.nodes), choose.pick(list(DEFECTS))
-        if can_plant(graph, node, name, format):
-            return Case(graph.with_node(node, replace(node, spelling=frozenset(), defect=name)), case.inputs)
+        node = choose.pick(graph.nodes)
+        defect = choose.pick(list(DEFECTS))
+        if format.can_plant(graph, node, defect):
+            return Case(graph.with_node(node, replace(node, spelling=frozenset(), defect=defect)), case.inputs)
     return case

@@ -10,6 +10,8 @@ NODE_PASSES: tuple[Pass, ...] = (
     nodes.drop_outputs,
     nodes.swap_nodes,
 )
+"""Passes that remove nodes, or replace them by plainer ones."""
+
 FEATURE_PASSES: tuple[Pass, ...] = (
     options.plain_spelling,
     options.transpose_operands,
@@ -20,7 +22,7 @@ FEATURE_PASSES: tuple[Pass, ...] = (
     shapes.shorten_long_axes,
     shapes.change_odd_ranks,
 )
-"""Each tries to do without some of `features.marks`, so those that are left are what the failure needs."""
+"""Passes that try to do without each of `features.removable_features`. What they leave is what the failure needs."""
 
 DETAIL_PASSES: tuple[Pass, ...] = (
     values.keep_one_sample,
@@ -34,5 +36,6 @@ DETAIL_PASSES: tuple[Pass, ...] = (
     parameters.round_scales,
     values.clear_values,
 )
+"""Passes that make a case easy to read and to check by hand: small shapes, round scales and few nonzero values."""
 
-__all__ = ["DETAIL_PASSES", "MARK_PASSES", "NODE_PASSES", "Pass", "Reducer"]
+__all__ = ["DETAIL_PASSES", "FEATURE_PASSES", "NODE_PASSES", "Pass", "Reducer"]

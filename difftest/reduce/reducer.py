@@ -1,4 +1,4 @@
-"""Owns the best case so far."""
+"""The reducer: it keeps the smallest case so far, and runs passes that propose smaller ones."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -7,17 +7,21 @@ from difftest.graph import Case
 from difftest.ops import validate
 
 TIME_BUDGET = 20.0
-"""The most seconds that the details of one finding get. Only slow compilers use them up."""
+"""The default for the seconds spent on reducing one finding's details. Only slow compilers use them up."""
 
 
 class Reducer:
-    """`holds` sees only valid cases, each at most once. It may raise to stop early: `best` stays good."""
+    """Keeps in `best` the latest candidate for which the predicate `holds` was true.
+
+    The predicate sees only valid cases, each at most once. It may raise to stop early, and `best` is then still usable.
+    """
 
     def __init__(self, case: Case, holds: Callable[[Case], bool]) -> None:
         self.best, self._holds = case, holds
         self._seen = {_fingerprint(case)}
 
     def attempt(self, candidate: Case | None) -> bool:
+        """Take the candidate as the best case if it is new and valid and the predicate holds. Return whether it is."""
         if candidate is None:
             return False
         fingerprint = _fingerprint(candidate)
@@ -30,10 +34,14 @@ class Reducer:
         return True
 
     def first(self, candidates: Iterable[Case | None]) -> bool:
-        return any(map(self.attempt, candidates))
+        """Attempt the candidates in order until one becomes the best case. Return whether one did."""
+        for candidate in candidates:  # noqa: SIM110
+            if self.attempt(candidate):
+                return True
+        return False
 
     def run(self, passes: Sequence["Pass"]) -> None:
-        """Until none of them makes progress."""
+        """Run the passes in order, again and again, until a whole round changes nothing."""
         before = None
         while before is not self.best:
             before = self.best
@@ -42,9 +50,11 @@ class Reducer:
 
 
 Pass = Callable[[Reducer], None]
+"""A function that offers the reducer simpler forms of its best case."""
 
 
 def _fingerprint(case: Case) -> bytes:
+    """A hash of the whole case, by which a candidate that was already tried is recognized."""
     graph = case.graph
     digest = hashlib.sha256(
         repr((graph.nodes, graph.inputs, graph.outputs, graph.spelling, sorted(graph.settings))).encode()

@@ -3,22 +3,28 @@
 import numpy as np
 
 from difftest.edit.sources import sources, values_of, with_values
-from difftest.ops.table import POSITIVE_OPERAND
+from difftest.ops import operator_of
 from difftest.reduce.reducer import Reducer
 
 _PIECES = 16
+"""Runs of elements stop being halved once a tensor is cut into this many."""
 
 
 def keep_one_sample(reducer: Reducer) -> None:
+    """Keep only one of the case's sets of inputs."""
     case = reducer.best
     reducer.first(case.sample(index) for index in range(case.samples))
 
 
 def clear_values(reducer: Reducer) -> None:
     """Set runs of elements to real zero, so that those left are the ones that matter."""
-    graph = reducer.best.graph
-    positive = {node.inputs[POSITIVE_OPERAND[node.op]] for node in graph.nodes if node.op in POSITIVE_OPERAND}
-    for tensor in (tensor for tensor in sources(reducer.best) if tensor.name not in positive):
+    must_stay_positive = set()
+    for node in reducer.best.graph.nodes:
+        if (position := operator_of(node).positive_operand) is not None:
+            must_stay_positive.add(node.inputs[position])
+    for tensor in sources(reducer.best):
+        if tensor.name in must_stay_positive:
+            continue
         size = values_of(reducer.best, tensor).size
         length = size
         while True:

@@ -9,8 +9,7 @@ from hypothesis import given
 from msgspec.structs import replace
 
 from difftest.features import features, required_features
-from difftest.formats import encode
-from difftest.formats.onnx.export import check
+from difftest.formats import FORMATS, encode
 from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.guide import Guide
@@ -37,7 +36,7 @@ WILD = {"dtypes": ["int8", "uint8", "int16", "uint16"], "extreme": 0.4, "large":
 def assert_sound(case):
     assert validate(case.graph) == []
     with suppress(Unsupported):
-        check(encode(case.graph, "onnx"))
+        FORMATS["onnx"].validate(encode(case.graph, "onnx"))
     values = evaluate(case)
     outputs = {name: values[name] for name in case.graph.outputs}
     assert Judge(case, ARITHMETICS["float32"]).whole(outputs).violations == []
@@ -49,7 +48,7 @@ def test_wild_cases_are_valid_and_survive_storage(case):
     assert stored.dumps(stored.loads(stored.dumps(case))) == stored.dumps(case)
 
 
-def test_the_default_profile_reaches_what_reports_needed():
+def test_the_default_profile_reaches_the_features_of_reported_bugs():
     guide, seen = Guide(DEFAULT, 1, feedback=True), Counter()
     for number in range(4000):
         seen.update(guide.draw(number, ONNX, Feedback()).features)
@@ -61,7 +60,7 @@ def test_the_default_profile_reaches_what_reports_needed():
     assert {feature for feature in wanted if seen[feature] < 2} == set()
 
 
-@pytest.feature.parametrize("block", BLOCKS.values(), ids=BLOCKS)
+@pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
 def test_a_block_appears_whole(block):
     size = len(block.ops)
     stream = CaseStream(cases((size, size), block.ops, networks=1), 0)
@@ -80,17 +79,27 @@ def test_siblings_are_valid_differ_and_stay_near():
     assert 350 < kept < 590 and len(distinct) == 600
 
 
+def test_a_format_that_lacks_one_operator_only_loses_that_one(monkeypatch):
+    monkeypatch.setattr(FORMATS["tflite"], "operators", set(FORMATS["tflite"].operators) - {"conv_2d"})
+    guide = Guide(DEFAULT, 1, feedback=True)
+    drawn = {op for number in range(150) for op in guide.draw(number, TFLITE, Feedback()).case.graph.ops}
+    assert "depthwise_conv_2d" in drawn and "conv_2d" not in drawn
+    assert not TFLITE.has_narrow_format and Capabilities("tmfile").has_narrow_format
+
+
 def late_share(is_bad, outcome_of, feedback):
+    """The share of bad cases among those that are drawn after 400 have been observed."""
     guide, known, late = Guide(DEFAULT, 3, feedback), Feedback(), 0
     for number in range(900):
         drawn = guide.draw(number, TFLITE, known)
         bad = is_bad(drawn.features)
-        learn(Observation(number, drawn.case, drawn.features, **(outcome_of(drawn.case) if bad else {})), known, known)
+        outcome = outcome_of(drawn.case) if bad else {}
+        learn(Observation(number, drawn.case, drawn.features, **outcome), known, known)
         late += bad and number >= 400
     return late / 500
 
 
-@pytest.feature.parametrize(
+@pytest.mark.parametrize(
     ("outcome_of", "left"),
     [
         (lambda case: {"refusal": "no"}, 0.2),
@@ -105,7 +114,7 @@ def test_less_is_drawn_of_what_goes_badly(outcome_of, left):
     assert late_share(is_bad, outcome_of, feedback=True) < left * late_share(is_bad, outcome_of, feedback=False)
 
 
-@pytest.feature.parametrize(
+@pytest.mark.parametrize(
     "feature", ["16-bit", "4-bit", "float16", "blocked", "negative-scale", "bias-scale", "huge-multiplier", "long-axis"]
 )
 def test_a_feature_is_reduced_away_unless_the_failure_needs_it(feature):

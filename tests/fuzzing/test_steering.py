@@ -3,6 +3,7 @@
 import pytest
 
 from difftest.execution.prepared import PreparedCase
+from difftest.formats import FORMATS
 from difftest.formats.defects import DEFECTS, defect_of
 from difftest.fuzzing.profiles import load_profile
 from difftest.generators import CaseStream, cases
@@ -68,7 +69,7 @@ def test_every_defect_spoils_the_file_and_onnx_runtime_refuses_it(tester):
         )
         planted.add(name)
         assert PreparedCase(case).model("tflite") != valid.model("tflite")
-        if "onnx" in DEFECTS[name].formats:
+        if name in FORMATS["onnx"].defects:
             assert target.run(PreparedCase(case)).outcome.status == "refused"
     assert planted == DEFECTS.keys()
 

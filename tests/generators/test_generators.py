@@ -4,8 +4,7 @@ from contextlib import suppress
 import pytest
 from hypothesis import given
 
-from difftest.formats import encode
-from difftest.formats.onnx.export import check
+from difftest.formats import FORMATS, encode
 from difftest.generators import CaseStream, cases
 from difftest.graph import stored
 from difftest.ops import OPERATORS, evaluate, validate
@@ -16,10 +15,10 @@ from difftest.results.errors import Unsupported
 def test_cases_are_valid_by_our_rules_and_by_onnx(case):
     assert validate(case.graph) == []
     with suppress(Unsupported):
-        check(encode(case.graph, "onnx"))
+        FORMATS["onnx"].validate(encode(case.graph, "onnx"))
 
 
-@given(cases(portable=1))
+@given(cases(ops=list(FORMATS["tflite"].operators), portable=1))
 def test_portable_cases_have_a_tflite_form(case):
     assert encode(case.graph, "tflite")[4:8] == b"TFL3"
 
