@@ -1,4 +1,4 @@
-"""Collects the nodes that a reader finds. Whatever has no sure meaning becomes opaque."""
+"""Builds a graph from the nodes that a reader finds. A node whose meaning is not certain becomes opaque."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from difftest.graph import OPAQUE, Array, Graph, Node, Spelling, Tensor
-from difftest.graph.tensor import OTHER
+from difftest.graph import OPAQUE, OTHER, Array, Graph, Node, Spelling, Tensor
 from difftest.graph.validity import Problem, tensor_faults
 from difftest.ops import OPERATORS
 from difftest.ops.cost import MAX_ELEMENTS, excess_of_node
@@ -23,7 +22,10 @@ QUANTIZED_NAME = re.compile(r"(?i:quant|integer|nbits|bnb|int[48]|f(loat|p)[48]|
 
 
 class Assembler:
-    """`given` holds the user's values for inputs, and `parameters` those of them that were read as constants."""
+    """Collects a model's tensors, nodes and problems while its file is read, and folds nodes on constants.
+
+    `given` holds the user's values for inputs, and `parameters` those of them that were read as constants.
+    """
 
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
@@ -31,16 +33,21 @@ class Assembler:
         self.problems: list[Problem] = []
         self.given: dict[str, Array] = {}
         self.parameters: dict[str, Array] = {}
-        self._elements, self._has_read_a_parameter = 0, False
+        self._elements = 0  # of all computed tensors
+        self._has_read_a_parameter = False  # in the node that is being read
         self._widened: set[str] = set()  # integer constants that were computed from quantized ones
         self._types_in_file: dict[str, str] = {}
 
     @property
     def has_quantized_constants(self) -> bool:
+        """Whether any constant is quantized, including those that folding has left unused."""
         return any(tensor.data is not None and tensor.may_be_quantized for tensor in self.tensors.values())
 
     def parameter(self, tensor: Tensor) -> Array | None:
-        """The values of a scale, a shape or the like: a constant's own, or those that the user gave for an input."""
+        """The values of an operand such as a scale or a shape, or None if they are not known.
+
+        They are a constant's own, or those that the user gave for an input.
+        """
         if tensor.data is None and tensor.name in self.given and np.can_cast(self.given[tensor.name].dtype, "float64"):
             self.parameters[tensor.name] = self.given[tensor.name].astype(tensor.storage)
             self._has_read_a_parameter = True
@@ -48,6 +55,7 @@ class Assembler:
         return tensor.data
 
     def declare(self, tensor: Tensor) -> Tensor:
+        """Register a tensor, or replace the one of its name. Raises UsageError if the model grows too large."""
         if tensor.name not in self.tensors and tensor.data is None:
             self._elements += prod(tensor.shape)
         if max(self._elements, prod(tensor.shape)) > MAX_ELEMENTS:
@@ -70,6 +78,7 @@ class Assembler:
         self._types_in_file[self.declare(tensor).name] = type_in_file
 
     def type_in_file(self, tensor: Tensor) -> str:
+        """The type that the file gives a tensor, which differs from `dtype` only for a stand-in."""
         return self._types_in_file.get(tensor.name, tensor.dtype)
 
     def fresh(self, stem: str) -> str:
@@ -79,7 +88,10 @@ class Assembler:
     def add(
         self, op: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], spelling: Iterable[str] = (), **attrs: Any
     ) -> Tensor:
-        """Derives the outputs' shapes, or raises Invalid. A node on constants alone is computed at once."""
+        """Add a node, and return its first output. Raises Invalid if its operands and attributes do not fit together.
+
+        The outputs' shapes are derived here. A node on constants alone is computed at once, and is not kept.
+        """
         operator = OPERATORS[op]
         node = Node(op, _names(inputs), _names(outputs), {**operator.defaults, **attrs}, frozenset(spelling))
         for fault in node_faults(node, inputs, outputs, shaped=False):
@@ -96,13 +108,15 @@ class Assembler:
             self.nodes.append(node)
         else:
             # An embedding looks its input up in a constant. That must stay a node, and so must all that follows it.
-            is_conversion = op in ("quantize", "dequantize")
-            require(is_conversion or not self._has_read_a_parameter, "an input picks from a constant")
+            require(operator.converts or not self._has_read_a_parameter, "an input picks from a constant")
             self._fold(node, inputs, outputs)
         return self.tensors[node.name]
 
     def _fold(self, node: Node, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        """A quantized constant stays quantized for as long as it is only dequantized or transposed."""
+        """Compute a node on constants, and declare its outputs as constants.
+
+        A quantized constant stays quantized for as long as it is only dequantized or transposed.
+        """
         x = inputs[0]
         if x.quantization and outputs[0].is_float and node.op in ("dequantize", "transpose"):
             permutation = node.attrs.get("permutation", tuple(range(len(x.shape))))
@@ -143,12 +157,17 @@ class Assembler:
         computed = _names(tensor for tensor in operands if tensor.data is None)
         node = Node(OPAQUE, computed, _names([self.declare(y) for y in outputs]), attrs)
         self.nodes.append(node)
-        for tensor in constants if facts["quantized"] else ():
+        if not facts["quantized"]:
+            return
+        for tensor in constants:
             if tensor.is_float and tensor.data is not None and np.isnan(tensor.data).any():
                 self.problems.append(Problem("holds NaN, in a quantized operator", tensor.name, node.name, label))
 
     def translated(self, translate: Callable[[], object], label: str, name: str) -> bool:
-        """Run a reader for one node. False, with a warning that says why, if the node must be opaque after all."""
+        """Run the reader of one node, and return whether it succeeded.
+
+        If it fails, its nodes are taken back and a warning says why. The caller then adds the node as opaque.
+        """
         count = len(self.nodes)
         try:
             translate()
@@ -162,6 +181,7 @@ class Assembler:
         return True
 
     def graph(self, inputs: Sequence[str], outputs: Sequence[str], spelling: Spelling | None = None) -> Graph:
+        """Finish the graph, leaving out the tensors that nothing uses."""
         for name in outputs:
             if name in self.tensors:
                 self._restore_type(self.tensors[name])
@@ -197,7 +217,10 @@ def _names(tensors: Iterable[Tensor]) -> tuple[str, ...]:
 
 
 def as_bias(tensor: Tensor, name: str, units: int, axis: int) -> Tensor:
-    """A constant that varies only along `axis`, counted from the end, as a vector of `units`."""
+    """Reshape a constant to a bias, which is a vector of `units` elements.
+
+    Raises Invalid unless it varies only along `axis`, which is counted from the end.
+    """
     padded = (1,) * -axis + tensor.shape
     require(tensor.data is not None and prod(tensor.shape) == padded[axis] == units, "its bias is not one per channel")
     assert tensor.data is not None

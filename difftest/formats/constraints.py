@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from difftest.graph import Array, Graph, Node, Quantization, Tensor
-from difftest.ops import conv
+from difftest.ops import operator_of
 
 BIAS_LIMIT = {"int32": 2**30, "int64": 2**40}
 """The largest bias that difftest makes. It leaves room for the sum of products, in 32 bits or in the 48 bits of 16x8
@@ -69,7 +69,7 @@ class Constraints:
 def activations(graph: Graph, node: Node) -> list[Tensor]:
     """The node's inputs and outputs that carry values, as opposed to weights, conditions and indices."""
     inputs, outputs = graph.inputs_of(node), graph.outputs_of(node)
-    if node.op in conv.WEIGHTED:
+    if operator_of(node).has_weights:
         return inputs[:1] + outputs
     if node.op == "select":
         return inputs[:2] + outputs

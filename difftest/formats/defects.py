@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from difftest.graph import Defect, Graph, Node, Tensor
-from difftest.ops import conv
+from difftest.ops import operator_of
 from difftest.results.errors import Unsupported
 
 
@@ -24,7 +24,7 @@ class DefectRule:
 
 
 def _has_weights(node: Node, inputs: list[Tensor]) -> bool:
-    return node.op in conv.WEIGHTED and inputs[1].data is not None and inputs[1].data.size > 2
+    return operator_of(node).has_weights and inputs[1].data is not None and inputs[1].data.size > 2
 
 
 DEFECTS = {

@@ -1,18 +1,18 @@
-"""Makes one node of dequantize, operator, bias, activation and quantize, wherever it can be."""
+"""Fuses dequantize, operator, bias, activation and quantize into one node, wherever that is possible."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from difftest.formats.assembler import as_bias
 from difftest.graph import OPAQUE, Graph, Node
-from difftest.ops import conv
+from difftest.ops import operator_of
 from difftest.ops.operator import ACTIVATION_RANGE, Invalid
 
 
 def fused(graph: Graph) -> tuple[Graph, dict[str, str]]:
-    """The graph, and for each float tensor that went, the quantized one that stands for it."""
+    """Return the fused graph, and a map from each float tensor that was removed to its quantized equivalent."""
     fusion = _Fusion(graph)
-    nodes = [fusion.grown(node) for node in graph.nodes if node.name not in fusion.absorbed]
+    nodes = [fusion.fuse(node) for node in graph.nodes if node.name not in fusion.absorbed]
     read = {*graph.outputs, *(name for node in nodes for name in node.inputs)}
     nodes = [node for node in nodes if node.op != "dequantize" or node.name in read]
     used = {*graph.inputs, *read, *(name for node in nodes for name in node.outputs)}
@@ -21,6 +21,8 @@ def fused(graph: Graph) -> tuple[Graph, dict[str, str]]:
 
 
 class _Fusion:
+    """The state of one fusion pass. `absorbed` names the nodes that have become part of an earlier one."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph, self.tensors = graph, dict(graph.tensors)
         self.absorbed: set[str] = set()
@@ -28,25 +30,26 @@ class _Fusion:
         self._dequantized = dict(self.aliases)
 
     def _only_reader(self, name: str) -> Node | None:
+        """The one node that reads a float tensor, or None if it has other readers or is an output of the graph."""
         readers = self._graph.consumers[name]
-        return (
-            readers[0]
-            if self.tensors[name].is_float and len(readers) == 1 and name not in self._graph.outputs
-            else None
-        )
+        if self.tensors[name].is_float and len(readers) == 1 and name not in self._graph.outputs:
+            return readers[0]
+        return None
 
     def _absorb(self, node: Node, reader: Node) -> Node:
         self.absorbed.add(reader.name)
         return replace(node, outputs=reader.outputs)
 
-    def grown(self, node: Node) -> Node:
+    def fuse(self, node: Node) -> Node:
+        """The node with as much of its bias, activation and conversions fused into it as possible."""
         if node.op in (OPAQUE, "cast", "dequantize"):
             return node
         return self._with_conversions(self._with_activation(self._with_bias(node)))
 
     def _with_bias(self, node: Node) -> Node:
+        """Absorb an add of one constant per channel that follows a weighted node."""
         reader = self._only_reader(node.name)
-        if node.op in conv.WEIGHTED and len(node.inputs) == 2 and reader and reader.op == "add":
+        if operator_of(node).has_weights and len(node.inputs) == 2 and reader and reader.op == "add":
             shape, axis = self.tensors[node.name].shape, -3 if node.attrs.get("channels_first") else -1
             others = [self.tensors[name] for name in reader.inputs if name != node.name]
             if others and self.tensors[reader.name].shape == shape and node.attrs.get("beta", 1) == 1:
@@ -57,15 +60,17 @@ class _Fusion:
         return node
 
     def _with_activation(self, node: Node) -> Node:
+        """Absorb a relu, relu6 or clip that follows the node and has the limits of a fused activation."""
         reader = self._only_reader(node.name)
         if node.attrs.get("activation") == "none" and reader:
             limits = (reader.attrs["lowest"], reader.attrs["highest"]) if reader.op == "clip" else None
-            for name, own in ACTIVATION_RANGE.items():
-                if name == reader.op or own == limits:
+            for name, named_limits in ACTIVATION_RANGE.items():
+                if name == reader.op or named_limits == limits:
                     return self._absorb(node.with_attrs(activation=name), reader)
         return node
 
     def _with_conversions(self, node: Node) -> Node:
+        """Absorb the dequantizes before the node and the quantizes after it, if every float operand has one."""
         floats = [name for name in node.inputs if self.tensors[name].is_float and self.tensors[name].data is None]
         readers = {name: self._only_reader(name) for name in node.outputs if self.tensors[name].is_float}
         stores = {name: reader.name for name, reader in readers.items() if reader and reader.op == "quantize"}

@@ -14,18 +14,19 @@ STORED_CASE = "case"
 """The `format` of a model that was made of a stored case."""
 
 Dimensions = tuple[int | None, ...]
-"""None is a dynamic one."""
+"""A shape in which None stands for a dynamic dimension."""
 
 
 _Value = TypeVar("_Value")
 
 
 def _given(by_key: Mapping[str | int, _Value], name: str, position: int) -> _Value | None:
+    """Look an input up by its name, its position, or the name that `np.savez` gives an unnamed array."""
     return by_key.get(name, by_key.get(position, by_key.get(f"arr_{position}")))
 
 
 class Source(Protocol):
-    """The file itself, so that runtimes of its format get its own spelling and its unknown operators.
+    """The model's own file, kept so that runtimes of its format get its exact spelling and its unknown operators.
 
     `parameters` are the inputs whose given values were read as constants, such as scales. The graph means the same as
     the file only on those values.
@@ -39,30 +40,34 @@ class Source(Protocol):
         """Whether a tensor of the graph can be made an output."""
 
     def cut(self, graph: Graph) -> bytes:
-        """The file with only what leads from the inputs of `graph` to its outputs. May raise Unsupported."""
+        """Write the part of the file that leads from the inputs of `graph` to its outputs. May raise Unsupported."""
 
 
 @dataclass(frozen=True)
 class Model:
-    """`problems` are those that only the reader could see. `notes` say what was assumed.
-
-    `aliases` maps the file's names for float values to the quantized tensors that stand for them. `guessed` are tensors
-    whose type, shape or constant value only a run can show. Unless it `has_weights`, they are made up. `left_out`
-    describes quantized parts of the file that the graph lacks. It `has_quantized_constants` even if they were folded.
-    If it `is_rewritten`, the source is a copy of the file with other input shapes.
-    """
+    """A graph that was read from a file, with all that the reader learned besides."""
 
     graph: Graph
     format: str
+    """The name of the file's Format, or STORED_CASE."""
     source: Source | None = None
+    """The file itself, if runtimes can be given it."""
     problems: list[Problem] = field(default_factory=list)
+    """The problems that only the reader could see. `lint` adds those that show in the graph."""
     notes: list[str] = field(default_factory=list)
+    """Sentences for the user that say what was assumed."""
     aliases: Mapping[str, str] = field(default_factory=dict)
+    """Maps the file's names for float values to the quantized tensors that stand for them."""
     guessed: tuple[str, ...] = ()
+    """The tensors whose type, shape or constant value only a run can show."""
     has_weights: bool = True
+    """False if the file has no weights, so that they were made up."""
     left_out: tuple[str, ...] = ()
+    """Describes the quantized parts of the file that the graph lacks."""
     has_quantized_constants: bool = False
+    """Whether the file has quantized constants, even if folding has removed them from the graph."""
     is_rewritten: bool = False
+    """Whether `source` is a copy of the file with other input shapes."""
 
     @property
     def is_stored_case(self) -> bool:
@@ -77,19 +82,19 @@ class Model:
 
 @dataclass(frozen=True)
 class Shapes:
-    """What fixes the inputs' dynamic dimensions.
-
-    `given` is by input name, or None for the only input. `seen` are the shapes of the user's input `values`, by name or
-    position. With `any_shape`, a dimension that nothing fixes is 1, or 64 in an image, and no error.
-    """
+    """What the user has said of a model's inputs, from which a reader fixes their dynamic dimensions."""
 
     given: Mapping[str | None, Shape] = field(default_factory=dict)
+    """The shapes from --shape, by input name. The key None means the only input."""
     seen: Mapping[str | int, Shape] = field(default_factory=dict)
+    """The shapes of the user's input values, by name or position."""
     any_shape: bool = False
+    """If set, a dimension that nothing fixes is no error: it becomes 1, or 64 in an image."""
     values: Mapping[str | int, Array] = field(default_factory=dict)
+    """The user's input values, by name or position."""
 
     def constant_inputs(self, shapes: Mapping[str, Shape]) -> dict[str, Array]:
-        """The values of those inputs that the user has given, and that are the same in every sample."""
+        """The values that the user has given for inputs of these shapes, where every sample has the same."""
         found = {}
         for position, (name, shape) in enumerate(shapes.items()):
             values = _given(self.values, name, position)
@@ -100,6 +105,10 @@ class Shapes:
         return found
 
     def fixed(self, declared: Mapping[str, Dimensions], notes: list[str]) -> dict[str, Shape]:
+        """Give each input a shape with no dynamic dimension, and add to `notes` what was assumed.
+
+        Raises UsageError if a shape contradicts the `declared` one, or if a dimension stays open.
+        """
         if None in self.given and len(declared) != 1:
             raise UsageError(f"the model has the inputs {', '.join(declared)}: say which one is meant, as NAME=...")
         for key in self.given:
@@ -108,7 +117,8 @@ class Shapes:
         return {name: self._fixed(name, i, dims, notes) for i, (name, dims) in enumerate(declared.items())}
 
     def _fixed(self, name: str, position: int, dims: Dimensions, notes: list[str]) -> Shape:
-        shape, spelled = self.given.get(name, self.given.get(None)), str(list(dims)).replace("None", "?")
+        shape = self.given.get(name, self.given.get(None))
+        spelled = str(list(dims)).replace("None", "?")
         seen = _given(self.seen, name, position)
         if shape is None and seen is not None and None in dims:
             shape = seen[1:] if len(seen) == len(dims) + 1 else seen

@@ -1,8 +1,12 @@
-"""The ways to write the same graph. A format ignores the flags that it has no form for."""
+"""Spellings: the different ways to write the same graph. A format ignores the flags that it has no form for."""
 
 from difftest.graph import Graph, Node, Shape
 
 OPSETS = (19, 13, 14, 17, 18, 21, 22, 23)
+"""The ONNX opsets that a generated graph may ask for."""
+
+_FIRST_OPSET_OF_OPERATOR = {"hard_swish": 14, "gelu": 20}
+_FIRST_OPSET_OF_TYPE = {"int4": 21, "uint4": 21, "int2": 25, "uint2": 25}
 
 GRAPH_FLAGS = {
     "omit_zero_points": "zero points of 0 are left out where ONNX allows it",
@@ -29,41 +33,52 @@ TFLITE_FLAGS = ("defaults", "negative_axis", "inferred_dimension")
 
 
 def spelled_axis(graph: Graph, node: Node) -> int:
-    rank = len(graph.tensors[node.inputs[0]].shape) + (node.op == "pack")
+    """The node's axis as it is written: counted from the end if its spelling asks for that."""
+    rank = len(graph.tensors[node.inputs[0]].shape)
+    if node.op == "pack":  # its axis is one of the output's
+        rank += 1
     return node.attrs["axis"] - rank if "negative_axis" in node.spelling else node.attrs["axis"]
 
 
 def spelled_shape(node: Node) -> Shape:
+    """A reshape's new shape as it is written: with -1 as its last dimension if its spelling asks for that."""
     shape = node.attrs["shape"]
     return (*shape[:-1], -1) if shape and "inferred_dimension" in node.spelling else shape
 
 
 def spelled_axes(graph: Graph, node: Node) -> Shape:
-    rank = len(graph.tensors[node.inputs[0]].shape)
-    return tuple(axis - rank * ("negative_axis" in node.spelling) for axis in node.attrs["axes"])
+    """A reduction's axes as they are written: counted from the end if its spelling asks for that."""
+    offset = len(graph.tensors[node.inputs[0]].shape) if "negative_axis" in node.spelling else 0
+    return tuple(axis - offset for axis in node.attrs["axes"])
 
 
 def opset_of(graph: Graph) -> int:
-    """The graph's own, or the first later one that has its operators and types."""
+    """The ONNX opset in which a graph is written: its own, or the first later one that has its operators and types."""
     needed = [graph.spelling.opset, 13]
     for node in graph.nodes:
-        dilated = node.op == "average_pool_2d" and node.attrs["dilation"] != (1, 1)
-        needed.append(19 if dilated else {"hard_swish": 14, "gelu": 20}.get(node.op, 13))
-    wide = 13 if "contrib" in graph.spelling.flags else 21
-    first = {"int16": wide, "uint16": wide, "int4": 21, "uint4": 21, "int2": 25, "uint2": 25}
+        needed.append(_FIRST_OPSET_OF_OPERATOR.get(node.op, 13))
+        if node.op == "average_pool_2d" and node.attrs["dilation"] != (1, 1):
+            needed.append(19)
     for tensor in graph.tensors.values():
-        if tensor.quantization:
-            needed.append(max(first.get(tensor.dtype, 13), 21 * bool(tensor.quantization.block)))
-            needed.append(19 * tensor.quantization.half)
+        if tensor.quantization is None:
+            continue
+        needed.append(_FIRST_OPSET_OF_TYPE.get(tensor.dtype, 13))
+        if tensor.dtype in ("int16", "uint16") and "contrib" not in graph.spelling.flags:
+            needed.append(21)
+        if tensor.quantization.block:
+            needed.append(21)
+        if tensor.quantization.half:
+            needed.append(19)
     return max(needed)
 
 
 def spelled_spans(graph: Graph, node: Node) -> tuple[Shape, Shape, Shape]:
-    """Starts, ends and steps as in Python. A backward span that reaches index 0 ends at -length - 1."""
+    """A slice's starts, ends and steps, as in Python. A backward span that reaches index 0 ends at -length - 1."""
     rows = []
     for length, (first, count, *rest) in zip(graph.tensors[node.inputs[0]].shape, node.attrs["spans"]):
         step = rest[0] if rest else 1
         end = first + (count - 1) * step + (1 if step > 0 else -1)
-        rows.append((first - length * ("negative_axis" in node.spelling), end if end >= 0 else -length - 1, step))
+        start = first - length if "negative_axis" in node.spelling else first
+        rows.append((start, end if end >= 0 else -length - 1, step))
     starts, ends, steps = zip(*rows)
     return starts, ends, steps

@@ -14,20 +14,21 @@ from tokenize import TokenError
 import numpy as np
 
 from difftest.formats.model import MAX_FILE_BYTES
-from difftest.graph import INTEGER_RANGE, Array, Shape, Tensor
-from difftest.graph.tensor import OTHER, SUB_BYTE
+from difftest.graph import OTHER, Array, Shape, Tensor
 from difftest.ops.window import TO_FIRST, TO_LAST
 from difftest.results.errors import UsageError
 
-TYPED, RAW, TEXT = (".npy", ".pb"), (".bin", ".raw", ".dat"), (".txt", ".csv")
+TYPED = (".npy", ".pb")
+RAW = (".bin", ".raw", ".dat")
+TEXT = (".txt", ".csv")
 SUFFIXES = (".npz", *TYPED, *RAW, *TEXT)
 LAYOUTS = {"nchw": TO_LAST, "nhwc": TO_FIRST}
-"""The layout of a dump, and the permutation to the other one."""
+"""For each layout that a dump can have, the permutation that leads to the other one."""
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Whatever goes wrong inside becomes one message that names the file."""
+    """Refuse a file that is empty or too large, and turn any error in the block into a UsageError that names it."""
     try:
         if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"is larger than {MAX_FILE_BYTES >> 20} MiB")
@@ -41,12 +42,15 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def decoded(data: bytes) -> str:
-    """Text in UTF-8, or in the UTF-16 that PowerShell writes."""
+    """Decode text that is in UTF-8, or in the UTF-16 that PowerShell writes."""
     return data.decode(json.detect_encoding(data), "replace")
 
 
 def read_typed(path: Path) -> Mapping[str | None, Array]:
-    """The arrays of an .npz by name, or the one of an .npy or .pb under its own name or None."""
+    """Read a file that states its own types and shapes.
+
+    The result has the arrays of an .npz by name, or the one array of an .npy or .pb under its own name or None.
+    """
     with reading(path):
         try:
             if path.suffix.lower() == ".pb":
@@ -82,7 +86,7 @@ def read_typed(path: Path) -> Mapping[str | None, Array]:
 
 
 def read_as(path: Path, tensor: Tensor, layout: str | None = None) -> Array:
-    """The samples of `tensor`, as stored values. With `layout`, the file holds rank 4 in the other order."""
+    """Read a file as the stored values of `tensor`, with an axis of samples. `layout` is that of a rank-4 dump."""
     permutation = LAYOUTS[layout] if layout and len(tensor.shape) == 4 else tuple(range(len(tensor.shape)))
     shape = tuple(tensor.shape[permutation.index(axis)] for axis in range(len(permutation)))
     if path.suffix.lower() in TYPED:
@@ -96,10 +100,12 @@ def read_as(path: Path, tensor: Tensor, layout: str | None = None) -> Array:
 
 
 def permuted(values: Array, tensor: Tensor, layout: str | None) -> Array:
+    """Transpose a rank-4 dump from `layout` to the other layout. Other values are returned as they are."""
     return values.transpose(LAYOUTS[layout]) if layout and values.ndim == len(tensor.shape) == 4 else values
 
 
 def _raw(data: bytes, tensor: Tensor, shape: Shape) -> Array:
+    """Read raw bytes as the tensor's own type or as float32, whichever their number fits."""
     for dtype in (tensor.storage, "float32"):
         if len(data) == prod(shape) * np.dtype(dtype).itemsize:
             return np.frombuffer(data, dtype).reshape(shape)
@@ -107,7 +113,7 @@ def _raw(data: bytes, tensor: Tensor, shape: Shape) -> Array:
 
 
 def _numbers(text: str, tensor: Tensor, shape: Shape) -> Array:
-    """Real values. Headings such as "Channel 3:" or "Shape is {1 3}, data type is fp32" are passed over."""
+    """Parse real values from text. Lines with words, such as the heading "Channel 3:", are skipped."""
     lines = (line for line in text.splitlines() if not re.search(r"[a-z]{2}", re.sub(r"(?i)nan|inf", "", line), re.I))
     numbers = " ".join(lines)
     words = re.findall(r'[^\s,;"\[\]{}]+', numbers)
@@ -131,8 +137,12 @@ def _numbers(text: str, tensor: Tensor, shape: Shape) -> Array:
 
 
 def stored(values: Array, tensor: Tensor) -> Array:
-    """With a leading axis of samples. Floats are taken as dequantized values, if they lie on the tensor's steps."""
-    if tensor.dtype == OTHER or (tensor.dtype in SUB_BYTE and values.dtype.name == tensor.dtype):
+    """Convert a user's array to the tensor's stored values, with a leading axis of samples.
+
+    Floats are taken as dequantized values, if they lie on the tensor's steps. Raises UsageError if the array does not
+    fit.
+    """
+    if tensor.dtype == OTHER or (tensor.type.is_sub_byte and values.dtype.name == tensor.dtype):
         raise UsageError(f"{tensor.name!r} is given as {values.dtype}, a type that difftest cannot pass to a runtime")
     if values.dtype.kind not in "biuf":
         raise UsageError(f"{tensor.name!r} is {tensor.dtype} in the model, not {values.dtype}")
@@ -141,7 +151,7 @@ def stored(values: Array, tensor: Tensor) -> Array:
     values = values[None] if values.shape == tensor.shape else values
     if values.dtype.name == tensor.storage or (tensor.is_float and values.dtype.kind == "f"):
         result = values.astype(tensor.storage)
-    elif tensor.dtype in INTEGER_RANGE and (values.dtype.kind == "f" or values.dtype.itemsize >= 4):
+    elif tensor.type.is_integer and (values.dtype.kind == "f" or values.dtype.itemsize >= 4):
         steps = tensor.steps(values.astype(np.float64)) if values.dtype.kind == "f" else values
         result = tensor.clamp(np.rint(steps)).astype(tensor.storage)
         if not np.all(np.abs(steps - result) <= 0.3):
@@ -151,15 +161,16 @@ def stored(values: Array, tensor: Tensor) -> Array:
             )
     else:
         raise UsageError(f"{tensor.name!r} is {tensor.dtype} in the model, not {values.dtype}")
-    if not len(result) or (tensor.dtype in INTEGER_RANGE and (tensor.clamp(result) != result).any()):
+    if not len(result) or (tensor.type.is_integer and (tensor.clamp(result) != result).any()):
         raise UsageError(f"{tensor.name!r} is given no values, or some that do not fit {tensor.dtype}")
     return result
 
 
 def plain_name(name: str) -> str:
-    """A tensor's name as a file system may have it."""
+    """A tensor's name with each run of punctuation replaced by one underscore, for comparing it with file names."""
     return re.sub(r"[\W_]+", "_", name).strip("_")
 
 
 def tensor_files(folder: Path) -> Sequence[Path]:
+    """The files in a folder and below it that have the suffix of a tensor file, except hidden ones."""
     return sorted(path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix.lower() in SUFFIXES)

@@ -1,1 +1,1 @@
-"""A user's model file: loading it, choosing its inputs, and what can be said of it without a run."""
+"""Work on a user's model file that needs no target: loading, inputs, lint, calibration and comparisons."""

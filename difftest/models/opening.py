@@ -1,4 +1,4 @@
-"""What `check` and `verify` work on: a model file or a finding's folder, with inputs."""
+"""Opens what `check` and `verify` work on: a model file or a stored case, with its inputs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from difftest.formats.model import Model, Shapes
+from difftest.formats import format_of
+from difftest.formats.model import STORED_CASE, Model, Shapes
 from difftest.graph import OPAQUE, Array, Case, Shape
 from difftest.graph.validity import INCOMPLETE, Problem
 from difftest.models.calibration import quantized
@@ -24,23 +25,25 @@ from difftest.store.finding import Finding
 
 @dataclass(frozen=True)
 class OpenedModel:
-    """`inputs` are the user's, if there are any. `files` are a finding's own model files, by format.
-
-    `targets` are those of a finding, or of an entry of the corpus.
-    """
+    """A model that is ready to be checked, with its problems and with whatever came with it."""
 
     model: Model
     problems: list[Problem]
+    """What `lint` found."""
     inputs: dict[str, Array]
+    """The user's inputs, or those of a stored case. Empty if there are none."""
     files: dict[str, bytes]
+    """The model files that a finding or a corpus entry holds, by format."""
     finding: Finding | None = None
     targets: tuple[str, ...] = ()
+    """The targets of a finding or of a corpus entry."""
 
     @property
     def errors(self) -> list[Problem]:
         return [problem for problem in self.problems if problem.severity == "error"]
 
     def case(self, seed: int, amplitude: float = 1) -> Case:
+        """The model with its inputs, which are generated if there are none. Raises UsageError if it is too large."""
         if not self.inputs:
             self.model.notes.append(f"Inputs were generated from seed {seed}.")
         case = Case(self.model.graph, self.inputs or generated_inputs(self.model.graph, seed, amplitude))
@@ -49,7 +52,7 @@ class OpenedModel:
         return case
 
     def note_idle_waivers(self, waived: Collection[str]) -> None:
-        """One option may serve many models, so a name that fits no node is no error."""
+        """Add a note for each --waive name that fits no node. That is no error: an option may serve many models."""
         unknown = {node.label.lower() for node in self.model.graph.nodes if node.op == OPAQUE}
         if idle := sorted(set(waived) - unknown):
             self.model.notes.append(f"--waive {','.join(idle)} does nothing: no node of that name is left unjudged.")
@@ -63,15 +66,18 @@ def open_model(
     like: Sequence[Shape] = (),
     any_shape: bool = False,
 ) -> OpenedModel:
-    """A folder is a finding, an entry, or one model and perhaps inputs.npz. `like` are shapes for dynamic inputs."""
+    """Read and lint a model file, or a folder: a finding, a corpus entry, or one model with perhaps an inputs.npz.
+
+    Dynamic inputs take their shapes from `shapes`, from the `given` values, or else by position from `like`.
+    """
     if (path / entries.EXPECTED).exists():
         entry = entries.load(path)
-        model, targets = Model(entry.case.graph, "case"), tuple(entry.expected.targets)
+        model, targets = Model(entry.case.graph, STORED_CASE), tuple(entry.expected.targets)
         inputs_given = Inputs(given).values(model) if given else dict(entry.case.inputs)
         return OpenedModel(model, lint(model), inputs_given, entry.models, targets=targets)
     if (path / "case.json").exists():
         stored = findings.load(path)
-        model = Model(stored.case.graph, "case")
+        model = Model(stored.case.graph, STORED_CASE)
         return OpenedModel(
             model,
             lint(model),
@@ -90,10 +96,10 @@ def open_model(
         path = models[0]
     inputs = Inputs(given)
     seen = {key: values.shape for key, values in inputs.arrays().items()} or dict(enumerate(like))
-    model = load_model(path, Shapes(shapes, seen, any_shape, inputs.arrays()), seed)
+    model = load_model(path, Shapes(given=shapes, seen=seen, any_shape=any_shape, values=inputs.arrays()), seed)
     # A file may compute constants alone. It is valid, though no case can be made of it.
     problems = [problem for problem in lint(model) if problem != INCOMPLETE or not model.graph.outputs]
-    opened = OpenedModel(model, problems, {}, {})
+    opened = OpenedModel(model, problems, inputs={}, files={})
     if not opened.errors and not (model.graph.inputs and model.graph.nodes):
         raise UsageError(
             f"{path} is valid, but difftest cannot judge a model in which no operator reads an input. "
@@ -103,10 +109,10 @@ def open_model(
 
 
 def calibrated(model: Model, case: Case, seed: int) -> tuple[Model, Case]:
-    """A float model's quantized twin and its inputs. Any other model is returned as it is."""
+    """Quantize a float model and its inputs by calibration. Any other model is returned as it is."""
     if not is_float_model(model):
         return model, case
-    rng, dtype = np.random.default_rng(seed), "uint8" if model.format == "tmfile" else "int8"
+    rng, dtype = np.random.default_rng(seed), format_of(model).calibration_type
     graph = quantized(model.graph, evaluate(case, lambda y: random_values(rng, model.graph, y, case.samples)), dtype)
     model.notes.append(
         f"The model is float. The verdict is on a copy that was quantized to {dtype} by calibration on the inputs."

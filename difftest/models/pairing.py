@@ -5,20 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from difftest.graph import OPAQUE, Graph, Node, Tensor
+from difftest.ops import operator_of, operators_where
 
-_CLAMPS = ("relu", "relu6", "clip")
+_CLAMPS = operators_where(lambda op: op.clamps)
 
 
 def pair(graph: Graph, floats: Graph) -> dict[str, Node]:
-    """The float node of the same kind and shapes that reads the twins of a node's inputs, or else has its name.
+    """Map the name of each node of `graph` to its twin in `floats`. A node that has none is left out.
 
-    A node that the float model has no need of, or has inside another, is its own twin.
+    The twin is the float node of the same kind and shapes that reads the twins of the node's inputs, or else has its
+    name. A node that the float model does not need, or has fused into another, is its own twin.
     """
-    same, twins = dict(zip(graph.inputs, floats.inputs)), dict[str, Node]()
-    inside: set[str] = set()
+    twins: dict[str, Node] = {}
+    same = dict(zip(graph.inputs, floats.inputs))  # for each tensor, the float tensor that holds the same values
+    inside: set[str] = set()  # the nodes that the float model has fused into an earlier one
     for node in graph.nodes:
         read = [same.get(t.name) for t in graph.inputs_of(node) if t.data is None]
-        if node.op in ("quantize", "dequantize", "cast") or node.name in inside:
+        if operator_of(node).converts or operator_of(node).on_stored_values or node.name in inside:
             twins[node.name] = node
             same.update(zip(node.outputs, filter(None, read)))
             continue
@@ -38,13 +41,20 @@ def pair(graph: Graph, floats: Graph) -> dict[str, Node]:
 
 
 def _only_reader(graph: Graph, node: Node, ops: tuple[str, ...]) -> Node | None:
+    """The node that reads this node's output, if there is just one and its operator is among `ops`."""
     readers = graph.consumers[node.name]
     return readers[0] if len(readers) == 1 and readers[0].op in ops else None
 
 
 def _fused_alike(graph: Graph, node: Node, floats: Graph, twin: Node, same: dict[str, str], inside: set[str]) -> Node:
-    """`twin` without what follows `node` in nodes of their own, and with a relu that only its range enforces."""
-    last, twin, fused = node, replace(twin), twin.attrs.get("activation", "none") != "none"
+    """Return `twin`, changed so that it fuses what `node` does.
+
+    It loses a bias or an activation that follows `node` as a node of its own, whose name is added to `inside`. It gains
+    a relu that only the range of `node` enforces.
+    """
+    last = node
+    twin = replace(twin)  # a copy, since callers take `twin is node` to mean that there is no float twin
+    fused = twin.attrs.get("activation", "none") != "none"
     if len(twin.inputs) > len(node.inputs) and (bias := _only_reader(graph, node, ("add",))):
         last, twin = bias, replace(twin.with_attrs(activation="none"), inputs=twin.inputs[:2])
         inside.add(bias.name)
@@ -60,10 +70,12 @@ def _fused_alike(graph: Graph, node: Node, floats: Graph, twin: Node, same: dict
 
 
 def _outline(graph: Graph, node: Node) -> object:
+    """What twins must have in common: the operator, and the shapes of the computed inputs and of the outputs."""
     variables = [t.shape for t in graph.inputs_of(node) if t.data is None]
     return node.label, variables, [t.shape for t in graph.outputs_of(node)]
 
 
 def _distance(ours: list[Tensor], theirs: list[Tensor]) -> float:
+    """How much the constant operands of two nodes differ, to choose among several possible twins."""
     pairs = [(a, b) for a, b in zip(ours, theirs) if a.data is not None and b.data is not None and a.shape == b.shape]
     return sum(float(np.abs(a.real_data - b.real_data).mean()) for a, b in pairs)

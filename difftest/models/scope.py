@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from difftest.formats.model import Model
 from difftest.graph import OPAQUE, Graph, Node
-from difftest.ops import conv, movement
+from difftest.ops import operator_of, operators_where
 
-_KEEPS_VALUES = (*movement.OPERATORS, "cast", "relu", "relu6", "clip")
-"""Optimizers move a quantize or a dequantize across these, or fold them into it."""
+_KEEPS_VALUES = operators_where(lambda op: op.moves_values or op.clamps or op.on_stored_values)
+"""The operators across which optimizers move a quantize or a dequantize, or which they fold into it."""
 
 
 def is_float_model(model: Model) -> bool:
@@ -35,6 +35,7 @@ _FARTHEST = 4
 
 
 def _conversions_before(graph: Graph, node: Node, distance: int = _FARTHEST) -> Iterator[Node]:
+    """The dequantizes that feed a node, with the nodes between them and it."""
     for name in dict.fromkeys(node.inputs):
         writer = graph.producers.get(name)
         if writer is None or not graph.tensors[name].is_float:
@@ -49,6 +50,7 @@ def _conversions_before(graph: Graph, node: Node, distance: int = _FARTHEST) -> 
 
 
 def _conversions_after(graph: Graph, node: Node, distance: int = _FARTHEST) -> Iterator[Node]:
+    """The quantizes that a node feeds, with the nodes between it and them."""
     for reader in (reader for y in graph.outputs_of(node) if y.is_float for reader in graph.consumers[y.name]):
         if reader.op == "quantize":
             yield reader
@@ -67,7 +69,7 @@ def is_quantized(graph: Graph, node: Node) -> bool:
 
 
 def is_waived(node: Node, waived: Collection[str]) -> bool:
-    """Only an operator that difftest cannot judge can be waived. `waived` holds names in lower case."""
+    """Whether the user has excused the node from being judged. Only an opaque one can be. `waived` is in lower case."""
     return node.op == OPAQUE and node.label.lower() in waived
 
 
@@ -83,12 +85,12 @@ def is_weight_layer(graph: Graph, node: Node) -> bool:
         return bool(node.attrs.get("weights"))
     if node.op == "batch_matmul":
         return any(tensor.data is not None for tensor in graph.inputs_of(node))
-    return node.op in conv.WEIGHTED
+    return operator_of(node).has_weights
 
 
 def is_weight_only(graph: Graph, node: Node) -> bool:
     """Whether the node multiplies a float input by quantized weights. Runtimes may round that input on the fly."""
-    if node.op not in conv.OPERATORS:
+    if not operator_of(node).sums_products:
         return False
     operands = graph.inputs_of(node)[:2]
     floats = [tensor for tensor in operands if tensor.is_float and tensor.data is None]
@@ -96,7 +98,10 @@ def is_weight_only(graph: Graph, node: Node) -> bool:
 
 
 def with_opaque_weight_only(graph: Graph) -> Graph:
-    """The graph for a target that rounds inputs on the fly, for which there are no bounds."""
+    """The graph with its weight-only layers made opaque.
+
+    This is for a target that rounds their inputs on the fly, since there are no bounds for that.
+    """
     nodes = []
     for node in graph.nodes:
         if is_weight_only(graph, node):

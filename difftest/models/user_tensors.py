@@ -21,24 +21,30 @@ def _are_paths(words: object) -> bool:
 
 
 class Inputs:
-    """Read in two steps, since their shapes may be needed to read the model, and its types to read raw bytes."""
+    """The input values that a user gives, as arrays or as files.
+
+    They are read in two steps, since their shapes may be needed to read the model, and its types to read raw bytes.
+    """
 
     def __init__(self, given: UserTensors | None) -> None:
+        # Each item has the input's name if that is known, its values or its raw file, and its origin for messages.
         self._items: list[tuple[str | None, Array | Path, str]] = []
+        if given is None:
+            return
         if isinstance(given, Mapping):
             self._items = [(name, np.asarray(values), "inputs") for name, values in given.items()]
             return
-        if given is not None and not _are_paths([given] if isinstance(given, str | PathLike) else given):
+        words = [given] if isinstance(given, str | PathLike) else given
+        if not _are_paths(words):
             raise UsageError(f"inputs takes paths, or a mapping of names to arrays, not {type(given).__name__}")
-        for word in [given] if isinstance(given, str | PathLike) else given or ():
+        for word in words:
             name, path = None, Path(word)
             if not path.exists() and "=" in str(word):
-                name, path = str(word).rpartition("=")[0], Path(str(word).rpartition("=")[2])
-            files = (
-                [file for file in tensors.tensor_files(path) if not file.name.startswith("output")]
-                if path.is_dir()
-                else [path]
-            )
+                name, _, rest = str(word).rpartition("=")
+                path = Path(rest)
+            files = [path]
+            if path.is_dir():
+                files = [file for file in tensors.tensor_files(path) if not file.name.startswith("output")]
             if not files:
                 raise UsageError(f"{path} holds no .npz, .npy, .pb or .bin file")
             for file in sorted(files, key=lambda file: (len(file.name), file.name)):
@@ -56,11 +62,14 @@ class Inputs:
         return bool(self._items)
 
     def arrays(self) -> dict[str | int, Array]:
-        """Those that state their own type and shape: by name, or else by position."""
+        """The inputs that state their own type and shape, by name or else by position. Raw files are left out."""
         return {name or i: values for i, (name, values, _) in enumerate(self._items) if not isinstance(values, Path)}
 
     def values(self, model: Model, partial: bool = False) -> dict[str, Array]:
-        """A file with no name belongs to the input that it is named after, or else to the next one."""
+        """The stored values of each of the model's inputs. With `partial`, some may be missing.
+
+        An array with no name belongs to the input that its file is named after, or else to the input at its position.
+        """
         graph, found = model.graph, dict[str, Array]()
         by_file = {tensors.plain_name(name): name for name in graph.inputs}
         for position, (name, values, source) in enumerate(self._items):
@@ -89,10 +98,14 @@ class Inputs:
 def captured(
     given: Path | Mapping[str, Array], model: Model, pattern: str, layout: str | None, notes: list[str]
 ) -> dict[str, Array]:
-    """Stored values by tensor name. `layout` is that of rank-4 dumps."""
+    """Read the outputs that were captured on a device, as stored values by tensor name.
+
+    `pattern` is that of --dump-names, and `layout` that of rank-4 dumps. Files that match no tensor get a note.
+    """
     graph = model.graph
     own = {"nchw" if node.attrs["channels_first"] else "nhwc" for node in graph.nodes if "channels_first" in node.attrs}
-    layout = None if own == {layout} else layout
+    if own == {layout}:  # the dumps have the model's own layout, and need no transposing
+        layout = None
     if isinstance(given, Path) and given.is_dir():
         return _dumps(given, model, pattern, layout, notes)
     if isinstance(given, Path) and given.suffix.lower() != ".npz":
@@ -105,6 +118,7 @@ def captured(
 
 
 def _by_name(arrays: Mapping[str | None, Array], path: Path, model: Model, layout: str | None) -> dict[str, Array]:
+    """Match named arrays with the model's tensors. `path` is only for messages."""
     graph = model.graph
     found, known = {}, list(dict.fromkeys((*graph.producers, *graph.inputs, *graph.outputs)))
     for key, values in arrays.items():
@@ -118,12 +132,20 @@ def _by_name(arrays: Mapping[str | None, Array], path: Path, model: Model, layou
     return found
 
 
-def _dumps(folder: Path, model: Model, pattern: str, layout: str | None, notes: list[str]) -> dict[str, Array]:
-    graph, found, unmatched = model.graph, dict[str, Array](), list[str]()
-    wildcards = {r"\{name\}": "(?P<name>.+)", r"\{index\}": r"(?P<index>\d+)", r"\*": ".*?"}
-    if not 1 <= pattern.count("{name}") + pattern.count("{index}") <= ("{name}" in pattern) + ("{index}" in pattern):
+def _expression_of(pattern: str) -> str:
+    """Translate a --dump-names pattern to a regular expression with the groups `name` and `index`."""
+    counts = pattern.count("{name}"), pattern.count("{index}")
+    if max(counts) != 1:
         raise UsageError(f"--dump-names needs {{name}} or {{index}}, once: not {pattern!r}")
-    expression = re.sub("|".join(map(re.escape, wildcards)), lambda m: wildcards[m[0]], re.escape(pattern))
+    wildcards = {r"\{name\}": "(?P<name>.+)", r"\{index\}": r"(?P<index>\d+)", r"\*": ".*?"}
+    return re.sub("|".join(map(re.escape, wildcards)), lambda match: wildcards[match[0]], re.escape(pattern))
+
+
+def _dumps(folder: Path, model: Model, pattern: str, layout: str | None, notes: list[str]) -> dict[str, Array]:
+    """Match each file in a folder with a tensor, by `pattern`, and read it."""
+    graph, expression = model.graph, _expression_of(pattern)
+    found: dict[str, Array] = {}
+    unmatched: list[str] = []
     names = {**model.aliases, **{name: name for name in (*graph.inputs, *graph.producers, *graph.outputs)}}
     plain: dict[str, set[str]] = {}
     for key, tensor in names.items():
@@ -161,6 +183,7 @@ def _dumps(folder: Path, model: Model, pattern: str, layout: str | None, notes: 
 
 
 def _meant(graph: Graph, parts: Mapping[str, str], names: Mapping[str, str], plain: Mapping[str, set[str]]) -> set[str]:
+    """The tensors that a file's name may stand for, given the `parts` of it that the pattern matched."""
     if "name" in parts:
         return {names[parts["name"]]} if parts["name"] in names else plain.get(tensors.plain_name(parts["name"]), set())
     return {node.name for node in graph.nodes[int(parts["index"]) :][:1]}

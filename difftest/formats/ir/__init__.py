@@ -1,1 +1,1 @@
-"""OpenVINO IR. OpenVINO itself parses it, in a worker: see adapters/runners/ir_dump.py."""
+"""Reads OpenVINO's IR. OpenVINO itself parses it, in a worker: see adapters/openvino/ir_dump.py."""

@@ -1,4 +1,4 @@
-"""The XML of an IR: its inputs, and made-up weights for it."""
+"""Parses the XML of an IR, and makes up weights for one that has none."""
 
 from itertools import permutations
 from math import prod, sqrt
@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from difftest.graph import Array, Shape
+from difftest.graph import DTYPES, Array, Shape
 from difftest.ops.cost import MAX_ELEMENTS
 from difftest.results.errors import UsageError
 
@@ -22,6 +22,7 @@ TYPES = {
 
 
 def parse(xml: bytes) -> Element:
+    """Parse the .xml file, and return its <net> element. Raises UsageError if it is no IR."""
     try:
         net = ElementTree.fromstring(xml)
     except (ElementTree.ParseError, LookupError, ValueError) as error:
@@ -32,19 +33,20 @@ def parse(xml: bytes) -> Element:
 
 
 def joined(net: Element, weights: bytes) -> bytes:
-    """As a runner takes it."""
+    """The XML and the weights joined by a zero byte, which is how a runner takes an IR."""
     return ElementTree.tostring(net) + b"\0" + weights
 
 
 def _dims(port: Element | None) -> Shape:
-    """-1 for a dynamic one."""
-    return tuple(
-        int(text) if (text := (dim.text or "").strip()).isdigit() else -1
-        for dim in ([] if port is None else port.findall("dim"))
-    )
+    """A port's shape, with -1 for each dynamic dimension."""
+    if port is None:
+        return ()
+    texts = [(dim.text or "").strip() for dim in port.findall("dim")]
+    return tuple(int(text) if text.isdigit() else -1 for text in texts)
 
 
 def declared_inputs(net: Element) -> dict[str, tuple[int | None, ...]]:
+    """Each input's dimensions, with None for a dynamic one."""
     layers = net.findall("layers/layer[@type='Parameter']")
     return {
         layer.get("name", ""): tuple(n if n > 0 else None for n in _dims(layer.find("output/port"))) for layer in layers
@@ -52,12 +54,13 @@ def declared_inputs(net: Element) -> dict[str, tuple[int | None, ...]]:
 
 
 def synthesize(net: Element, seed: int) -> bytes:
-    """Weights for an IR without any: shapes and axes follow from the ports, and the rest is random. Edits `net`."""
-    layers, rng, weights = (
-        {layer.get("id"): layer for layer in net.findall("layers/layer")},
-        np.random.default_rng(seed),
-        bytearray(),
-    )
+    """Make up the .bin file of an IR that has none, and write each constant's offset and size into `net`.
+
+    Shapes and axes follow from the layers' ports. All other values are random.
+    """
+    rng = np.random.default_rng(seed)
+    weights = bytearray()
+    layers = {layer.get("id"): layer for layer in net.findall("layers/layer")}
     readers = {
         edge.get("from-layer"): (layers[edge.get("to-layer")], int(edge.get("to-port", 0)))
         for edge in net.findall("edges/edge")
@@ -81,11 +84,12 @@ def synthesize(net: Element, seed: int) -> bytes:
 
 
 def _numbers(rng: np.random.Generator, reader: Element, port: int, dtype: str, shape: Shape) -> Array:
+    """Plausible values for a constant that the layer `reader` takes at `port`, such as weights or a range."""
     kind = reader.get("type")
-    if not dtype.startswith("float"):
-        return (
-            np.zeros(shape) if kind == "Subtract" and port else rng.integers(0 if dtype[0] == "u" else -127, 128, shape)
-        )
+    if not DTYPES[dtype].is_float:
+        if kind == "Subtract" and port:  # a zero point
+            return np.zeros(shape)
+        return rng.integers(0 if dtype.startswith("uint") else -127, 128, shape)
     if kind == "FakeQuantize" and port:
         levels = int(next(iter(reader.findall("data"))).get("levels", 256))
         return np.full(shape, (-(levels // 2) if port % 2 else (levels - 1) // 2) / 32)
@@ -97,6 +101,7 @@ def _numbers(rng: np.random.Generator, reader: Element, port: int, dtype: str, s
 
 
 def _structure(reader: Element) -> Shape:
+    """Infer the shape, permutation or axes that the layer `reader` takes, from the shapes of its input and output."""
     kind, x, y = reader.get("type", ""), _dims(reader.find("input/port")), _dims(reader.find("output/port"))
     if kind == "Reshape":
         return y

@@ -1,4 +1,4 @@
-"""An IR's layers as nodes."""
+"""Reads each of an IR's layers as a node."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +14,7 @@ from difftest.ops.window import Window
 
 
 def _window(call: Call, kernel: Shape) -> dict[str, Any]:
+    """The stride, dilation and padding of a convolution or a pool, as a graph's attributes."""
     attrs, named = call.attrs, call.attrs.get("auto_pad", "explicit")
     require(len(kernel) == 2, "only two spatial dimensions are known")
     window = {
@@ -92,6 +93,7 @@ def _pad(call: Call) -> None:
 
 
 def _swish(call: Call) -> None:
+    """Read a Swish as x * logistic(x)."""
     require(len(call.inputs) == 1 or bool((call.constant(1) == 1).all()), "its beta is not 1")
     x, y = call.inputs[0], call.outputs[0]
     call.add("mul", [x, call.assembler.add("logistic", [x], [replace(y, name=call.assembler.fresh(y.name))])])
@@ -99,7 +101,10 @@ def _swish(call: Call) -> None:
 
 def _clamp(call: Call) -> None:
     limits = float(call.attrs["min"]), float(call.attrs["max"])
-    call.add("relu6") if limits == (0, 6) else call.add("clip", lowest=limits[0], highest=limits[1])
+    if limits == (0, 6):
+        call.add("relu6")
+    else:
+        call.add("clip", lowest=limits[0], highest=limits[1])
 
 
 _DIRECT = {

@@ -1,14 +1,14 @@
-"""The two ways in which an IR quantizes: FakeQuantize, and integer weights that are converted and scaled."""
+"""Reads the two ways in which an IR quantizes: FakeQuantize, and integer weights that are converted and scaled."""
 
 import numpy as np
 
 from difftest.formats.ir.call import Call
-from difftest.graph import INTEGER_RANGE, Array, Quantization, Shape, Tensor
+from difftest.graph import Array, Quantization, Shape, Tensor
 from difftest.ops.operator import require
 
 
 def _along_one_axis(values: Array, shape: Shape) -> tuple[Array, int | None]:
-    """Values that broadcast to `shape`, as a vector and its axis."""
+    """Flatten values that broadcast to `shape`. Returns the vector, and the axis along which they vary or None."""
     padded = (1,) * (len(shape) - values.ndim) + values.shape
     axes = [axis for axis, length in enumerate(padded) if length > 1]
     require(len(axes) <= 1, "its ranges vary along several axes")
@@ -16,6 +16,7 @@ def _along_one_axis(values: Array, shape: Shape) -> tuple[Array, int | None]:
 
 
 def fake_quantize(call: Call) -> None:
+    """Read a FakeQuantize as a quantize and a dequantize, or as a quantized constant if its input is constant."""
     x, levels = call.inputs[0], call.attrs["levels"]
     low, high, out_low, out_high = np.broadcast_arrays(*map(call.constant, range(1, 5)))
     require(levels == 256 or (levels == 255 and x.data is not None), "has other than 256 levels")
@@ -42,6 +43,7 @@ def fake_quantize(call: Call) -> None:
 
 
 def convert(call: Call) -> None:
+    """Read a Convert. An 8-bit constant that becomes float stays quantized, with the scale 1."""
     x = call.inputs[0]
     if x.data is not None and x.dtype in ("int8", "uint8") and call.outputs[0].is_float:
         call.define(x, quantization=x.quantization or Quantization((1.0,), (0,)))
@@ -52,35 +54,41 @@ def convert(call: Call) -> None:
 
 
 def decompress(op: str, call: Call) -> None:
-    """Integer weights, less a zero point, times a scale, stay quantized."""
+    """Read a Subtract or a Multiply. One that gives integer weights their zero point or scale leaves them quantized."""
+    if quantization := _decompressed(op, call):
+        call.define(call.inputs[0], quantization=quantization)
+    else:
+        call.add(op)
+
+
+def _decompressed(op: str, call: Call) -> Quantization | None:
+    """The weights' quantization with the second operand as zero point or scale, or None if it is not such a layer."""
     x, other = call.inputs
     own = x.quantization
-    if (
-        x.data is not None
-        and other.data is not None
-        and own
-        and set(own.scale) == {1.0}
-        and call.outputs[0].shape == x.shape
-    ):
-        values = call.constant(1)
-        if sum(length > 1 for length in values.shape) <= 1:
-            vector, axis = _along_one_axis(values, x.shape)
-            lowest, highest = INTEGER_RANGE[x.dtype]
-            shifts = (
-                op == "sub"
-                and not any(own.zero_point)
-                and np.array_equal(vector, np.clip(np.rint(vector), lowest, highest))
-            )
-            if (shifts or (op == "mul" and vector.min() > 0)) and (None in (axis, own.axis) or axis == own.axis):
-                scales, zeros = np.broadcast_arrays(*((own.scale, vector) if shifts else (vector, own.zero_point)))
-                axis = own.axis if axis is None else axis
-                call.define(x, quantization=Quantization(tuple(map(float, scales)), tuple(map(int, zeros)), axis))
-                return
-    call.add(op)
+    if x.data is None or other.data is None or own is None:
+        return None
+    if set(own.scale) != {1.0} or call.outputs[0].shape != x.shape:
+        return None
+    values = call.constant(1)
+    if sum(length > 1 for length in values.shape) > 1:
+        return None
+    vector, axis = _along_one_axis(values, x.shape)
+    if None not in (axis, own.axis) and axis != own.axis:
+        return None
+    if op == "sub" and not any(own.zero_point) and np.array_equal(vector, x.clamp(np.rint(vector))):
+        scales, zeros = np.broadcast_arrays(own.scale, vector)
+    elif op == "mul" and vector.min() > 0:
+        scales, zeros = np.broadcast_arrays(vector, own.zero_point)
+    else:
+        return None
+    return Quantization(tuple(map(float, scales)), tuple(map(int, zeros)), own.axis if axis is None else axis)
 
 
 def reshaped(call: Call, x: Tensor, shape: Shape) -> Tensor:
-    """A constant. Scales along its first axes stay with their values, as scales along the new first axis."""
+    """Reshape a constant. Per-axis scales move to the first new axis along which they still vary alone.
+
+    If there is no such axis, the result is dequantized to float32.
+    """
     require(x.data is not None, "its weights are computed")
     assert x.data is not None
     name, quantization = call.assembler.fresh(x.name), x.quantization

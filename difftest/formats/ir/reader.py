@@ -16,16 +16,15 @@ from difftest.formats.ir.document import TYPES
 from difftest.formats.ir.operators import READERS
 from difftest.formats.ir.source import IrSource
 from difftest.formats.model import Model
-from difftest.graph import Array, Tensor
-from difftest.graph.tensor import DTYPES, OTHER
+from difftest.graph import DTYPES, OTHER, Array, Tensor
 from difftest.results.errors import UsageError
 
 _BODIES = ("If", "Loop", "TensorIterator")
-"""What these hold is not read, so it may be quantized."""
+"""The layers that hold a subgraph. It is not read, so they count as quantized."""
 
 
 def _constant(name: str, values: Array, type_in_file: str | None) -> Tensor:
-    """A constant of the dump. Its type is None if OpenVINO could not give its values."""
+    """A constant of the dump as a tensor. `type_in_file` is None if OpenVINO could not give its values."""
     values = values.astype(np.float32) if values.dtype == np.float16 else values
     dtype = values.dtype.name if type_in_file and values.dtype.name in DTYPES else OTHER
     from_quantized = dtype == "float32" and type_in_file not in ("f32", "f16", "bf16")
@@ -33,8 +32,13 @@ def _constant(name: str, values: Array, type_in_file: str | None) -> Tensor:
 
 
 def read(dump: Sequence[Array], net: Element, weights: bytes, notes: list[str]) -> Model:
-    (rows, types, parameters, results), constants = json.loads(dump[0].tobytes()), dump[1:]
-    assembler, places, aliases, outputs = Assembler(), dict[str, tuple[str, int]](), dict[str, str](), {}
+    """Build the model from the `dump` of ir_dump.py: JSON that lists the layers, then the constants' values."""
+    rows, types, parameters, results = json.loads(dump[0].tobytes())
+    constants = dump[1:]
+    assembler = Assembler()
+    places: dict[str, tuple[str, int]] = {}  # each tensor's layer and port
+    aliases: dict[str, str] = {}  # the IR's own names for tensors
+    outputs: dict[str, str] = {}  # the tensor that each Result layer reads
 
     def name_of(layer: str, port: int) -> str:
         return f"{layer}.{port}" if port else layer
@@ -63,13 +67,11 @@ def read(dump: Sequence[Array], net: Element, weights: bytes, notes: list[str]) 
         wanted = made[:1] if kind == "MaxPool" and used.isdisjoint(y.name for y in made[1:]) else made
         if kind == "Parameter":
             assembler.declare(made[0])
-        elif not (
-            kind in READERS
-            and assembler.translated(partial(READERS[kind], Call(assembler, inputs, wanted, attrs)), kind, made[0].name)
-        ):
-            assembler.opaque(
-                kind, [x.name for x in inputs], made, [x for x in inputs if x.data is not None], kind in _BODIES
-            )
+            continue
+        call = Call(assembler, inputs, wanted, attrs)
+        if not (kind in READERS and assembler.translated(partial(READERS[kind], call), kind, made[0].name)):
+            own_constants = [x for x in inputs if x.data is not None]
+            assembler.opaque(kind, [x.name for x in inputs], made, own_constants, quantized=kind in _BODIES)
     literal = assembler.graph(parameters, [outputs[name] for name in results])
     places.update((node.inputs[0], places[node.name]) for node in literal.nodes if node.op == "dequantize")
     needed = literal.cone([literal.producers[name] for name in literal.outputs if name in literal.producers], ())

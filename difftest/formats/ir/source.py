@@ -1,4 +1,4 @@
-"""Gives an IR other outputs."""
+"""Rewrites an IR so that it has other outputs."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -12,7 +12,10 @@ from difftest.results.errors import Unsupported
 
 
 class IrSource:
-    """`places` gives each tensor's layer and port. A quantized one is the float output of a FakeQuantize there."""
+    """The Source of an IR.
+
+    `places` gives each tensor's layer and port. For a quantized tensor, that is the float output of its FakeQuantize.
+    """
 
     format = "ir"
 
@@ -25,7 +28,7 @@ class IrSource:
         return name in self._places
 
     def cut(self, graph: Graph) -> bytes:
-        """Only outputs can change. Smaller pieces are translated to ONNX."""
+        """Write the whole IR with the outputs of `graph`. A smaller piece raises Unsupported."""
         if len(graph.nodes) != len(self._graph.nodes) or not all(map(self.shows, graph.outputs)):
             raise Unsupported("an IR is not cut")
         net, weights = deepcopy(self._net), bytearray(self._weights)

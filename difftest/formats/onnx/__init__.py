@@ -1,1 +1,1 @@
-"""ONNX in QDQ form."""
+"""Reads and writes ONNX models."""

@@ -1,4 +1,4 @@
-"""Spoils a written ONNX model."""
+"""Plants defects in an ONNX model that has just been written."""
 
 from collections.abc import Callable
 
@@ -11,6 +11,7 @@ from difftest.results.errors import Unsupported
 
 
 def _writing(writer: Writer, name: str, *op_types: str) -> NodeProto:
+    """The ONNX node that writes `name`, which must be of one of these types."""
     for proto in writer.model.graph.node:
         if name in proto.output and proto.op_type in op_types:
             return proto
@@ -18,6 +19,7 @@ def _writing(writer: Writer, name: str, *op_types: str) -> NodeProto:
 
 
 def _constant(writer: Writer, name: str) -> TensorProto:
+    """The initializer that holds a constant, as it is or transposed."""
     for proto in writer.model.graph.initializer:
         if proto.name in (name, f"{name}_transposed"):
             return proto
@@ -29,6 +31,7 @@ def _missing_scale(writer: Writer, node: Node) -> None:
 
 
 def _along(writer: Writer, node: Node, axis: int) -> None:
+    """Give the output two more scales than its first axis has indices, along `axis`."""
     y, quantize = writer.graph.tensors[node.name], _writing(writer, node.name, "QuantizeLinear")
     count = y.shape[0] + 2
     quantize.input[1:] = [
@@ -44,6 +47,7 @@ def _short_weights(writer: Writer, node: Node) -> None:
 
 
 def _short_bias(writer: Writer, node: Node) -> None:
+    """Drop the last element of the bias, and of its scales and zero points if it has one for each channel."""
     stem = node.inputs[2]
     for proto in (_constant(writer, stem), *writer.model.graph.initializer):
         own = proto.name in (stem, f"{stem}_scale", f"{stem}_zero_point")

@@ -1,4 +1,4 @@
-"""A graph as an ONNX model in QDQ form."""
+"""Writes a graph as an ONNX model: in QDQ form, unless a node is spelled as a QLinear or integer operator."""
 
 from collections.abc import Callable
 

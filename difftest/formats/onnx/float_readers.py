@@ -1,4 +1,7 @@
-"""Reads the ONNX operators that compute. Those that also have a QLinear form take their operands and result."""
+"""Reads the ONNX operators that compute on floats.
+
+The public functions also serve the QLinear forms, so they are given the operands, and `like` for the result's scale.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +20,7 @@ from difftest.ops.window import Window
 
 
 def _window(call: Call, x: Tensor, kernel: Shape) -> dict[str, Any]:
+    """The stride, dilation and padding of a convolution or a pool, as a graph's attributes."""
     require(len(x.shape) == 4, "only two spatial dimensions are known")
     attrs = {"stride": call.get("strides", (1, 1)), "dilation": call.get("dilations", (1, 1)), "channels_first": True}
     named = call.get("auto_pad", "NOTSET")
@@ -30,11 +34,13 @@ def _window(call: Call, x: Tensor, kernel: Shape) -> dict[str, Any]:
 
 
 def _transposed(call: Call, weights: Tensor, permutation: Shape) -> Tensor:
+    """A transposed copy of constant weights."""
     require(weights.data is not None, "its weights are computed")
     return weights.transposed(call.context.fresh(weights.name), permutation)
 
 
 def conv(call: Call, inputs: list[Tensor], like: Tensor | None = None) -> None:
+    """Read a convolution. One with a single input channel in each group is depthwise."""
     x, weights = inputs[:2]
     attrs = _window(call, x, weights.shape[2:])
     require(call.get("group", 1) * weights.shape[1] == x.shape[1], "its groups do not fit its channels")
@@ -51,6 +57,7 @@ def _conv_transpose(call: Call) -> None:
 
 
 def pool(call: Call, inputs: list[Tensor], like: Tensor | None = None) -> None:
+    """Read a MaxPool or an AveragePool. Forms whose output size ONNX leaves unclear raise Invalid."""
     (x,), kernel = inputs, call.get("kernel_shape")
     require(len(list(filter(None, call.node.output))) == 1, "it also gives indices")
     attrs = {**_window(call, x, kernel), "kernel": kernel, "ceil_mode": bool(call.get("ceil_mode", 0))}
@@ -67,6 +74,7 @@ def pool(call: Call, inputs: list[Tensor], like: Tensor | None = None) -> None:
 
 
 def gemm(call: Call, inputs: list[Tensor], like: Tensor | None = None) -> None:
+    """Read a Gemm as fully_connected."""
     x, weights, *bias = inputs
     if not call.attrs.get("transB"):
         call.spelling.add("columns")
@@ -84,6 +92,7 @@ def gemm(call: Call, inputs: list[Tensor], like: Tensor | None = None) -> None:
 
 
 def matmul(call: Call, inputs: list[Tensor], like: Tensor | None = None) -> None:
+    """Read a MatMul: as fully_connected if its second operand is a constant matrix, or else as batch_matmul."""
     x, other = inputs
     if other.data is None or len(other.shape) != 2:
         call.compute("batch_matmul", inputs, like)
@@ -93,6 +102,7 @@ def matmul(call: Call, inputs: list[Tensor], like: Tensor | None = None) -> None
 
 
 def softmax(call: Call, inputs: list[Tensor], like: Tensor | None = None, opset: int | None = None) -> None:
+    """Read a Softmax or LogSoftmax. `opset` is the attribute by which a QLinearSoftmax names its version."""
     flattens, shape = (opset or call.context.opset) < 13, inputs[0].shape
     # QLinearSoftmax, which gives its `opset`, has the default axis -1 whatever that is.
     axis = call.axis(call.get("axis", 1 if flattens and opset is None else -1))
@@ -105,9 +115,8 @@ def softmax(call: Call, inputs: list[Tensor], like: Tensor | None = None, opset:
 
 def _clip(call: Call) -> None:
     most = float(np.finfo(np.float32).max)
-    lowest, highest = (
-        float(np.clip(np.ravel(call.get(n, d, i))[0], -most, most)) for n, d, i in (("min", -most, 1), ("max", most, 2))
-    )
+    limits = call.get("min", -most, position=1), call.get("max", most, position=2)
+    lowest, highest = (float(np.clip(np.ravel(limit)[0], -most, most)) for limit in limits)
     if (lowest, highest) == (0, 6):
         call.compute("relu6", call.tensors(0))
     else:
@@ -120,7 +129,7 @@ def _reduction(op: str, call: Call) -> None:
         call.spelling.add("global_pool")
         axes = tuple(range(2, len(x.shape)))
     else:
-        axes = tuple(call.axis(axis) for axis in call.get("axes", (), 1))
+        axes = tuple(call.axis(axis) for axis in call.get("axes", (), position=1))
         require(bool(axes) or not call.get("noop_with_empty_axes"), "it reduces over nothing")
     add = call.move if op in ("reduce_max", "reduce_min") else call.compute
     add(op, [x], axes=axes or tuple(range(len(x.shape))), keep_dims=bool(call.get("keepdims", 1)))
@@ -156,7 +165,9 @@ def _resize(call: Call) -> None:
 
 
 def _direct(op: str, call: Call) -> None:
-    (call.move if op in ("minimum", "maximum") else call.compute)(op, call.tensors())
+    """Read an operator that has no attributes."""
+    add = call.move if op in ("minimum", "maximum") else call.compute
+    add(op, call.tensors())
 
 
 def _reciprocal(call: Call) -> None:

@@ -9,7 +9,7 @@ from onnx.inliner import inline_local_functions
 from difftest.formats.onnx.source import inner_graphs
 
 _MAX_NODES = 100_000
-"""Functions that call each other can make a small file expand without limit."""
+"""The most nodes that inlining may give. Functions that call each other can blow a small file up."""
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -23,6 +23,7 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _inlined_nodes(model: onnx.ModelProto) -> int:
+    """Count the nodes that the model would have after inlining, without inlining it."""
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
 
     def count(nodes: Iterable[onnx.NodeProto]) -> int:

@@ -1,6 +1,6 @@
-"""ONNX's operators on stored values: QLinear, integer, and those of com.microsoft.
+"""Writes ONNX's operators on stored values: QLinear, integer, and those of com.microsoft.
 
-Each writer returns False when the node has no such form, and is then written in QDQ form.
+Each function returns False if the node has no such form. The node is then written in QDQ form.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from difftest.formats.onnx.spatial import conv_attributes, pool_attributes
 from difftest.formats.onnx.writer import ELEMENT_TYPES, Writer
 from difftest.formats.spelling import spelled_axis
 from difftest.graph import Node, Tensor
-from difftest.ops import conv
+from difftest.ops import operator_of
 
 CONTRIB = {
     "add": "QLinearAdd",
@@ -31,6 +31,7 @@ _CONTRIB_ATTRIBUTES: dict[str, Callable[[Writer, Node], dict[str, Any]]] = {
 
 
 def write(writer: Writer, node: Node) -> bool:
+    """Write the node on stored values if its spelling or an int32 output asks for that. Returns whether it did."""
     y = writer.graph.tensors[node.name]
     if node.spelling.isdisjoint(("qlinear", "integer")) and y.dtype != "int32":
         return False
@@ -40,7 +41,7 @@ def write(writer: Writer, node: Node) -> bool:
 
 
 def _is_plain(tensor: Tensor, axis: int | None = None) -> bool:
-    """8 bits, with positive float32 scales for the tensor or along `axis`."""
+    """Whether a tensor has 8 bits and positive float32 scales: one in all, or one for each index along `axis`."""
     q = tensor.quantization
     if q is None or tensor.dtype not in ("int8", "uint8"):
         return False
@@ -48,10 +49,12 @@ def _is_plain(tensor: Tensor, axis: int | None = None) -> bool:
 
 
 def _with_parameters(writer: Writer, *tensors: Tensor) -> list[str]:
+    """The names of each tensor's values, scale and zero point, in the order that QLinear operators take."""
     return [name for tensor in tensors for name in (writer.stored(tensor), *writer.parameters(tensor))]
 
 
 def _contrib(writer: Writer, node: Node, y: Tensor) -> bool:
+    """Write the node as a QLinear operator of com.microsoft."""
     inputs, attrs = writer.graph.inputs_of(node), node.attrs
     if not all(_is_plain(tensor) and tensor.dtype == y.dtype for tensor in (*inputs, y)):
         return False
@@ -64,8 +67,9 @@ def _contrib(writer: Writer, node: Node, y: Tensor) -> bool:
 
 
 def _products(writer: Writer, node: Node, y: Tensor, x: Tensor, weights: Tensor, *bias: Tensor) -> bool:
+    """Write a convolution or a matrix product as a QLinear operator, or as ConvInteger or MatMulInteger."""
     attrs, is_conv = node.attrs, "stride" in node.attrs
-    if not (_is_plain(x) and _is_plain(weights, 0 if node.op in conv.WEIGHTED else None)):
+    if not (_is_plain(x) and _is_plain(weights, 0 if operator_of(node).has_weights else None)):
         return False
     if any(b.dtype != "int32" or b.data is None or not has_accumulator_scale(x, weights, b) for b in bias):
         return False
@@ -89,7 +93,8 @@ def _products(writer: Writer, node: Node, y: Tensor, x: Tensor, weights: Tensor,
         writer.emit("QLinearConv" if is_conv else "QLinearMatMul", operands, node.outputs, **own)
         return True
     operands = [writer.stored(x), writer.stored(weights), writer.parameters(x)[1]]
-    operands += [writer.parameters(weights)[1]] if np.any(weights.zero_point) else []
+    if np.any(weights.zero_point):
+        operands.append(writer.parameters(weights)[1])
     op_type, per_channel = ("ConvInteger", (-1, 1, 1)) if is_conv else ("MatMulInteger", (-1,))
     total = writer.emit(op_type, operands, node.outputs if y.dtype == "int32" else (), **own)
     if y.dtype != "int32":

@@ -11,7 +11,7 @@ from difftest.results.errors import UsageError
 
 
 def load(data: bytes, folder: Path) -> tuple[onnx.ModelProto, bytes]:
-    """The model, and its bytes with any external data moved inside."""
+    """Parse an ONNX file. Returns the model, and its bytes with any external data moved inside."""
     try:
         model = onnx.load_from_string(data)
     except (DecodeError, ValueError):

@@ -1,4 +1,4 @@
-"""Data movement as ONNX operators: between DequantizeLinear and QuantizeLinear, or `bare` on the stored values."""
+"""Writes data movement as ONNX operators: between DequantizeLinear and QuantizeLinear, or on the stored values."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,18 +7,19 @@ from typing import Any
 from difftest.formats.onnx.writer import Writer, unless_default
 from difftest.formats.spelling import spelled_axis, spelled_shape, spelled_spans
 from difftest.graph import Node
-from difftest.graph.tensor import SUB_BYTE
 from difftest.results.errors import Unsupported
 
 
 def _is_bare(writer: Writer, node: Node) -> bool:
+    """Whether the node is written on stored values, with no DequantizeLinear and QuantizeLinear around it."""
     first, *rest = writer.graph.inputs_of(node) + writer.graph.outputs_of(node)
     per_tensor = first.quantization is None or first.quantization.axis is None
     wanted = "bare" in node.spelling or not (first.quantization or first.is_float)
-    return wanted and per_tensor and first.dtype not in SUB_BYTE and all(map(first.same_encoding, rest))
+    return wanted and per_tensor and not first.type.is_sub_byte and all(map(first.same_encoding, rest))
 
 
 def _move(writer: Writer, node: Node, op_type: str, *operands: str, **attrs: Any) -> None:
+    """Write a node as one ONNX operator, with `operands` after its own inputs."""
     if _is_bare(writer, node):
         writer.emit(op_type, [*map(writer.stored, writer.graph.inputs_of(node)), *operands], node.outputs, **attrs)
     else:
@@ -65,11 +66,9 @@ def _mirror_pad(writer: Writer, node: Node) -> None:
 
 def _slice(writer: Writer, node: Node) -> None:
     starts, ends, steps = spelled_spans(writer.graph, node)
-    operands = (
-        [starts, ends, range(len(starts)), steps]
-        if set(steps) != {1} or "defaults" in node.spelling
-        else [starts, ends]
-    )
+    operands = [starts, ends]
+    if set(steps) != {1} or "defaults" in node.spelling:
+        operands += [tuple(range(len(starts))), steps]
     _move(writer, node, "Slice", *(writer.constant("span", values, "int64") for values in operands))
 
 

@@ -10,6 +10,7 @@ from difftest.ops.operator import require
 
 
 def _reshape(call: Call) -> None:
+    """Read any operator that keeps the elements in order, such as Flatten or Identity, as a reshape."""
     require(not (call.node.op_type == "Dropout" and (call.has(2) or any(call.node.output[1:]))), "it may drop values")
     if call.node.op_type == "Reshape" and -1 in call.constant(1):
         call.spelling.add("inferred_dimension")
@@ -26,15 +27,15 @@ def _split(call: Call) -> None:
 
 
 def _pad(call: Call) -> None:
-    x, mode, flat = call.tensor(0), call.get("mode", "constant"), call.get("pads", (), 1)
-    axes = [call.axis(axis) for axis in call.get("axes", range(len(x.shape)), 3)]
+    x, mode, flat = call.tensor(0), call.get("mode", "constant"), call.get("pads", (), position=1)
+    axes = [call.axis(axis) for axis in call.get("axes", range(len(x.shape)), position=3)]
     given = dict(zip(axes, zip(flat[: len(axes)], flat[len(axes) :], strict=True)))
     pads = tuple(given.get(axis, (0, 0)) for axis in range(len(x.shape)))
     if mode != "constant":
         require(mode == "reflect" or (mode == "edge" and max(flat) <= 1), "it wraps around, or repeats the edge")
         call.move("mirror_pad", [x], pads=pads, mode="reflect" if mode == "reflect" else "symmetric")
         return
-    fill = np.ravel(call.get("value", 0, 2))[0].item()
+    fill = np.ravel(call.get("value", 0, position=2))[0].item()
     if x.is_float or x.data is not None:
         require(fill == 0, "it pads with another value than zero")
     elif not (x.quantization and x.quantization.zero_point == (fill,) and x.scale > 0):
@@ -43,9 +44,9 @@ def _pad(call: Call) -> None:
 
 
 def _slice(call: Call) -> None:
-    x, starts, ends = call.tensor(0), call.get("starts", (), 1), call.get("ends", (), 2)
+    x, starts, ends = call.tensor(0), call.get("starts", (), position=1), call.get("ends", (), position=2)
     spans = [(0, length, 1) for length in x.shape]
-    axes, steps = call.get("axes", range(len(starts)), 3), call.get("steps", (1,) * len(starts), 4)
+    axes, steps = call.get("axes", range(len(starts)), position=3), call.get("steps", (1,) * len(starts), position=4)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         taken = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
         spans[axis] = (taken[0], len(taken), step)
@@ -76,7 +77,7 @@ def _space_to_depth(call: Call) -> None:
 READERS: dict[str, Callable[[Call], None]] = {
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"), _reshape),
     "Concat": lambda call: call.move("concatenation", call.tensors(), axis=call.axis(call.attrs["axis"])),
-    "Tile": lambda call: call.move("tile", call.tensors(0), multiples=call.get("repeats", (), 1)),
+    "Tile": lambda call: call.move("tile", call.tensors(0), multiples=call.get("repeats", (), position=1)),
     "Transpose": _transpose,
     "Split": _split,
     "Pad": _pad,

@@ -1,4 +1,4 @@
-"""Elementwise operators and activations as ONNX operators."""
+"""Writes elementwise operators and activations as ONNX operators."""
 
 from collections.abc import Callable
 
@@ -49,7 +49,8 @@ def _select(writer: Writer, node: Node) -> None:
 
 def _softmax(writer: Writer, node: Node) -> None:
     (x,), beta = writer.reals(node), node.attrs.get("beta", 1)
-    x = x if beta == 1 else writer.emit("Mul", [x, writer.constant("beta", beta, writer.float_type)])
+    if beta != 1:
+        x = writer.emit("Mul", [x, writer.constant("beta", beta, writer.float_type)])
     axis = unless_default(node, spelled_axis(writer.graph, node), -1)
     writer.finish(node, "Softmax" if node.op == "softmax" else "LogSoftmax", [x], axis=axis)
 

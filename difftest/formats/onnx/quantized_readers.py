@@ -8,11 +8,12 @@ from difftest.formats.onnx import float_readers
 from difftest.formats.onnx.call import Call
 from difftest.formats.onnx.integer import CONTRIB
 from difftest.formats.onnx.writer import DTYPES_BY_CODE
-from difftest.graph import INTEGER_RANGE, Quantization, Tensor
+from difftest.graph import OTHER, Quantization, Tensor, dtype_named
 from difftest.ops.operator import require
 
 
 def _linear_parameters(call: Call) -> Quantization:
+    """The scale and zero point of a QuantizeLinear or DequantizeLinear. Notes the graph's spelling flags too."""
     x, flags = call.tensor(0), call.context.flags
     axis = call.attrs.get("axis", 1)
     quantization = call.parameters(1, 2, axis + len(x.shape) if axis < 0 else axis, call.attrs.get("block_size", 0))
@@ -27,26 +28,26 @@ def _linear_parameters(call: Call) -> Quantization:
 
 def _quantize(call: Call) -> None:
     code = call.attrs.get("output_dtype")
+    dtype = "uint8"
     if code:
         call.context.flags.add("output_dtype")
-    dtype = call.tensor(2).dtype if call.has(2) else DTYPES_BY_CODE.get(code or 0, "other") if code else "uint8"
+        dtype = DTYPES_BY_CODE.get(code, OTHER)
+    if call.has(2):
+        dtype = call.tensor(2).dtype
     require(
-        dtype in INTEGER_RANGE and not call.attrs.get("precision"), "it gives float8 or float4, or sets a precision"
+        dtype_named(dtype).is_integer and not call.attrs.get("precision"),
+        "it gives float8 or float4, or sets a precision",
     )
     call.compute("quantize", [call.tensor(0)], Tensor("", dtype, (), _linear_parameters(call)))
 
 
 def _dequantize(call: Call) -> None:
     x = call.tensor(0)
-    require(x.dtype in INTEGER_RANGE, "it reads float8 or float4")
+    require(x.type.is_integer, "it reads float8 or float4")
     quantization = _linear_parameters(call)
-    dtype = (
-        DTYPES_BY_CODE[code]
-        if (code := call.attrs.get("output_dtype"))
-        else "float16"
-        if quantization.half
-        else "float32"
-    )
+    dtype = "float16" if quantization.half else "float32"
+    if code := call.attrs.get("output_dtype"):
+        dtype = DTYPES_BY_CODE[code]
     call.compute("dequantize", [call.context.view(x, quantization)], Tensor("", dtype, ()))
 
 
@@ -56,24 +57,24 @@ def _operand(call: Call, position: int, axis: int | None = None) -> Tensor:
 
 
 def _result(call: Call, position: int) -> Tensor:
+    """A template for the output of a QLinear operator, whose scale is the input at `position`."""
     call.spelling.add("qlinear")
-    dtype = (
-        call.tensor(position + 1).dtype
-        if call.has(position + 1)
-        else call.tensor(2 if call.node.op_type == "QLinearConcat" else 0).dtype
-    )
+    if call.has(position + 1):
+        dtype = call.tensor(position + 1).dtype
+    else:  # with no zero point, it has the type of the first input that holds data
+        dtype = call.tensor(2 if call.node.op_type == "QLinearConcat" else 0).dtype
     return Tensor("", dtype, (), call.parameters(position, position + 1))
 
 
 def _bias(call: Call, position: int, x: Tensor, weights: Tensor) -> list[Tensor]:
+    """The bias at `position` under the accumulator's scale, in a list that is empty if there is no bias."""
     assert weights.quantization
     scales = tuple(x.scale * scale for scale in weights.quantization.scale)
-    quantization = (
-        Quantization(scales, (0,) * len(scales), None if len(scales) == 1 else len(call.tensor(position).shape) - 1)
-        if call.has(position)
-        else None
-    )
-    return [call.context.view(bias, quantization) for bias in call.tensors(position)]
+    if not call.has(position):
+        return []
+    bias = call.tensor(position)
+    axis = None if len(scales) == 1 else len(bias.shape) - 1
+    return [call.context.view(bias, Quantization(scales, (0,) * len(scales), axis))]
 
 
 def _qlinear_conv(call: Call) -> None:
@@ -94,7 +95,10 @@ def _qgemm(call: Call) -> None:
 
 
 def _integer(read: Callable[..., None], call: Call) -> None:
-    """The int32 result counts in steps of the input, if that has a scale, since the weights count in whole numbers."""
+    """Read a ConvInteger or a MatMulInteger.
+
+    The weights get the scale 1, so the int32 result has the scale of the input, if that has one.
+    """
     x, wanted = call.tensor(0), call.parameters(None, 2)
     own = x.quantization
     x = x if own and own.axis is None and own.zero_point == wanted.zero_point else call.context.view(x, wanted)
@@ -104,7 +108,7 @@ def _integer(read: Callable[..., None], call: Call) -> None:
 
 
 def _add(call: Call) -> None:
-    """Also the bias of an integer operator."""
+    """Read an Add. One that adds a constant to an integer operator's result is a bias, and gets the result's scale."""
     a, b = call.tensors()
     total, bias = (a, b) if a.data is None else (b, a)
     if total.dtype == "int32" and total.quantization and bias.data is not None:
@@ -116,10 +120,11 @@ def _add(call: Call) -> None:
 def _cast(call: Call) -> None:
     x = call.tensor(0)
     require(x.data is None, "casts a dequantized constant")
-    call.compute("cast", [x], Tensor("", DTYPES_BY_CODE.get(call.attrs["to"], "other"), ()))
+    call.compute("cast", [x], Tensor("", DTYPES_BY_CODE.get(call.attrs["to"], OTHER), ()))
 
 
 def _contrib(op: str, call: Call) -> None:
+    """Read a QLinear operator of com.microsoft."""
     count = 2 if op in ("add", "mul") else 1
     inputs, like = [_operand(call, 3 * i) for i in range(count)], _result(call, 3 * count)
     require(not call.attrs.get("channels_last"), "its channels come last")

@@ -20,8 +20,7 @@ from difftest.formats.onnx.loading import load
 from difftest.formats.onnx.source import OnnxSource, inner_graphs, reads
 from difftest.formats.onnx.sparse import densified
 from difftest.formats.onnx.writer import CONTRIB_DOMAIN, DTYPES_BY_CODE, ELEMENT_TYPES
-from difftest.graph import Array, Spelling, Tensor
-from difftest.graph.tensor import OTHER
+from difftest.graph import OTHER, Array, Spelling, Tensor
 from difftest.graph.validity import Problem
 from difftest.ops.cost import MAX_ELEMENTS
 from difftest.results.errors import UsageError
@@ -38,7 +37,10 @@ _NEVER_FOLDED = ("DequantizeLinear", "QuantizeLinear", "Loop", "Scan", "If", "Be
 
 
 def read(data: bytes, folder: Path, shapes: Shapes, observed: Mapping[str, Tensor] | None = None) -> Model:
-    """`observed` gives the type and shape of outputs of opaque nodes, as a runtime showed them."""
+    """Read an ONNX file, whose external data lies in `folder`.
+
+    `observed` gives the type and shape of outputs of opaque nodes, as a runtime showed them.
+    """
     model, data = load(data, folder)
     try:
         dense = densified(model)
@@ -49,7 +51,7 @@ def read(data: bytes, folder: Path, shapes: Shapes, observed: Mapping[str, Tenso
 
 
 def _declared(name: str, kind: onnx.TypeProto) -> Tensor | None:
-    """None unless the type and the whole shape are given."""
+    """The tensor that an ONNX type describes, or None unless it gives the whole shape."""
     tensor = kind.tensor_type
     if not (tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)):
         return None
@@ -57,11 +59,14 @@ def _declared(name: str, kind: onnx.TypeProto) -> Tensor | None:
 
 
 def constant_from(name: str, values: Array) -> Tensor:
+    """A constant tensor with these values. Its type is OTHER if difftest cannot compute with theirs."""
     tensor = Tensor(name, values.dtype.name if values.dtype.name in ELEMENT_TYPES else OTHER, values.shape)
     return replace(tensor, data=values if tensor.dtype == OTHER else values.astype(tensor.storage, copy=False))
 
 
 class _Reader:
+    """Reads one model, whose sparse constants have been made dense and whose local functions have been inlined."""
+
     def __init__(self, model: onnx.ModelProto, observed: Mapping[str, Tensor]) -> None:
         self._model, self._observed = model, observed
         self._opsets = {
@@ -75,7 +80,11 @@ class _Reader:
         self._type_codes = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
 
     def read(self, original: onnx.ModelProto, data: bytes, shapes: Shapes, checked: bytes | onnx.ModelProto) -> Model:
-        """`original` and `data` are the model as runtimes get it, with sparse constants and local functions."""
+        """Read every node, and fuse the result.
+
+        `original` and `data` are the model as runtimes get it, with sparse constants and local functions. `checked` is
+        the form of it that ONNX's checker is given.
+        """
         body, context, notes = self._model.graph, self._context, list[str]()
         try:
             onnx.checker.check_model(checked, full_check=True)
@@ -102,6 +111,7 @@ class _Reader:
         return replace(model, has_quantized_constants=context.has_quantized_constants)
 
     def _add(self, node: onnx.NodeProto) -> None:
+        """Fold a node, or translate it, or else add it as opaque."""
         context, names = self._context, list(filter(None, node.output))
         if unknown := [name for name in node.input if name and name not in context.tensors]:
             raise ValueError(f"{node.op_type} reads {unknown[0]!r}, which nothing before it writes")
@@ -115,6 +125,11 @@ class _Reader:
             lambda: reader(Call(context, node, partial(self._inferred, node))), node.op_type, names[0]
         ):
             return
+        self._add_opaque(node, names)
+
+    def _add_opaque(self, node: onnx.NodeProto, names: list[str]) -> None:
+        """Add a node that no reader could translate. `names` are those of its outputs."""
+        context = self._context
         try:
             outputs, dynamic = self._inferred(node), False
         except (ValueError, LookupError):
@@ -128,11 +143,14 @@ class _Reader:
         stored = [tensor for body in bodies for tensor in body.initializer]
         stored += [attribute.t for each in inner for attribute in each.attribute if attribute.HasField("t")]
         constants = [Tensor(t.name, DTYPES_BY_CODE.get(t.data_type, OTHER), tuple(t.dims)) for t in stored]
-        context.opaque(node.op_type, list(dict.fromkeys(reads(node))), outputs, constants, quantized, dynamic)
+        context.opaque(
+            node.op_type, list(dict.fromkeys(reads(node))), outputs, constants, quantized=quantized, dynamic=dynamic
+        )
         for tensor in outputs:
             context.undecided(tensor)
 
     def _guess(self, name: str, node: onnx.NodeProto) -> Tensor:
+        """An output that ONNX cannot infer: as observed or declared, or else like the node's first input."""
         if known := self._observed.get(name) or _declared(name, self._stated.get(name, onnx.TypeProto())):
             return known
         self._guessed.append(name)
@@ -145,7 +163,7 @@ class _Reader:
         return ELEMENT_TYPES[self._context.type_in_file(tensor)]
 
     def _inferred(self, node: onnx.NodeProto) -> list[Tensor]:
-        """Raises ValueError unless ONNX's inference gives every output in full."""
+        """The node's outputs by ONNX's shape inference. Raises ValueError unless that gives every one in full."""
         inputs = [self._context.tensors[name] for name in node.input if name]
         dequantized = [t for t in inputs if t.quantization and t.data is not None]
         types = {t.name: onnx.helper.make_tensor_type_proto(self._type_code(t), t.shape) for t in inputs}
@@ -167,25 +185,29 @@ class _Reader:
         return [tensor for tensor in outputs if tensor]
 
     def _folded(self, node: onnx.NodeProto) -> bool:
-        """Compute a node that needs only constants and shapes, unless its result would be huge."""
+        """Compute a node that needs only constants and shapes, unless it is huge. Returns whether it did."""
         context = self._context
         inputs = [context.tensors[name] for name in node.input if name]
-        measures = node.op_type in ("Shape", "Size") and not node.domain
+        reads_only_shape = node.op_type in ("Shape", "Size") and not node.domain
         if node.domain or node.op_type in _NEVER_FOLDED or node.op_type.startswith("Random"):
             return False
-        if not measures and any(tensor.data is None or tensor.quantization for tensor in inputs):
+        if not reads_only_shape and any(tensor.data is None or tensor.quantization for tensor in inputs):
             return False
         with suppress(Exception):  # whatever ONNX's reference implementation cannot compute stays a node
             if inputs and max(prod(y.shape) for y in self._inferred(node)) > MAX_ELEMENTS:
                 return False
             from onnx.reference import ReferenceEvaluator
 
-            feeds = {t.name: np.broadcast_to(np.int8(0), t.shape) if measures else t.data for t in inputs}
+            feeds = {t.name: np.broadcast_to(np.int8(0), t.shape) if reads_only_shape else t.data for t in inputs}
             results = ReferenceEvaluator(node, opsets=self._opsets).run(None, feeds)
-            operands = [] if measures else inputs[:1] if node.op_type == "CastLike" else inputs
+            operands = inputs  # those whose values reach the result
+            if reads_only_shape:
+                operands = []
+            elif node.op_type == "CastLike":
+                operands = inputs[:1]
             for name, values in zip(node.output, results):
                 context.declare_folded(constant_from(name, np.asarray(values)), operands)
-                if measures:
+                if reads_only_shape:
                     self._shapes[name] = np.asarray(values)
             return True
         return False

@@ -1,4 +1,4 @@
-"""Reductions and resizing as ONNX operators."""
+"""Writes reductions and resizing as ONNX operators."""
 
 from collections.abc import Callable
 

@@ -10,7 +10,7 @@ from difftest.results.errors import Unsupported
 
 
 def reads(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and all that its subgraphs read."""
+    """The names of a node's inputs, and of all that its subgraphs read."""
     yield from filter(None, node.input)
     for body in inner_graphs(node):
         for inner in body.node:
@@ -18,7 +18,7 @@ def reads(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def inner_graphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    """Its subgraphs, at any depth."""
+    """A node's subgraphs, at any depth."""
     for attribute in node.attribute:
         for body in (attribute.g, *attribute.graphs):
             if body.node:
@@ -28,7 +28,10 @@ def inner_graphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 class OnnxSource:
-    """`shapes` holds the results of Shape and Size. A piece gets those and the `parameters` as constants."""
+    """The Source of an ONNX model.
+
+    `shapes` holds the results of Shape and Size. A piece gets those and the `parameters` as constants.
+    """
 
     format = "onnx"
 
@@ -43,7 +46,7 @@ class OnnxSource:
         return name in self._written
 
     def cut(self, graph: Graph, untyped: bool = False) -> bytes:
-        """With `untyped` the outputs' types are left for the runtime to tell."""
+        """Write the piece that computes `graph`. With `untyped`, its outputs declare no types."""
         if not {*graph.inputs, *graph.outputs} <= self._inputs | self._written:
             raise Unsupported("the piece ends inside one of the file's operators")
         whole, piece = self._model, onnx.ModelProto(ir_version=max(4, self._model.ir_version))

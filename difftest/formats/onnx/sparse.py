@@ -31,6 +31,7 @@ def densified(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    """The main graph and every subgraph, including those in local functions."""
     return [model.graph, *(graph for node in _outer_nodes(model) for graph in inner_graphs(node))]
 
 
@@ -39,6 +40,7 @@ def _outer_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 
 def _sparse_values(model: onnx.ModelProto) -> Iterator[onnx.AttributeProto]:
+    """The attributes of Constant nodes that hold a sparse tensor."""
     for body in (*_graphs(model), *model.functions):
         for node in body.node:
             if node.op_type == "Constant":

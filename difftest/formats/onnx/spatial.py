@@ -1,15 +1,16 @@
-"""Convolutions, fully connected layers and pools as ONNX operators. Channels come first."""
+"""Writes convolutions, fully connected layers and pools as ONNX operators. Channels come first."""
 
 from typing import Any
 
 from difftest.formats.onnx.writer import Writer, unless_default
 from difftest.graph import Node, Shape, Tensor
-from difftest.ops import pool
+from difftest.ops import operator_of
 from difftest.ops.window import Window
 from difftest.results.errors import Unsupported
 
 
 def _window(writer: Writer, node: Node, kernel: Shape) -> dict[str, Any]:
+    """The ONNX attributes for a node's kernel, strides, dilations and padding."""
     image = writer.graph.tensors[node.inputs[0]].shape[2:]
     over = Window.over(node.attrs, image, kernel)
     attrs = {"kernel_shape": kernel, "strides": unless_default(node, over.stride, (1, 1))}
@@ -23,13 +24,14 @@ def _window(writer: Writer, node: Node, kernel: Shape) -> dict[str, Any]:
     named = {"valid": "VALID", "same": "SAME_UPPER"}.get(node.attrs["padding"])
     # For a pool whose last window ends short of the edge, ONNX's formula for SAME_UPPER gives negative padding, which
     # it does not define. That is not our meaning, in which padding stops at zero.
-    short = over.ends_short(image)
-    if named and "auto_pad" in node.spelling and not (short and named == "SAME_UPPER" and node.op in pool.OPERATORS):
+    short, is_pool = over.ends_short(image), operator_of(node).group == "pool"
+    if named and "auto_pad" in node.spelling and not (short and named == "SAME_UPPER" and is_pool):
         return {**attrs, "auto_pad": named}
     return {**attrs, "pads": unless_default(node, over.before + over.after, (0, 0, 0, 0))}
 
 
 def conv_attributes(writer: Writer, node: Node) -> dict[str, Any]:
+    """The attributes of a Conv, which its QLinear and integer forms share."""
     x, weights = writer.graph.inputs_of(node)[:2]
     return {
         "group": unless_default(node, x.shape[1] // weights.shape[1], 1),
@@ -38,6 +40,7 @@ def conv_attributes(writer: Writer, node: Node) -> dict[str, Any]:
 
 
 def pool_attributes(writer: Writer, node: Node) -> dict[str, Any]:
+    """The attributes of a MaxPool or an AveragePool."""
     own = "storage_order" if node.op == "max_pool_2d" else "count_include_pad"
     attrs = {own: int(node.attrs.get("count_padding", 0)), "ceil_mode": int(node.attrs["ceil_mode"])}
     attrs = {name: unless_default(node, value, 0) for name, value in attrs.items()}
@@ -45,7 +48,7 @@ def pool_attributes(writer: Writer, node: Node) -> dict[str, Any]:
 
 
 def _transposed(writer: Writer, tensor: Tensor, permutation: Shape) -> str:
-    """The real value. A constant is stored transposed."""
+    """The name of a tensor's transposed float value. A constant is stored transposed, and needs no Transpose."""
     if tensor.data is None:
         return writer.emit("Transpose", [writer.real(tensor)], perm=permutation)
     return writer.real(tensor.transposed(writer.names.fresh(f"{tensor.name}_transposed"), permutation))

@@ -9,13 +9,13 @@ from onnx import AttributeProto, TensorProto
 
 from difftest.formats.layout import Names
 from difftest.formats.spelling import opset_of
-from difftest.graph import INTEGER_RANGE, Array, Graph, Node, Tensor
-from difftest.graph.tensor import SUB_BYTE
+from difftest.graph import DTYPES, Array, Graph, Node, Tensor
 from difftest.ops.operator import ACTIVATION_RANGE
 from difftest.results.errors import Unsupported
 
 ELEMENT_TYPES = {
-    **{name: getattr(TensorProto, name.upper()) for name in (*INTEGER_RANGE, "float16")},
+    **{name: getattr(TensorProto, name.upper()) for name, dtype in DTYPES.items() if dtype.is_integer},
+    "float16": TensorProto.FLOAT16,
     "float32": TensorProto.FLOAT,
     "float64": TensorProto.DOUBLE,
 }
@@ -24,18 +24,21 @@ CONTRIB_DOMAIN = "com.microsoft"
 
 
 def _float_type(graph: Graph) -> str:
-    """A scale's type is that of the real values, so all must be float32, or all float16."""
-    types = {
-        tensor.dtype if tensor.quantization is None else "float16" if tensor.quantization.half else "float32"
-        for tensor in graph.tensors.values()
-        if tensor.quantization or tensor.is_float
-    }
+    """The one float type in which a graph is written. A scale's type counts too, since real values take it."""
+    types = set()
+    for tensor in graph.tensors.values():
+        if tensor.quantization:
+            types.add("float16" if tensor.quantization.half else "float32")
+        elif tensor.is_float:
+            types.add(tensor.dtype)
     if len(types) > 1 or "float64" in types:
         raise Unsupported("ONNX: a graph is written in float32 or in float16")
     return types.pop() if types else "float32"
 
 
 class Writer:
+    """Builds the ONNX model of one graph, in `model`. Its methods take and return the names of ONNX values."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph, self.float_type = graph, _float_type(graph)
         self.opset, self.flags = opset_of(graph), graph.spelling.flags
@@ -76,11 +79,12 @@ class Writer:
         return outputs[0]
 
     def constant(self, stem: str, values: Any, dtype: str) -> str:
-        return self._initializer(self.names.fresh(stem), np.array(values, SUB_BYTE.get(dtype, dtype)), dtype)
+        """Add an initializer with a new name made from `stem`, and return that name."""
+        return self._initializer(self.names.fresh(stem), np.array(values, DTYPES[dtype].storage), dtype)
 
     def _initializer(self, name: str, data: Array, dtype: str) -> str:
         code = ELEMENT_TYPES[dtype]
-        if dtype in SUB_BYTE:
+        if DTYPES[dtype].is_sub_byte:
             packed = data.astype(onnx.helper.tensor_dtype_to_np_dtype(code))
             self._body.initializer.append(onnx.numpy_helper.from_array(packed, name))
         else:
@@ -88,12 +92,13 @@ class Writer:
         return name
 
     def stored(self, tensor: Tensor) -> str:
+        """The name of a tensor's stored values. A constant is written on first use."""
         if tensor.data is not None and tensor.name not in self._written:
             self._written.add(self._initializer(tensor.name, tensor.data, tensor.dtype))
         return tensor.name
 
     def real(self, tensor: Tensor, name: str | None = None) -> str:
-        """The name of the tensor's float value, which the caller may choose."""
+        """The name of a tensor's float value, dequantized if need be. The caller may choose the `name`."""
         if tensor.quantization is None:
             if not tensor.is_float:
                 raise Unsupported("arithmetic on plain integers has no QDQ form")
@@ -110,42 +115,51 @@ class Writer:
         return self._convert("DequantizeLinear", self.stored(tensor), result, tensor, may_omit=True)
 
     def reals(self, node: Node) -> list[str]:
+        """The names of the float values of all the node's inputs."""
         return [self.real(tensor) for tensor in self.graph.inputs_of(node)]
 
     def quantize(self, real: str, tensor: Tensor) -> None:
+        """Add the QuantizeLinear that stores the float value `real` in `tensor`."""
         if tensor.storage not in ("int8", "uint8", "int16", "uint16"):
             raise Unsupported(f"QuantizeLinear cannot give {tensor.dtype}")
         typed = "output_dtype" in self.flags and self.opset >= 21 and not self._is_contrib(tensor)
         output_dtype = ELEMENT_TYPES[tensor.dtype] if typed else None
-        self._convert("QuantizeLinear", real, tensor.name, tensor, typed or tensor.dtype == "uint8", output_dtype)
+        may_omit = typed or tensor.dtype == "uint8"
+        self._convert("QuantizeLinear", real, tensor.name, tensor, may_omit=may_omit, output_dtype=output_dtype)
 
     def _is_contrib(self, tensor: Tensor) -> bool:
+        """Whether the tensor's QuantizeLinear and DequantizeLinear are those of com.microsoft."""
         assert tensor.quantization
-        return "contrib" in self.flags and not (tensor.quantization.block or tensor.dtype in SUB_BYTE)
+        return "contrib" in self.flags and not (tensor.quantization.block or tensor.type.is_sub_byte)
 
     def _convert(
         self, op_type: str, source: str, result: str, tensor: Tensor, may_omit: bool, output_dtype: int | None = None
     ) -> str:
+        """Add a QuantizeLinear or DequantizeLinear. `may_omit` says whether a zero point of 0 may be left out."""
         quantization = tensor.quantization
         assert quantization
         # By the specification a scale of shape [1] is per axis: valid only where the default axis has length 1.
         vector = "vector_scales" in self.flags and tensor.shape[1:2] == (1,)
         omitted = may_omit and "omit_zero_points" in self.flags and not any(quantization.zero_point)
-        inputs = [source, *self.parameters(tensor, vector, omitted)]
+        inputs = [source, *self.parameters(tensor, vector=vector, scale_only=omitted)]
         attrs = {"axis": quantization.axis, "block_size": quantization.block or None, "output_dtype": output_dtype}
-        return self.emit(op_type, inputs, [result], self._is_contrib(tensor), **attrs)
+        return self.emit(op_type, inputs, [result], contrib=self._is_contrib(tensor), **attrs)
 
     def parameters(self, tensor: Tensor, vector: bool = False, scale_only: bool = False) -> list[str]:
-        """The names of the tensor's scale and zero point."""
+        """The names of the tensor's scale and zero point. With `vector`, single ones have the shape [1]."""
         quantization = tensor.quantization
         assert quantization
-        shape = quantization.grid(tensor.shape) or (1,) * vector
-        roles = [("scale", quantization.scale, self.float_type), ("zero_point", quantization.zero_point, tensor.dtype)]
-        for role, values, dtype in roles[: 2 - scale_only]:
+        shape = quantization.grid(tensor.shape)
+        if vector and not shape:
+            shape = (1,)
+        roles: list[tuple[str, Sequence[float], str]] = [("scale", quantization.scale, self.float_type)]
+        if not scale_only:
+            roles.append(("zero_point", quantization.zero_point, tensor.dtype))
+        for role, values, dtype in roles:
             if (tensor.name, role, shape) not in self._parameters:
                 stem = f"{tensor.name}_{role}"
                 self._parameters[tensor.name, role, shape] = self.constant(stem, np.array(values).reshape(shape), dtype)
-        return [self._parameters[tensor.name, role, shape] for role, *_ in roles[: 2 - scale_only]]
+        return [self._parameters[tensor.name, role, shape] for role, *_ in roles]
 
     def finish(self, node: Node, op_type: str, inputs: Sequence[str], **attrs: Any) -> None:
         """Add the last float operator of `node`, then its fused activation, and store its outputs."""
@@ -163,7 +177,7 @@ class Writer:
                 self.quantize(real, tensor)
 
     def clamp(self, activation: str, real: str, limits: tuple[float, float] | None = None) -> tuple[str, list[str]]:
-        """The operator and inputs of an activation."""
+        """The ONNX operator and the inputs with which to apply an activation to `real`."""
         if activation == "relu":
             return "Relu", [real]
         return "Clip", [
@@ -173,5 +187,5 @@ class Writer:
 
 
 def unless_default(node: Node, value: Any, default: Any) -> Any:
-    """None, so that the attribute is left out, unless it says something or the node spells out its defaults."""
+    """The value to write for an attribute: None, which leaves it out, if it is the default and need not be spelled."""
     return None if value == default and "defaults" not in node.spelling else value

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from difftest.formats.constraints import Constraints, activations, has_accumulator_scale
 from difftest.graph import Graph, Node
-from difftest.ops import conv
+from difftest.ops import operator_of
 
 
 class TengineConstraints(Constraints):
@@ -12,7 +12,7 @@ class TengineConstraints(Constraints):
 
     def limits(self, graph: Graph, node: Node) -> Iterator[str]:
         x, *others = tensors = activations(graph, node)
-        operands = graph.inputs_of(node)[1:] if node.op in conv.WEIGHTED else []
+        operands = graph.inputs_of(node)[1:] if operator_of(node).has_weights else []
         weights, biases = operands[:1], operands[1:]
         if not all(1 <= len(tensor.shape) <= 4 for tensor in tensors):
             yield "ranks go from 1 to 4"

@@ -1,4 +1,4 @@
-"""A graph as a .tmfile, in the forms that Tengine's own converter writes."""
+"""Writes a graph as a .tmfile, in the forms that Tengine's own converter writes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,19 +20,26 @@ def _require(condition: object, rule: str) -> None:
 
 
 class _Writer(tables.Writer):
+    """Builds the .tmfile of one graph. All its tensors are written first."""
+
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.graph, self._names = graph, Names(graph)
         for tensor in graph.tensors.values():
-            self.tensor(tensor, INPUT if tensor.name in graph.inputs else VARIABLE if tensor.data is None else CONSTANT)
+            if tensor.name in graph.inputs:
+                self.tensor(tensor, INPUT)
+            else:
+                self.tensor(tensor, VARIABLE if tensor.data is None else CONSTANT)
 
     def emit(self, node: Node, name: str, layout: str = "", *parameters: object) -> None:
+        """Add the node as Tengine's operator `name`, with `parameters` packed by the struct format `layout`."""
         self.node(self.operator(name, layout, *parameters), node.inputs, node.outputs)
 
-    def twin(self, tensor: Tensor, shape: Shape) -> str:
-        twin = replace(tensor, name=self._names.fresh(tensor.name), shape=shape, data=None)
-        self.tensor(twin, VARIABLE)
-        return twin.name
+    def reshaped(self, tensor: Tensor, shape: Shape) -> str:
+        """Add a computed tensor that is like `tensor` but has another shape, and return its name."""
+        reshaped = replace(tensor, name=self._names.fresh(tensor.name), shape=shape, data=None)
+        self.tensor(reshaped, VARIABLE)
+        return reshaped.name
 
     def reshape(self, source: str, result: str, shape: Shape) -> None:
         self.node(self.operator("Reshape", "iiIi", 0, 0, self.vector(shape, "i"), 1), [source], [result])
@@ -41,19 +48,20 @@ class _Writer(tables.Writer):
 def _conv(writer: _Writer, node: Node) -> None:
     (x, weights, *_), attrs = writer.graph.inputs_of(node), node.attrs
     _require(attrs["activation"] in ACTIVATIONS, f"{node.op} fuses only relu and relu6")
-    over, (units, depth, *kernel) = Window.over(attrs, x.shape[2:], weights.shape[2:]), weights.shape
+    units, depth, *kernel = weights.shape
+    over = Window.over(attrs, x.shape[2:], weights.shape[2:])
     sizes = *kernel, *attrs["stride"], *attrs["dilation"], x.shape[1], units, x.shape[1] // depth
     writer.emit(node, "Convolution", "14i", *sizes, ACTIVATIONS[attrs["activation"]], *over.before, *over.after)
 
 
 def _fully_connected(writer: _Writer, node: Node) -> None:
-    """Tengine's keeps the first axis and the rank, so any but a matrix is reshaped."""
+    """Write a fully_connected. Tengine's keeps the first axis and the rank, so any input but a matrix is reshaped."""
     (x, weights, *_), y = writer.graph.inputs_of(node), writer.graph.tensors[node.name]
     _require(_is_plain(node, "activation", "transpose_input", "alpha", "beta"), "fully_connected has no options")
     units, depth = weights.shape
     rows = prod(x.shape) // depth
-    source = x.name if x.shape == (rows, depth) else writer.twin(x, (rows, depth))
-    result = y.name if y.shape == (rows, units) else writer.twin(y, (rows, units))
+    source = x.name if x.shape == (rows, depth) else writer.reshaped(x, (rows, depth))
+    result = y.name if y.shape == (rows, units) else writer.reshaped(y, (rows, units))
     if source != x.name:
         writer.reshape(x.name, source, (rows, depth))
     writer.emit(replace(node, inputs=(source, *node.inputs[1:]), outputs=(result,)), "FullyConnected", "i", units)
@@ -71,7 +79,10 @@ def _pool(writer: _Writer, node: Node) -> None:
 
 
 def broadcasts(op: str, a: Shape, b: Shape) -> bool:
-    """Tengine goes by sizes, not shapes. That is NumPy's broadcast for one element, and for one image's channels."""
+    """Whether Tengine broadcasts these shapes as NumPy does.
+
+    Tengine goes by sizes, not shapes. The two agree for a single element, and for one value per channel of one image.
+    """
     by_channel = len(a) == 4 and a[0] == 1 and b in ((1, a[1], 1, 1), (a[1], 1, 1))
     return a == b or (op != "maximum" and (by_channel or (prod(b) == 1 and len(b) <= len(a))))
 
@@ -89,6 +100,7 @@ def _softmax(writer: _Writer, node: Node) -> None:
 
 
 def _is_plain(node: Node, *options: str) -> bool:
+    """Whether these attributes of the node have their default values."""
     return all(node.attrs.get(name) == OPERATORS[node.op].defaults.get(name) for name in options)
 
 

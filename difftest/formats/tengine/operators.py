@@ -1,4 +1,4 @@
-"""What each of Tengine's operators means."""
+"""Reads each of Tengine's operators as a node."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 
 from difftest.formats.assembler import Assembler, as_bias
 from difftest.formats.tengine.export import broadcasts
-from difftest.formats.tengine.tables import ACTIVATIONS, ELTWISE, File, Step
+from difftest.formats.tengine.tables import ACTIVATIONS, ELTWISE, File, NodeEntry
 from difftest.graph import Shape, Tensor
 from difftest.ops.operator import require
 from difftest.ops.window import nhwc
@@ -17,54 +17,71 @@ from difftest.ops.window import nhwc
 
 @dataclass(frozen=True)
 class Call:
+    """One node of the file that is being read, and the means to add it to the graph. `y` is its output."""
+
     assembler: Assembler
     file: File
-    step: Step
+    node: NodeEntry
     inputs: Sequence[Tensor]
     y: Tensor
 
     def parameters(self, layout: str) -> tuple[Any, ...]:
-        return self.file.at(layout, self.step.parameters)
+        """Unpack the operator's parameters by the struct format `layout`."""
+        return self.file.at(layout, self.node.parameters)
 
     def add(self, op: str, inputs: Sequence[Tensor] | None = None, **attrs: Any) -> Tensor:
+        """Add the node that writes `y`, on `inputs` or else on all the operator's own."""
         return self.assembler.add(op, inputs or self.inputs, [self.y], **attrs)
 
     def inner(self, op: str, inputs: Sequence[Tensor], like: Tensor, **attrs: Any) -> Tensor:
+        """Add a node whose result the file has no tensor for. That result gets the type and scale of `like`."""
         return self.assembler.add(op, inputs, [replace(like, name=self.assembler.fresh(like.name))], **attrs)
 
     def bias(self, units: int) -> list[Tensor]:
+        """The bias as a vector, in a list that is empty if there is no bias."""
         return [as_bias(b, self.assembler.fresh(b.name), units, -1) if b.shape[1:] else b for b in self.inputs[2:]]
 
     def axis(self) -> int:
+        """The axis that is the first parameter, counted from the front."""
         (axis,) = self.parameters("i")
-        return axis + len(self.inputs[0].shape) * (axis < 0)
+        return axis + len(self.inputs[0].shape) if axis < 0 else axis
 
     @property
     def layout(self) -> dict[str, Any]:
         return {"channels_first": self.file.channels_first}
 
 
+def _padding(pads: Shape) -> str | Shape:
+    """A graph's padding attribute for Tengine's top, left, bottom and right. A negative top stands for "same"."""
+    if pads[0] < 0:
+        return "same"
+    return pads if any(pads) else "valid"
+
+
 def _conv(call: Call) -> None:
-    (x, weights, *_), (*sizes, groups, activation, top, left, bottom, right) = call.inputs, call.parameters("14i")
+    x, weights, *_ = call.inputs
+    *sizes, groups, activation, top, left, bottom, right = call.parameters("14i")
     stride, dilation, units = tuple(sizes[2:4]), tuple(sizes[4:6]), weights.shape[0]
-    require(top >= 0 <= left or (top == left == -1 and dilation == (1, 1)), "its padding is unusual")
+    require(min(top, left) >= 0 or (top == left == -1 and dilation == (1, 1)), "its padding is unusual")
     fused = {code: name for name, code in ACTIVATIONS.items()}[max(activation, -1)]
-    channels, (_, height, width, depth) = nhwc(call.layout, x.shape)[3], nhwc(call.layout, weights.shape)
+    channels = nhwc(call.layout, x.shape)[3]
+    _, height, width, depth = nhwc(call.layout, weights.shape)
     require(channels == groups * depth and [height, width] == sizes[:2], "its weights do not fit its parameters")
     depthwise = depth == 1 < groups
     if depth == 1 and not call.file.channels_first:  # whatever its shape says, such data has the channels last
         assert weights.data is not None
         q = weights.quantization
         q = replace(q, axis=3) if q and q.axis is not None else q
-        name, shape, depthwise = call.assembler.fresh(weights.name), (1, height, width, units), True
-        weights = Tensor(name, weights.dtype, shape, q, weights.data.reshape(shape))
-    padding = "same" if top < 0 else (top, left, bottom, right) if top or left or bottom or right else "valid"
+        shape = (1, height, width, units)
+        weights = Tensor(call.assembler.fresh(weights.name), weights.dtype, shape, q, weights.data.reshape(shape))
+        depthwise = True
+    padding = _padding((top, left, bottom, right))
     attrs = {"stride": stride, "dilation": dilation, "padding": padding, "activation": fused, **call.layout}
     call.add("depthwise_conv_2d" if depthwise else "conv_2d", [x, weights, *call.bias(units)], **attrs)
 
 
 def _fully_connected(call: Call) -> None:
-    """It flattens all but the first axis, and keeps the rank."""
+    """Read a FullyConnected, which flattens all but the first axis and keeps the rank."""
     x, weights, *_ = call.inputs
     units, rank = weights.shape[0], len(x.shape)
     require(weights.shape == (call.parameters("i")[0], prod(x.shape[1:])), "its weights do not fit its input")
@@ -78,22 +95,25 @@ def _fully_connected(call: Call) -> None:
 
 
 def _pool(call: Call) -> None:
-    """Only the padding before the image is read. In Caffe's flavour it rounds up, and counts padding."""
+    """Read a Pooling. Only the padding before the image counts. Caffe's flavour rounds up, and counts padding."""
     method, *sizes, whole, flavour, top, left = call.parameters("9i")
     op, image = ("max_pool_2d", "average_pool_2d")[method], nhwc(call.layout, call.inputs[0].shape)[1:3]
     if whole:
         call.add(op, kernel=image, **call.layout)
         return
-    require(flavour in (0, 1) and (top >= 0 <= left or (top < 0 > left and not flavour)), "its padding is unusual")
+    require(
+        flavour in (0, 1) and (min(top, left) >= 0 or (max(top, left) < 0 and not flavour)), "its padding is unusual"
+    )
     kernel, stride = tuple(sizes[:2]), tuple(sizes[2:])
     require(not flavour or all(k >= s for k, s in zip(kernel, stride)), "its last window may be empty")
-    padding = "same" if top < 0 else (top, left) * 2 if top or left else "valid"
+    padding = _padding((top, left, top, left))
     counted: dict[str, Any] = {"count_padding": bool(flavour and (top or left))} if method else {}
     call.add(op, kernel=kernel, stride=stride, padding=padding, ceil_mode=bool(flavour), **counted, **call.layout)
 
 
 def _eltwise(call: Call) -> None:
-    op, (a, b) = {code: name for name, code in ELTWISE.items()}[call.parameters("I")[0]], call.inputs
+    op = {code: name for name, code in ELTWISE.items()}[call.parameters("I")[0]]
+    a, b = call.inputs
     fits = broadcasts(op, a.shape, b.shape) if call.file.channels_first else a.shape == b.shape
     require(fits, "Tengine broadcasts by sizes, in a way of its own")
     call.add(op)
@@ -101,10 +121,14 @@ def _eltwise(call: Call) -> None:
 
 def _relu(call: Call) -> None:
     (slope,) = call.parameters("f")
-    call.add("leaky_relu", alpha=slope) if slope else call.add("relu")
+    if slope:
+        call.add("leaky_relu", alpha=slope)
+    else:
+        call.add("relu")
 
 
 def _reshaped(x: Shape, wanted: Sequence[int]) -> Shape:
+    """Resolve a new shape in which 0 copies a dimension of `x` and -1 takes what is left."""
     require(min(wanted) >= -1, "its shape has one of MXNet's codes")
     shape = [length or x[axis] for axis, length in enumerate(wanted)]
     return tuple(prod(x) // -prod(shape) if length < 0 else length for length in shape)
@@ -118,13 +142,14 @@ def _reshape(call: Call) -> None:
 
 
 def _flatten(call: Call) -> None:
-    """Into a matrix, as Tengine does whatever the axes."""
+    """Read a Flatten as a reshape into a matrix, which is what Tengine does whatever the axes."""
     x = call.inputs[0]
     require(call.parameters("i") == (1,) and call.file.channels_first, "it flattens unusual axes")
     call.add("reshape", shape=(x.shape[0], prod(x.shape[1:])))
 
 
 def _affine(call: Call, gain: Any, offset: Any) -> None:
+    """Add x * gain + offset, where both have one value for each channel."""
     x = call.inputs[0]
     require(x.is_float and call.file.channels_first, "it is quantized, or has its channels last")
     shape = (x.shape[1], *(1,) * (len(x.shape) - 2))

@@ -12,8 +12,8 @@ from difftest.formats.assembler import Assembler
 from difftest.formats.model import Model, Shapes
 from difftest.formats.tengine.operators import READERS, Call
 from difftest.formats.tengine.source import TengineSource
-from difftest.formats.tengine.tables import CODES, CONSTANT, DTYPES, Entry, File
-from difftest.graph import INTEGER_RANGE, Array, Quantization, Tensor
+from difftest.formats.tengine.tables import CODES, CONSTANT, DTYPES, File, TensorEntry
+from difftest.graph import Array, Quantization, Tensor, dtype_named
 from difftest.ops.cost import MAX_ELEMENTS
 from difftest.results.errors import UsageError
 
@@ -21,6 +21,7 @@ _NAMES = {code: name for name, code in CODES.items()}
 
 
 def read(data: bytes, shapes: Shapes, seed: int) -> Model:
+    """Read a .tmfile. If it holds no weights, they are made up from `seed`."""
     try:
         return _read(File(data), shapes, seed)
     except (struct.error, LookupError, ValueError, OverflowError) as error:
@@ -28,7 +29,9 @@ def read(data: bytes, shapes: Shapes, seed: int) -> Model:
 
 
 def _read(file: File, shapes: Shapes, seed: int) -> Model:
-    counts, rng, notes = Counter(entry.name for entry in file.entries), np.random.default_rng(seed), list[str]()
+    rng = np.random.default_rng(seed)
+    notes: list[str] = []
+    counts = Counter(entry.name for entry in file.entries)
     names = [e.name if e.name and counts[e.name] == 1 else f"{e.name}#{i}" for i, e in enumerate(file.entries)]
     constants = [entry for entry in file.entries if entry.kind == CONSTANT]
     if sum(abs(prod(entry.shape or ())) for entry in constants) > MAX_ELEMENTS:
@@ -42,21 +45,21 @@ def _read(file: File, shapes: Shapes, seed: int) -> Model:
     for tensor in declared:
         if tensor.name in fixed or tensor.data is not None:
             assembler.declare(replace(tensor, shape=fixed.get(tensor.name, tensor.shape)))
-    for step in (step for step in file.steps if step.inputs):
-        label, outputs = _NAMES.get(step.code, f"operator {step.code}"), [declared[i] for i in step.outputs]
-        if absent := [names[i] for i in step.inputs if names[i] not in assembler.tensors]:
+    for node in (node for node in file.nodes if node.inputs):
+        label, outputs = _NAMES.get(node.code, f"operator {node.code}"), [declared[i] for i in node.outputs]
+        if absent := [names[i] for i in node.inputs if names[i] not in assembler.tensors]:
             raise ValueError(f"{absent[0]!r} is read before anything writes it")
-        call = Call(assembler, file, step, [assembler.tensors[names[i]] for i in step.inputs], outputs[0])
+        call = Call(assembler, file, node, [assembler.tensors[names[i]] for i in node.inputs], outputs[0])
         if not (label in READERS and assembler.translated(partial(READERS[label], call), label, call.y.name)):
             guessed += [y.name for y in outputs if not y.shape]
             outputs = [replace(y, shape=y.shape or call.inputs[0].shape) for y in outputs]
             assembler.opaque(label, [x.name for x in call.inputs], outputs)
     graph = assembler.graph(list(fixed), [names[i] for i in file.outputs])
     has_weights = all(entry.data is not None for entry in constants)
-    notes += [f"The file holds no weights. They were made up from seed {seed}."] * (not has_weights)
-    notes += [f"The file gives no shape for {', '.join(guessed)}. That of each one's input was assumed."] * bool(
-        guessed
-    )
+    if not has_weights:
+        notes.append(f"The file holds no weights. They were made up from seed {seed}.")
+    if guessed:
+        notes.append(f"The file gives no shape for {', '.join(guessed)}. That of each one's input was assumed.")
     source = None
     if not file.channels_first:
         notes.append("It has its channels last, which Tengine rewrites as it loads. Targets get a translation.")
@@ -68,10 +71,10 @@ def _read(file: File, shapes: Shapes, seed: int) -> Model:
     return Model(graph, "tmfile", source, assembler.problems, notes, has_weights=has_weights)
 
 
-def _tensor(name: str, entry: Entry, rng: np.random.Generator) -> Tensor:
-    """An 8-bit tensor with no scale is marked, so that validation names it."""
+def _tensor(name: str, entry: TensorEntry, rng: np.random.Generator) -> Tensor:
+    """The tensor of an entry. An 8-bit one with no scale gets an empty quantization, so that validation names it."""
     dtype, quantization = DTYPES[entry.dtype], None
-    if dtype in INTEGER_RANGE and (entry.pairs or dtype.endswith("8")):
+    if dtype_named(dtype).is_integer and (entry.pairs or dtype_named(dtype).bits == 8):
         zero_points, scales = (tuple(pair[i] for pair in entry.pairs) for i in (0, 1))
         quantization = Quantization(scales, tuple(map(int, zero_points)), 0 if len(scales) > 1 else None)
     tensor = Tensor(name, dtype, entry.shape or (), quantization)
@@ -83,9 +86,12 @@ def _tensor(name: str, entry: Entry, rng: np.random.Generator) -> Tensor:
 
 
 def _made_up(tensor: Tensor, rng: np.random.Generator) -> Array:
-    """Float weights keep a layer's values about as large as its input's. A vector may be a variance, so is positive."""
+    """Random values for a constant that the file has no data for.
+
+    Float weights keep a layer's values about as large as its input's. A vector is positive, since it may be a variance.
+    """
     if not tensor.is_float:
-        lowest, highest = INTEGER_RANGE[tensor.dtype]
+        lowest, highest = tensor.type.range
         return rng.integers(max(lowest, -127), min(highest, 255), tensor.shape).astype(tensor.dtype)
     reach = sqrt(6 / max(1, prod(tensor.shape[1:])))
     low, high = (-reach, reach) if tensor.shape[1:] else (0.2, 1.0)

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from difftest.formats.tengine.tables import CONSTANT, INPUT, VARIABLE, File, Step, Writer
+from difftest.formats.tengine.tables import CONSTANT, INPUT, VARIABLE, File, NodeEntry, Writer
 from difftest.graph import Array, Graph, Tensor
 from difftest.results.errors import Unsupported
 
 
 class TengineSource:
-    """`declared` are the file's tensors, with the shapes that were found for them."""
+    """The Source of a .tmfile. `declared` are the file's tensors, with the shapes that were found for them."""
 
     format = "tmfile"
 
@@ -24,21 +24,21 @@ class TengineSource:
     def cut(self, graph: Graph) -> bytes:
         if not all(map(self.shows, (*graph.inputs, *graph.outputs))):
             raise Unsupported("the piece ends inside one of the file's operators")
-        inputs, steps = [self._index[name] for name in graph.inputs], list[Step]()
+        inputs, nodes = [self._index[name] for name in graph.inputs], list[NodeEntry]()
         needed = {self._index[name] for name in graph.producers if self.shows(name)}
-        for step in reversed(self._file.steps):
-            if step.inputs and not needed.isdisjoint(step.outputs):
-                steps.append(step)
-                needed.update(set(step.inputs) - set(inputs))
+        for node in reversed(self._file.nodes):
+            if node.inputs and not needed.isdisjoint(node.outputs):
+                nodes.append(node)
+                needed.update(set(node.inputs) - set(inputs))
         writer = Writer(self._file.data)
-        for index in sorted({*inputs, *(index for step in steps for index in step.inputs + step.outputs)}):
+        for index in sorted({*inputs, *(index for node in nodes for index in node.inputs + node.outputs)}):
             entry, tensor = self._file.entries[index], self._declared[index]
             if entry.kind == CONSTANT:
                 writer.adopt(tensor.name, entry.offset, CONSTANT)
             else:
                 writer.tensor(replace(tensor, data=None), INPUT if index in inputs else VARIABLE)
-        for step in reversed(steps):
+        for node in reversed(nodes):
             writer.node(
-                step.operator, *([self._declared[i].name for i in ends] for ends in (step.inputs, step.outputs))
+                node.operator, *([self._declared[i].name for i in ends] for ends in (node.inputs, node.outputs))
             )
         return writer.finish(graph.inputs, graph.outputs, self._file.buffers)

@@ -1,4 +1,7 @@
-"""The file's tables: little-endian structures that refer to each other by offset, where 0 is none."""
+"""Reads and writes the tables of a .tmfile: little-endian structures that refer to each other by offset.
+
+The offset 0 means that a table is absent.
+"""
 
 import struct
 from collections.abc import Sequence
@@ -39,8 +42,11 @@ ACTIVATIONS = {"none": -1, "relu": 0, "relu6": 6}
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A tensor. `pairs` are zero points with their scales. A constant has no `data` in a file without weights."""
+class TensorEntry:
+    """A tensor as the file stores it.
+
+    `pairs` are zero points with their scales. A constant has no `data` in a file without weights.
+    """
 
     offset: int
     name: str
@@ -52,8 +58,8 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Step:
-    """A node. `operator` and `parameters` are offsets."""
+class NodeEntry:
+    """A node as the file stores it. `operator` and `parameters` are the offsets of their tables."""
 
     code: int
     inputs: tuple[int, ...]
@@ -63,7 +69,10 @@ class Step:
 
 
 class File:
-    """Raises struct.error, LookupError or ValueError if it is damaged. `inputs` and `outputs` are tensors' indices."""
+    """A parsed .tmfile, whose `inputs` and `outputs` are indices into its `entries`.
+
+    Parsing raises struct.error, LookupError or ValueError if the file is damaged.
+    """
 
     def __init__(self, data: bytes) -> None:
         self.data, self._budget = data, len(data)
@@ -71,17 +80,20 @@ class File:
         _, layout, _, inputs, outputs, nodes, tensors, self.buffers = self.at("IiiIIIII", body)
         self.channels_first, buffers = layout == 0, self.vector(self.buffers)
         self.entries = [self._entry(offset, buffers) for offset in self.vector(tensors)]
-        self.steps = list(map(self._step, self.vector(nodes)))
+        self.nodes = list(map(self._node, self.vector(nodes)))
         self.inputs, self.outputs = (
-            [tensor for node in self.vector(ends) for tensor in self.steps[node].outputs] for ends in (inputs, outputs)
+            [tensor for index in self.vector(ends) for tensor in self.nodes[index].outputs]
+            for ends in (inputs, outputs)
         )
 
     def at(self, layout: str, offset: int) -> tuple[Any, ...]:
+        """Unpack the table at `offset` by the struct format `layout`."""
         if not offset:
             raise ValueError("a table is missing")
         return struct.unpack_from("<" + layout, self.data, offset)
 
     def vector(self, offset: int, item: str = "I") -> tuple[int, ...]:
+        """Read a vector, which starts with its length. All vectors together may not be longer than the file."""
         count = self.at("I", offset)[0] if offset else 0
         self._budget -= count
         if self._budget < 0:
@@ -94,20 +106,23 @@ class File:
             raise ValueError("it ends inside a buffer")
         return memoryview(self.data)[start : start + size] if start else None
 
-    def _entry(self, offset: int, buffers: Sequence[int]) -> Entry:
+    def _entry(self, offset: int, buffers: Sequence[int]) -> TensorEntry:
         _, buffer, dims, name, pairs, _, kind, dtype = self.at("IIIIIiii", offset)
         text = bytes(((name and self._bytes(name)) or b"")[:1024]).partition(b"\0")[0].decode(errors="replace")
         shape, data = self.vector(dims, "i") or None, self._bytes(buffers[buffer]) if kind == CONSTANT else None
-        return Entry(offset, text, dtype, kind, shape, [self.at("if", pair) for pair in self.vector(pairs)], data)
+        return TensorEntry(offset, text, dtype, kind, shape, [self.at("if", pair) for pair in self.vector(pairs)], data)
 
-    def _step(self, offset: int) -> Step:
+    def _node(self, offset: int) -> NodeEntry:
         _, inputs, outputs, operator = self.at("IIII", offset)
         _, code, parameters = self.at("III", operator)
-        return Step(code, self.vector(inputs), self.vector(outputs), operator, parameters)
+        return NodeEntry(code, self.vector(inputs), self.vector(outputs), operator, parameters)
 
 
 class Writer:
-    """Writes channels first. Tables are appended to an `earlier` file, whose own then stay valid."""
+    """Builds a .tmfile with channels first. A method that writes a table returns its offset.
+
+    New tables are appended to an `earlier` file, so that the offsets of its own tables stay valid.
+    """
 
     def __init__(self, earlier: bytes = MAGIC + bytes(8)) -> None:
         self._data = bytearray(earlier)
@@ -118,6 +133,7 @@ class Writer:
         self._writers: dict[str, int] = {}
 
     def put(self, layout: str, *values: object) -> int:
+        """Write a table of `values`, packed by the struct format `layout`."""
         return self._raw(struct.pack("<" + layout, *values), 4)
 
     def _raw(self, data: bytes, alignment: int) -> int:
@@ -137,7 +153,7 @@ class Writer:
         return self.put("III", 1, CODES[name], self.put(layout, *parameters) if layout else 0)
 
     def adopt(self, name: str, offset: int, kind: int) -> None:
-        """A tensor's table. An input or a constant is written by a node of its own."""
+        """Add a tensor whose table is already at `offset`. An input or a constant also gets the node that writes it."""
         self.indices[name] = len(self._tensors)
         self._tensors.append(offset)
         if kind != VARIABLE:
@@ -159,6 +175,7 @@ class Writer:
         self._nodes.append(self.put("7I", len(self._nodes), read, written, operator, self._text(outputs[0]), 0, 0))
 
     def finish(self, inputs: Sequence[str], outputs: Sequence[str], buffers: int | None = None) -> bytes:
+        """Write the graph's own table, and return the file. `buffers` is the offset of the earlier file's buffers."""
         ends = [self.vector(list(dict.fromkeys(self._writers[name] for name in names))) for names in (inputs, outputs)]
         lists = self.vector(self._nodes), self.vector(self._tensors), buffers or self.vector(self._buffers)
         body = self.put("10I", 0, 0, 0, *ends, *lists, 0, 0)

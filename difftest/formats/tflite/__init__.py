@@ -1,1 +1,1 @@
-"""TFLite flatbuffers, without TensorFlow."""
+"""Reads and writes TFLite flatbuffers, without TensorFlow."""

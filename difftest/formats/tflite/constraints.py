@@ -5,22 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from difftest.formats.constraints import Constraints, activations, bias_scales, has_accumulator_scale
-from difftest.graph import INTEGER_RANGE, Graph, Node, Quantization, Tensor
-from difftest.ops import conv, movement, pool, resize
+from difftest.graph import DTYPES, Graph, Node, Quantization, Tensor
+from difftest.ops import OPERATORS, conv, operator_of
 
-KEEPS_PARAMETERS = frozenset(
-    {
-        *pool.OPERATORS,
-        *movement.OPERATORS,
-        *resize.OPERATORS,
-        "minimum",
-        "maximum",
-        "select",
-        "reduce_max",
-        "reduce_min",
-    }
-)
 FLOAT_ONLY = frozenset({"div", "pow", "sqrt", "neg", "ceil", "floor"})
+"""The operators that have no integer kernel."""
 _NO_KERNEL = {
     "uint8": {*FLOAT_ONLY, "abs", "rsqrt", "exp", "squared_difference", "batch_matmul"},
     "int8": FLOAT_ONLY,
@@ -57,10 +46,10 @@ class TfliteConstraints(Constraints):
         return op not in _NO_KERNEL.get(dtype, ())
 
     def keeps_parameters(self, op: str) -> bool:
-        return op in KEEPS_PARAMETERS
+        return op in OPERATORS and OPERATORS[op].keeps_parameters
 
     def fixed_parameters(self, op: str, dtype: str) -> Quantization | None:
-        lowest, highest = INTEGER_RANGE[dtype]
+        lowest, highest = DTYPES[dtype].range
         if dtype == "int16":
             return Quantization.per_tensor(2.0**-15, 0) if op in ("softmax", "logistic", "tanh") else None
         probability, middle = (1 / 256, lowest), (lowest + highest + 1) // 2
@@ -85,7 +74,7 @@ class TfliteConstraints(Constraints):
             return
         for tensor in tensors:
             per_axis = tensor.quantization and tensor.quantization.axis is not None
-            if per_axis and node.op not in ("quantize", "dequantize"):
+            if per_axis and not operator_of(node).converts:
                 yield tensor, "activations are quantized per tensor"
                 return
             if tensor.dtype == "int16" and np.any(tensor.zero_point) and not _may_offset_int16(node, x, y):
@@ -94,9 +83,9 @@ class TfliteConstraints(Constraints):
                 yield tensor, "scales are positive"
         if x.is_float:
             return
-        if node.op in conv.WEIGHTED:
+        if operator_of(node).has_weights:
             yield from _weight_violations(node, *graph.inputs_of(node))
-        if self.keeps_parameters(node.op) and (node.op, x.dtype) != ("concatenation", "uint8"):
+        if operator_of(node).keeps_parameters and (node.op, x.dtype) != ("concatenation", "uint8"):
             for tensor in others:
                 if not tensor.same_encoding(x):
                     yield tensor, f"{node.op} keeps its input's scale and zero point"
@@ -120,7 +109,7 @@ class TfliteConstraints(Constraints):
         if any(t.quantization and (t.quantization.axis is not None or t.quantization.half) for t in tensors):
             yield "activations have one float32 scale"
             return
-        if node.op not in ("quantize", "dequantize") and any(tensor.dtype != x.dtype for tensor in others):
+        if not operator_of(node).converts and any(tensor.dtype != x.dtype for tensor in others):
             yield "an operator's activations have one type"
         if not self.has_kernel(node.op, x.dtype):
             yield f"{node.op} takes no {x.dtype}"
@@ -128,7 +117,7 @@ class TfliteConstraints(Constraints):
             yield "concatenation keeps its input's scale and zero point"
         if node.op in ("softmax", "log_softmax") and node.attrs["axis"] != len(x.shape) - 1:
             yield "softmax runs along the last axis"
-        if node.op in conv.WEIGHTED:
+        if operator_of(node).has_weights:
             yield from _weight_limits(node, tensors[-1], *graph.inputs_of(node))
 
 

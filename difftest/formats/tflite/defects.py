@@ -1,4 +1,4 @@
-"""Spoils a written TFLite model."""
+"""Plants defects in a TFLite model that has just been written."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,8 @@ from difftest.graph import Node
 
 
 def _parameters(**fields: Any) -> Callable[[Writer, Node], None]:
+    """Make a planter that overwrites these fields of the output's quantization."""
+
     def plant(writer: Writer, node: Node) -> None:
         for name, value in fields.items():
             setattr(writer.entry(node.name).quantization, name, value)
@@ -18,6 +20,7 @@ def _parameters(**fields: Any) -> Callable[[Writer, Node], None]:
 
 
 def _along(writer: Writer, node: Node, axis: int) -> None:
+    """Give the output two more scales than its first axis has indices, along `axis`."""
     y = writer.graph.tensors[node.name]
     count = y.shape[0] + 2
     _parameters(scale=[y.scale] * count, zeroPoint=[y.zero_point] * count, quantizedDimension=axis)(writer, node)

@@ -1,4 +1,4 @@
-"""A graph as a .tflite file."""
+"""Writes a graph as a .tflite file."""
 
 from collections.abc import Callable
 

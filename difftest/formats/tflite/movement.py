@@ -1,4 +1,4 @@
-"""Data movement as TFLite operators."""
+"""Writes data movement as TFLite operators."""
 
 from ai_edge_litert import schema_py_generated as schema
 

@@ -1,4 +1,4 @@
-"""TFLite operators as nodes."""
+"""Reads each of TFLite's operators as a node."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,10 +10,10 @@ import numpy as np
 
 from difftest.formats.assembler import Assembler
 from difftest.formats.tflite import pointwise
-from difftest.formats.tflite.constraints import FLOAT_ONLY, KEEPS_PARAMETERS, NEAREST_ROUNDING
+from difftest.formats.tflite.constraints import FLOAT_ONLY, NEAREST_ROUNDING
 from difftest.formats.tflite.spatial import crop_of
 from difftest.graph import Quantization, Shape, Tensor
-from difftest.ops import OPERATORS, activation, conv, elementwise
+from difftest.ops import OPERATORS
 from difftest.ops.operator import require
 
 _ACTIVATIONS = ("none", "relu", "relu_n1_to_1", "relu6")
@@ -22,9 +22,10 @@ _NO_SCALE = Quantization((), ())
 
 @dataclass
 class Call:
-    """One operator of the file. `names` are those of its inputs, with "" for an absent one.
+    """One operator of the file that is being read.
 
-    If it `is_dynamic`, the shapes that the file states for its outputs are only placeholders.
+    `names` are those of its inputs, with "" for an absent one. If it `is_dynamic`, the shapes that the file states for
+    its outputs are only placeholders.
     """
 
     assembler: Assembler
@@ -39,45 +40,50 @@ class Call:
         return self.assembler.tensors[self.names[position]]
 
     def tensors(self, *positions: int) -> list[Tensor]:
+        """The inputs at these positions, or all inputs if none is named. Absent ones are skipped."""
         return [self.tensor(i) for i in positions or range(len(self.names)) if i < len(self.names) and self.names[i]]
 
     def integers(self, position: int) -> Any:
+        """The values of a constant input, as a number or as nested lists."""
         data = self.assembler.parameter(self.tensor(position))
         require(data is not None, "a shape, an axis or an index is computed, or an input that --inputs lacks")
         return data.tolist()  # type: ignore[union-attr]
 
     def axis(self, axis: Any, rank: int | None = None) -> int:
+        """An axis counted from the front. The file may give it as a number or as a vector of one."""
         axis, rank = int(np.ravel(axis)[0]), rank or len(self.tensor(0).shape)
         return axis + rank if axis < 0 else axis
 
     def window(self) -> dict[str, Any]:
+        """The stride and padding of a convolution or a pool, as a graph's attributes."""
         options = self.options
         return {"stride": (options.strideH, options.strideW), "padding": ("same", "valid")[options.padding]}
 
     def add(self, inputs: list[Tensor], op: str | None = None, spelling: tuple[str, ...] = (), **attrs: Any) -> None:
+        """Add the node, with its fused activation. `op` is needed only where a graph's name differs from TFLite's."""
         op, x = op or self.op, inputs[0]
+        operator = OPERATORS[op]
         fused = getattr(self.options, "fusedActivationFunction", 0)
-        require(
-            fused < len(_ACTIVATIONS) and (not fused or "activation" in OPERATORS[op].options), "has a rare activation"
-        )
-        if "activation" in OPERATORS[op].options:
+        can_fuse = "activation" in operator.options
+        require(fused < len(_ACTIVATIONS) and (not fused or can_fuse), "has a rare activation")
+        if can_fuse:
             attrs["activation"] = _ACTIVATIONS[fused]
         require(op not in FLOAT_ONLY or x.is_float, "its integer arithmetic is not specified")
-        require(
-            not (op in conv.OPERATORS and x.is_float and not inputs[1].is_float), "it quantizes its input on the fly"
-        )
+        is_hybrid = operator.sums_products and x.is_float and not inputs[1].is_float
+        require(not is_hybrid, "it quantizes its input on the fly")
         tensors = [*inputs, *self.outputs]
-        moves = op in KEEPS_PARAMETERS and op != "average_pool_2d" and not any(t.quantization for t in tensors)
-        if op != "cast" and not moves:
-            require(
-                x.is_float or x.quantization is not None or x.storage.endswith("int8"), "computes on plain integers"
-            )
-            tensors = [self._scaled(t, op) for t in tensors]
+        only_picks = operator.keeps_parameters and op != "average_pool_2d"
+        needs_no_scale = operator.on_stored_values or (only_picks and not any(t.quantization for t in tensors))
+        if not needs_no_scale:
+            is_8_bit = x.storage in ("int8", "uint8")
+            require(x.is_float or x.quantization is not None or is_8_bit, "computes on plain integers")
+            tensors = [self._scaled(tensor, op) for tensor in tensors]
         self.assembler.add(op, tensors[: len(inputs)], tensors[len(inputs) :], spelling, **attrs)
 
     def _scaled(self, tensor: Tensor, op: str) -> Tensor:
-        """A tensor that needs a scale and has none is marked, so that validation names it."""
-        if tensor.quantization or tensor.dtype not in ("int8", "uint8", "int16", *["int32"] * (op in conv.WEIGHTED)):
+        """Give an empty quantization to a tensor that needs a scale and has none, so that validation names it."""
+        is_bias = tensor.dtype == "int32" and OPERATORS[op].has_weights
+        if tensor.quantization or not (is_bias or tensor.dtype in ("int8", "uint8", "int16")):
             return tensor
         return self.assembler.declare(replace(tensor, quantization=_NO_SCALE))
 
@@ -127,12 +133,17 @@ def _reduction(call: Call) -> None:
 def _resize(call: Call) -> None:
     corners, half = (bool(getattr(call.options, name, False)) for name in ("alignCorners", "halfPixelCenters"))
     require(not (corners and half), "aligns both corners and pixel centres")
-    mode = "align_corners" if corners else "half_pixel" if half else "asymmetric"
+    mode = "asymmetric"
+    if corners:
+        mode = "align_corners"
+    elif half:
+        mode = "half_pixel"
     rounding: dict[str, Any] = {} if call.op == "resize_bilinear" else {"rounding": NEAREST_ROUNDING[mode]}
     call.add(call.tensors(0), size=tuple(call.integers(1)), coordinates=mode, **rounding)
 
 
 def _reshape(call: Call) -> None:
+    """Read a reshape, whose new shape may be an operand, an option, or only the shape of its output."""
     x, stated = call.tensor(0), call.outputs[0].shape
     if len(call.names) > 1 and call.names[1] and len(call.tensor(1).shape) == 1:
         if call.is_dynamic or call.assembler.parameter(call.tensor(1)) is not None:
@@ -144,6 +155,7 @@ def _reshape(call: Call) -> None:
 
 
 def _same_elements(call: Call) -> None:
+    """Read a squeeze or an expand_dims as a reshape."""
     x, shape = call.tensor(0), call.outputs[0].shape
     call.add([x], "reshape", shape=shape if prod(shape) == prod(x.shape) else (x.shape[0], *shape[1:]))
 
@@ -154,7 +166,8 @@ def _split(call: Call) -> None:
     axis = call.axis(axis, len(x.shape))
     sizes = [x.shape[axis] // count] * count if call.op == "split" else call.integers(1)
     sizes = [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes]
-    call.add([x], "split", ("defaults",) * (call.op == "split_v"), axis=axis, sizes=tuple(sizes))
+    spelling = ("defaults",) if call.op == "split_v" else ()
+    call.add([x], "split", spelling, axis=axis, sizes=tuple(sizes))
 
 
 def _pad(call: Call) -> None:
@@ -173,12 +186,12 @@ def _slice(call: Call) -> None:
 
 
 def _strided_slice(call: Call) -> None:
-    x, options, spans, kept = call.tensor(0), call.options, [], []
+    x, options = call.tensor(0), call.options
+    spans, kept = [], []  # `kept` has the lengths of the axes that are not shrunk away
     require(not (options.ellipsisMask or options.newAxisMask or options.offset), "uses an ellipsis or a new axis")
     for axis, (length, begin, end, step) in enumerate(zip(x.shape, *map(call.integers, (1, 2, 3)), strict=True)):
-        first, last = (
-            None if mask >> axis & 1 else i for mask, i in ((options.beginMask, begin), (options.endMask, end))
-        )
+        first = None if options.beginMask >> axis & 1 else begin
+        last = None if options.endMask >> axis & 1 else end
         taken = range(length)[first:last:step]
         if options.shrinkAxisMask >> axis & 1:
             taken = range(length)[first or 0 :][:1]
@@ -210,7 +223,7 @@ def _permutation(call: Call) -> Shape:
 
 
 READERS: dict[str, Callable[[Call], None]] = {
-    **dict.fromkeys((*elementwise.OPERATORS, *activation.FUNCTIONS, "cast"), _plain),
+    **dict.fromkeys((*pointwise.BINARY, *pointwise.WITHOUT_OPTIONS), _plain),
     **{op: partial(_clip, limits) for op, limits in pointwise.CLIPS.items() if op != "relu6"},
     **dict.fromkeys(("conv_2d", "depthwise_conv_2d"), _conv),
     **dict.fromkeys(("average_pool_2d", "max_pool_2d"), _pool),

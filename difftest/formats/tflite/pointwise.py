@@ -1,4 +1,4 @@
-"""Elementwise operators and activations as TFLite operators."""
+"""Writes elementwise operators and activations as TFLite operators."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,15 +7,21 @@ from ai_edge_litert import schema_py_generated as schema
 
 from difftest.formats.tflite.writer import Writer, fused_activation
 from difftest.graph import Node
-from difftest.ops import activation, elementwise
 from difftest.results.errors import Unsupported
 
-_BINARY = {"add": schema.AddOptionsT, "sub": schema.SubOptionsT, "mul": schema.MulOptionsT, "div": schema.DivOptionsT}
+BINARY = {"add": schema.AddOptionsT, "sub": schema.SubOptionsT, "mul": schema.MulOptionsT, "div": schema.DivOptionsT}
 CLIPS = {"relu_n1_to_1": (-1.0, 1.0), "relu_0_to_1": (0.0, 1.0), "relu6": (0.0, 6.0)}
+"""TFLite's operators that clip, with their limits."""
+
+WITHOUT_OPTIONS = (
+    *("pow", "minimum", "maximum", "squared_difference", "prelu", "quantize", "cast"),
+    *("relu", "relu6", "logistic", "tanh", "hard_swish", "exp", "sqrt", "rsqrt", "abs", "neg", "ceil", "floor"),
+)
+"""The operators that TFLite has under the same name, with the same operands and no options."""
 
 
 def _binary(writer: Writer, node: Node) -> None:
-    options = _BINARY[node.op](fusedActivationFunction=fused_activation(node))
+    options = BINARY[node.op](fusedActivationFunction=fused_activation(node))
     if node.op in ("add", "sub"):
         options.potScaleInt16 = False  # the general kernel, also where all scales are powers of two
     writer.finish(node, options)
@@ -35,8 +41,8 @@ def _select(writer: Writer, node: Node) -> None:
 
 
 WRITERS: dict[str, Callable[[Writer, Node], None]] = {
-    **dict.fromkeys((*elementwise.OPERATORS, *activation.OPERATORS), Writer.finish),
-    **dict.fromkeys(_BINARY, _binary),
+    **dict.fromkeys((*WITHOUT_OPTIONS, "dequantize", "log_softmax"), Writer.finish),
+    **dict.fromkeys(BINARY, _binary),
     "clip": _clip,
     "select": _select,
     "leaky_relu": lambda writer, node: writer.finish(node, schema.LeakyReluOptionsT(alpha=node.attrs["alpha"])),

@@ -16,22 +16,25 @@ from difftest.formats.model import Model, Shapes
 from difftest.formats.tflite import subgraphs
 from difftest.formats.tflite.operators import READERS, Call
 from difftest.formats.tflite.source import TfliteSource, contents, indices
-from difftest.graph import OPAQUE, Array, Quantization, Tensor
-from difftest.graph.tensor import DTYPES, OTHER, SUB_BYTE
+from difftest.graph import DTYPES, OPAQUE, OTHER, Array, Quantization, Tensor
 from difftest.results.errors import UsageError
 
 
 def _names_of(enumeration: type) -> dict[int, str]:
+    """Map the codes of one of the schema's enumerations to their names, in lower case."""
     return {code: name.lower() for name, code in vars(enumeration).items() if name.isupper()}
 
 
 _OPS, _TYPES = _names_of(schema.BuiltinOperator), _names_of(schema.TensorType)
-_MEASURES = ("shape", "rank")
+_READS_ONLY_SHAPE = ("shape", "rank")
 _SHAPES_FROM_VALUES = ("where", "unique", "non_max_suppression_v4", "non_max_suppression_v5", "while", "if", "custom")
 
 
 def read(data: bytes, shapes: Shapes, observed: Mapping[str, Array] | None = None) -> Model:
-    """`observed` holds the values that a run gave for the `guessed` tensors of an earlier reading."""
+    """Read a .tflite file.
+
+    `observed` holds the values that a run gave for the `guessed` tensors of an earlier reading.
+    """
     try:
         return _Reader(data, observed or {}).read(shapes)
     except (struct.error, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -39,6 +42,8 @@ def read(data: bytes, shapes: Shapes, observed: Mapping[str, Array] | None = Non
 
 
 class _Reader:
+    """Reads the first subgraph of one file. Tensors with no name, or with a shared one, get their index added."""
+
     def __init__(self, data: bytes, observed: Mapping[str, Array]) -> None:
         self._data, self._observed, self._assembler = data, observed, Assembler()
         self._model = schema.ModelT.InitFromPackedBuf(data, 0)
@@ -47,11 +52,13 @@ class _Reader:
         counts = Counter(names)
         self._names = [name if name and counts[name] == 1 else f"{name}#{i}" for i, name in enumerate(names)]
         self._declared = [_tensor(n, entry, self._model, data) for n, entry in zip(self._names, self._body.tensors)]
-        # Tensors whose stated shapes are placeholders, whose values follow from shapes alone, and whose shapes vary.
-        self._placeholders, self._from_shapes, self._varying = set[str](), set[str](), set[str]()
+        self._placeholders: set[str] = set()  # tensors whose stated shapes are only placeholders
+        self._from_shapes: set[str] = set()  # tensors whose values follow from shapes alone
+        self._varying: set[str] = set()  # tensors whose shapes depend on the values of inputs
 
     def read(self, shapes: Shapes) -> Model:
-        body, names, assembler, notes = self._body, self._names, self._assembler, list[str]()
+        body, names, assembler = self._body, self._names, self._assembler
+        notes: list[str] = []
         inputs, outputs = ([names[index] for index in indices(vector)] for vector in (body.inputs, body.outputs))
         fixed = shapes.fixed({names[i]: _dimensions(body.tensors[i], shapes) for i in indices(body.inputs)}, notes)
         assembler.given = shapes.constant_inputs(fixed)
@@ -85,6 +92,7 @@ class _Reader:
         )
 
     def _add(self, operator: Any) -> None:
+        """Fold an operator if it is shape arithmetic that was observed, or translate it, or else add it as opaque."""
         code, assembler = self._model.operatorCodes[operator.opcodeIndex], self._assembler
         op = _OPS.get(max(code.builtinCode, code.deprecatedBuiltinCode), "unknown")
         label = (code.customCode or b"").decode(errors="replace") or op
@@ -97,23 +105,24 @@ class _Reader:
         elif self._needs_only_shapes(op, names):
             self._from_shapes.update(written)
             if self._observed.keys() >= set(written):
-                operands = [] if op in _MEASURES else [assembler.tensors[name] for name in names if name]
+                operands = [] if op in _READS_ONLY_SHAPE else [assembler.tensors[name] for name in names if name]
                 for y in outputs:
                     assembler.declare_folded(replace(y, data=self._observed[y.name]), operands)
                 return
         dynamic = not self._placeholders.isdisjoint(written)
         if op in READERS and outputs:
-            call = Call(assembler, op, names, outputs, operator.builtinOptions, dynamic)
+            call = Call(assembler, op, names, outputs, operator.builtinOptions, is_dynamic=dynamic)
             if assembler.translated(partial(READERS[op], call), label, outputs[0].name):
                 return
         unread = [
             self._declared[i] for i in indices(operator.inputs) if i >= 0 and self._names[i] not in assembler.tensors
         ]
         quantized = op in ("custom", "unknown") or subgraphs.calls_quantized(self._model, operator)
-        assembler.opaque(label, names, outputs, unread, quantized, dynamic or op == "custom")
+        assembler.opaque(label, names, outputs, unread, quantized=quantized, dynamic=dynamic or op == "custom")
 
     def _needs_only_shapes(self, op: str, names: list[str]) -> bool:
-        if op in _MEASURES:
+        """Whether an operator's result follows from shapes and constants alone, and from at least one shape."""
+        if op in _READS_ONLY_SHAPE:
             return True
         tensors = self._assembler.tensors
         computed = [name for name in names if name and (name not in tensors or tensors[name].data is None)]
@@ -122,7 +131,11 @@ class _Reader:
 
 
 def _dimensions(entry: Any, shapes: Shapes) -> tuple[int | None, ...]:
-    """A dynamic dimension also has a default, in `shape`, which serves for all but the batch unless it is 1."""
+    """An input's dimensions, with None for each dynamic one.
+
+    The file also gives a dynamic dimension a default. That is used unless it is 1, or the user has given shapes or
+    inputs.
+    """
     lengths, signature = indices(entry.shape), indices(entry.shapeSignature)
     free = [axis for axis, length in enumerate(signature) if length < 0]
     return tuple(
@@ -131,10 +144,11 @@ def _dimensions(entry: Any, shapes: Shapes) -> tuple[int | None, ...]:
 
 
 def _tensor(name: str, entry: Any, model: Any, data: bytes) -> Tensor:
+    """The tensor that an entry of the file declares. A constant that cannot be read gets no data."""
     dtype, shape = _TYPES.get(entry.type, OTHER), tuple(indices(entry.shape))
     dtype = dtype if dtype in DTYPES and dtype not in ("int2", "uint4") else OTHER
     given, quantization = entry.quantization, None
-    if given is not None and given.scale is not None and len(given.scale) and not dtype.startswith(("float", OTHER)):
+    if given is not None and given.scale is not None and len(given.scale) and DTYPES[dtype].is_integer:
         scales, zero_points = tuple(map(float, given.scale)), tuple(indices(given.zeroPoint))
         axis = given.quantizedDimension if len(scales) > 1 else None
         quantization = Quantization(scales, zero_points * len(scales) if len(zero_points) == 1 else zero_points, axis)
@@ -144,7 +158,9 @@ def _tensor(name: str, entry: Any, model: Any, data: bytes) -> Tensor:
 
 
 def _values(name: str, raw: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
-    values = np.frombuffer(raw, SUB_BYTE.get(dtype, dtype), len(raw) // np.dtype(SUB_BYTE.get(dtype, dtype)).itemsize)
+    """Decode the buffer of a constant. int4 comes two to a byte, the first in the low half."""
+    storage = np.dtype(DTYPES[dtype].storage)
+    values = np.frombuffer(raw, storage, len(raw) // storage.itemsize)
     if dtype == "int4":
         values = np.stack([values << 4 >> 4, values >> 4], axis=1).ravel()
     if values.size < prod(shape) or min(shape, default=1) < 0:

@@ -1,4 +1,4 @@
-"""Reductions and resizing as TFLite operators."""
+"""Writes reductions and resizing as TFLite operators."""
 
 from collections.abc import Callable
 

@@ -13,19 +13,22 @@ from difftest.results.errors import Unsupported
 
 
 def indices(vector: Any) -> list[int]:
-    """An absent vector is an empty one."""
+    """A flatbuffer's vector of integers as a list, which is empty if the vector is absent."""
     return [] if vector is None else [int(index) for index in vector]
 
 
 def contents(buffer: Any, data: bytes) -> bytes:
-    """A buffer lies in the flatbuffer, or at an offset behind it."""
+    """The bytes of a buffer, which lie in the flatbuffer or at an offset in the file's `data`."""
     if buffer.offset > 1:
         return data[buffer.offset : buffer.offset + buffer.size]
     return b"" if buffer.data is None else bytes(buffer.data)
 
 
 class TfliteSource:
-    """`whole` is the file's graph. A piece gets the `folded` shape arithmetic and the `parameters` as constants."""
+    """The Source of a .tflite file.
+
+    `whole` is the file's graph. A piece gets the `folded` shape arithmetic and the `parameters` as constants.
+    """
 
     format = "tflite"
 
@@ -47,7 +50,7 @@ class TfliteSource:
         return name in self._index
 
     def _operators(self, graph: Graph, constants: Collection[int]) -> list[Any]:
-        """Copies of those that compute the graph's tensors from its inputs."""
+        """Copies of the file's operators that compute the graph's tensors from its inputs."""
         everything = self.model.subgraphs[0].operators
         given = {*constants, *(self._index[name] for name in graph.inputs)}
         needed, operators = {self._index[name] for name in graph.producers if self.shows(name)}, list[Any]()
@@ -87,7 +90,10 @@ class TfliteSource:
             for operator in operators:
                 operator.opcodeIndex = codes.index(operator.opcodeIndex)
         used = {tensor.buffer for subgraph in model.subgraphs for tensor in subgraph.tensors or ()}
-        model.buffers = [AlignedBuffer(contents(b, self._original) * (i in used)) for i, b in enumerate(model.buffers)]
+        model.buffers = [
+            AlignedBuffer(contents(buffer, self._original) if index in used else b"")
+            for index, buffer in enumerate(model.buffers)
+        ]
         for index in constants.keys() & position.keys():
             tensor = body.tensors[position[index]]
             tensor.buffer, tensor.shape = len(model.buffers), np.array(constants[index].shape, np.int32)
@@ -96,6 +102,7 @@ class TfliteSource:
         return serialized(model)
 
     def _tensor(self, index: int, graph: Graph) -> Any:
+        """A copy of the file's entry for a tensor, with the name and the fixed shape that it has in the graph."""
         tensor, name = copy(self.model.subgraphs[0].tensors[index]), self.names[index]
         tensor.name, tensor.shapeSignature = name, None
         if name in graph.tensors and graph.tensors[name].data is None:

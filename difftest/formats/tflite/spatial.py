@@ -1,4 +1,4 @@
-"""Convolutions, fully connected layers and pools as TFLite operators. Channels come last."""
+"""Writes convolutions, fully connected layers and pools as TFLite operators. Channels come last."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -28,7 +28,7 @@ def _named_padding(node: Node, x: Tensor, kernel: Shape) -> str | None:
 
 
 def _padded(writer: Writer, node: Node, x: Tensor, kernel: Shape) -> Tensor:
-    """`x` after a PAD that adds the node's padding."""
+    """Write a PAD that adds the node's padding to `x`, and return its output."""
     over = Window.over(node.attrs, x.shape[1:3], kernel)
     pads = [(0, 0), *zip(over.before, over.after), (0, 0)]
     shape = tuple(before + length + after for length, (before, after) in zip(x.shape, pads))
@@ -38,6 +38,7 @@ def _padded(writer: Writer, node: Node, x: Tensor, kernel: Shape) -> Tensor:
 
 
 def _window(node: Node, padding: str) -> dict[str, Any]:
+    """The fields that the options of convolutions and pools have in common."""
     return {
         "padding": getattr(schema.Padding, padding.upper()),
         "strideH": node.attrs["stride"][0],
@@ -47,7 +48,7 @@ def _window(node: Node, padding: str) -> dict[str, Any]:
 
 
 def _zero_bias(writer: Writer, node: Node, x: Tensor, weights: Tensor) -> Tensor:
-    """The converter gives every convolution a bias, and kernels rely on that."""
+    """A bias of zeros, for a convolution that has none. The converter always writes one, and kernels rely on that."""
     name, shape = writer.names.fresh("bias"), (weights.shape[weight_axis(node)],)
     if weights.quantization is None:
         return Tensor(name, "float32", shape, None, np.zeros(shape, np.float32))
@@ -91,7 +92,10 @@ def _transpose_conv(writer: Writer, node: Node) -> None:
 
 
 def crop_of(padding: str, stride: Shape, x: Shape, weights: Shape, y: Shape) -> Shape | None:
-    """That of a transpose_conv from `x` to `y`, if a convolution with this padding leads from `y` back to `x`."""
+    """The crop of a transpose_conv from the shape `x` to the shape `y`, with this named padding.
+
+    It is None unless a convolution with that padding leads from `y` back to `x`.
+    """
     try:
         forward = Window.over({"stride": stride, "padding": padding}, y[1:3], weights[1:3])
     except Invalid:
@@ -109,7 +113,8 @@ def _pool(writer: Writer, node: Node) -> None:
     (x,), attrs, kernel = writer.graph.inputs_of(node), node.attrs, node.attrs["kernel"]
     padding = _named_padding(node, x, kernel)
     if attrs.get("count_padding") and padding != "valid":
-        x, padding = _padded(writer, node, x, kernel), None if attrs["ceil_mode"] else "valid"
+        x = _padded(writer, node, x, kernel)
+        padding = None if attrs["ceil_mode"] else "valid"
     if padding is None or attrs["dilation"] != (1, 1):
         raise Unsupported("TFLite: a pool's padding is same or valid, and it has no dilation")
     options = schema.Pool2DOptionsT(filterHeight=kernel[0], filterWidth=kernel[1], **_window(node, padding))

@@ -1,4 +1,4 @@
-"""The further subgraphs of a .tflite file. Only the first is read into a graph."""
+"""Finds what the other subgraphs of a .tflite file hold. Only the first is read into a graph."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

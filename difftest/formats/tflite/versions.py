@@ -75,7 +75,7 @@ VERSIONS: dict[str, dict[str, int]] = {
     "depth_to_space": {"int8": 2},
     "space_to_depth": {"int8": 2},
 }
-"""The first condition that holds gives the version, and otherwise it is 1. Only what `rules.py` lets through is here.
+"""The first condition that holds gives the version, and otherwise it is 1. Only what the constraints allow is here.
 
 op_version.cc has no rule for a 16-bit convolution or fully_connected with 8-bit weights. These get the version to which
 the converter's quantizer raises them, in tools/optimize/operator_property.cc.
@@ -97,6 +97,7 @@ def version_of(op: str, inputs: Sequence[Tensor | None], y: Tensor, options: Any
 
 
 def _conditions(op: str, inputs: Sequence[Tensor], y: Tensor, options: Any) -> set[str]:
+    """The names of the conditions in VERSIONS that hold for an operator."""
     x = inputs[_DATA_OPERAND.get(op, 0)]
     holds = {x.dtype: True, f"to {y.dtype}": True, "rank 5": len(x.shape) == 5}
     holds |= {condition: getattr(options, field, False) for condition, field in _OPTIONS.items()}

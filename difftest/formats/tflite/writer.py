@@ -13,6 +13,8 @@ from difftest.graph import Array, Graph, Node, Tensor
 
 
 class Writer:
+    """Builds the TFLite model of one graph, in `model`, as objects of the schema."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.names = Names(graph)
@@ -23,6 +25,7 @@ class Writer:
         self._codes: dict[str, int] = {}
 
     def _index(self, tensor: Tensor | None) -> int:
+        """A tensor's index in the file, or -1 for an absent operand. The tensor is written on first use."""
         if tensor is None:
             return -1
         if tensor.name not in self._tensors:
@@ -46,10 +49,11 @@ class Writer:
         return self._tensors[tensor.name]
 
     def entry(self, name: str) -> Any:
-        """What has been written for the tensor."""
+        """The file's entry for a tensor that has been written."""
         return self._body.tensors[self._tensors[name]]
 
     def integers(self, stem: str, values: Any) -> Tensor:
+        """A new int32 constant, for an operand such as a shape or an axis."""
         data = np.array(values, np.int32)
         return Tensor(self.names.fresh(stem), "int32", data.shape, None, data)
 
@@ -84,13 +88,14 @@ class Writer:
 
 
 def serialized(model: Any) -> bytes:
+    """Pack a model of the schema's objects into the bytes of a .tflite file."""
     builder = flatbuffers.Builder(4096)
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 
 
 def _packed(data: Array, dtype: str) -> bytes:
-    """int4 comes two to a byte, the first in the low half."""
+    """A constant's bytes. int4 comes two to a byte, the first in the low half."""
     if dtype != "int4":
         return data.tobytes()
     halves = np.append(data, np.zeros(data.size % 2, data.dtype)).astype(np.uint8) & 15
@@ -98,7 +103,7 @@ def _packed(data: Array, dtype: str) -> bytes:
 
 
 class AlignedBuffer:
-    """The schema demands 16-byte alignment of a buffer's data, which its generated Python does not give."""
+    """A buffer whose data is aligned to 16 bytes, as the schema demands. The schema's generated Python does not."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -113,4 +118,5 @@ class AlignedBuffer:
 
 
 def fused_activation(node: Node) -> int:
+    """The schema's code for the node's fused activation."""
     return getattr(schema.ActivationFunctionType, node.attrs["activation"].upper())

@@ -1,4 +1,4 @@
-"""Rebuilds a graph from a log. What a log lacks is inferred or made up, and listed."""
+"""Rebuilds a graph from a TIM-VX log. What the log lacks is inferred or made up, and a note says so."""
 
 import re
 from collections.abc import Callable
@@ -12,8 +12,8 @@ import numpy as np
 from difftest.formats.assembler import Assembler
 from difftest.formats.constraints import bias_scales
 from difftest.formats.model import Model
-from difftest.formats.timvx.log import PRINTED, Logged, parse
-from difftest.graph import INTEGER_RANGE, Quantization, Shape, Tensor
+from difftest.formats.timvx.log import PRINT_ERROR, LoggedNode, parse
+from difftest.graph import Quantization, Shape, Tensor
 from difftest.graph.validity import Problem, tensor_faults
 from difftest.ops.operator import Invalid, require
 
@@ -25,6 +25,8 @@ def read(text: str, seed: int) -> Model:
 
 
 class _Rebuilder(Assembler):
+    """An Assembler that also makes up constants and infers attributes, and keeps a note of each assumption."""
+
     def __init__(self, seed: int, notes: list[str]) -> None:
         super().__init__()
         self._rng, self._seed = np.random.default_rng(seed), seed
@@ -33,7 +35,8 @@ class _Rebuilder(Assembler):
     def assume(self, note: str) -> None:
         self._notes[note] = None
 
-    def model(self, logged: list[Logged], failures: list[re.Match[str]]) -> Model:
+    def model(self, logged: list[LoggedNode], failures: list[re.Match[str]]) -> Model:
+        """Rebuild every node, and turn each failure that the log reports into a warning."""
         self.assume(f"A log holds no data. Weights and biases were made up from seed {self._seed}.")
         written = {y.name for node in logged for y in node.outputs}
         inputs = {x.name: x for node in logged for x in node.inputs if x.data is None and x.name not in written}
@@ -46,8 +49,8 @@ class _Rebuilder(Assembler):
         read = {x.name for node in logged for x in node.inputs}
         outputs = [y.name for node in logged for y in node.outputs if y.name not in read]
         for failure in failures:
-            guilty = next((node for node in logged if str(node.number) == failure[2]), None)
-            name, op = (guilty.outputs[0].name, guilty.op) if guilty else (None, None)
+            failed = next((node for node in logged if str(node.number) == failure[2]), None)
+            name, op = (failed.outputs[0].name, failed.op) if failed else (None, None)
             self.problems.append(Problem(f"the log says: {failure[0]}", None, name, op, "warning"))
         if failures and not any(failure[2] or "type" in failure[0] for failure in failures):
             self.assume(
@@ -55,24 +58,29 @@ class _Rebuilder(Assembler):
             )
         return Model(self.graph(list(inputs), outputs), "timvx", None, self.problems, list(self._notes))
 
-    def _checked(self, rebuild: Callable[["_Rebuilder", Logged], None], node: Logged) -> None:
+    def _checked(self, rebuild: Callable[["_Rebuilder", LoggedNode], None], node: LoggedNode) -> None:
+        """Rebuild a node, and raise Invalid unless its output gets the shape that the log gives."""
         rebuild(self, node)
         require(self.tensors[node.outputs[0].name].shape == node.outputs[0].shape, "no options give its output's shape")
 
     def _random(self, like: Tensor, spread: float) -> Tensor:
-        """Real values with about that spread, but at least a third of a step and at most what the type holds."""
+        """Fill a constant with random values of about this `spread`.
+
+        If it is quantized, the spread is kept between a third of a step and a fifth of the range.
+        """
         if like.quantization and like.quantization.axis is not None:
             like = replace(
                 like, quantization=Quantization.symmetric(spread / self._rng.uniform(25, 45, like.shape[0]), 0)
             )
         if like.quantization:
-            spread = np.clip(
-                spread, like.step / 3, like.step * (INTEGER_RANGE[like.dtype][1] - INTEGER_RANGE[like.dtype][0]) / 5
-            )
+            spread = np.clip(spread, like.step / 3, like.step * like.type.span / 5)
         return replace(like, data=np.asarray(like.store(self._rng.standard_normal(like.shape, np.float32) * spread)))
 
-    def weighted(self, node: Logged, op: str, weights: Tensor, **attrs: Any) -> None:
-        """Weights and bias put the output in the middle of its range, so that it neither dies nor saturates."""
+    def weighted(self, node: LoggedNode, op: str, weights: Tensor, **attrs: Any) -> None:
+        """Add a node with made-up weights and bias.
+
+        They put the output in the middle of its range, so that it neither dies out nor saturates.
+        """
         x, y = self.tensors[node.inputs[0].name], node.outputs[0]
         require(not any(fault for t in (x, y, weights) for fault in tensor_faults(t)), "has a faulty tensor")
         (x_low, x_high), (y_low, y_high) = _range(x), _range(y)
@@ -82,7 +90,7 @@ class _Rebuilder(Assembler):
         for bias in node.inputs[2:3]:
             if bias.quantization and x.quantization and weights.quantization:
                 wanted, printed = bias_scales(x, weights), bias.quantization
-                error = PRINTED * (1 + x.scale + wanted / x.scale) + 1e-4 * wanted
+                error = PRINT_ERROR * (1 + x.scale + wanted / x.scale) + 1e-4 * wanted
                 if printed.axis is not None or np.all(np.abs(wanted - printed.scale) <= error):
                     self.assume(
                         "Bias scales that match input scale times weight scale in the printed digits were made exact."
@@ -94,10 +102,12 @@ class _Rebuilder(Assembler):
             operands.append(bias)
         self.add(op, operands, [y], **attrs)
 
-    def operands(self, node: Logged) -> list[Tensor]:
+    def operands(self, node: LoggedNode) -> list[Tensor]:
+        """The node's inputs, with random values in the constant ones."""
         return [self.tensors[x.name] if x.data is None else self._random(x, 1.0) for x in node.inputs]
 
     def window(self, x: Shape, y: Shape, kernel: Shape) -> dict[str, Any]:
+        """Infer the stride and padding that lead from the shape `x` to the shape `y`."""
         self.assume("Strides and padding were inferred from shapes, with no dilation and no fused activation.")
         for padding, reach in (("same", (1, 1)), ("valid", kernel)):
             fits = [[s for s in range(1, 9) if (n - k) // s + 1 == m] for n, m, k in zip(x[2:], y[2:], reach)]
@@ -112,13 +122,14 @@ class _Rebuilder(Assembler):
 
 
 def _range(tensor: Tensor) -> tuple[float, float]:
+    """The lowest and highest real value of a tensor, or a typical range if it is not quantized."""
     if tensor.quantization is None:
         return -4.0, 4.0
-    lowest, highest = tensor.real(np.array(INTEGER_RANGE[tensor.dtype]))
+    lowest, highest = tensor.real(np.array(tensor.type.range))
     return float(lowest), float(highest)
 
 
-def _conv(rebuilder: _Rebuilder, node: Logged) -> None:
+def _conv(rebuilder: _Rebuilder, node: LoggedNode) -> None:
     (x, weights, *_), y = node.inputs, node.outputs[0]
     depthwise = weights.shape[0] == 1 < y.shape[1]
     if depthwise:
@@ -132,7 +143,7 @@ def _conv(rebuilder: _Rebuilder, node: Logged) -> None:
     rebuilder.weighted(node, "depthwise_conv_2d" if depthwise else "conv_2d", weights, **attrs)
 
 
-def _pool(rebuilder: _Rebuilder, node: Logged) -> None:
+def _pool(rebuilder: _Rebuilder, node: LoggedNode) -> None:
     (x,), y = rebuilder.operands(node), node.outputs[0]
     rebuilder.assume(
         "A pool's kind is not in the log. One down to 1x1 was taken as an average, any other as a maximum."
@@ -150,13 +161,14 @@ def _axis_that_differs(x: Shape, y: Shape) -> int:
 
 
 def _permutation(x: Shape, y: Shape) -> Shape:
+    """A permutation that turns the shape `x` into `y`. Axes of equal length keep their order."""
     taken: list[int] = []
     for length in y:
         taken.append(next((axis for axis, n in enumerate(x) if n == length and axis not in taken), -1))
     return tuple(taken)
 
 
-_ATTRIBUTES: dict[str, Callable[[Logged, Shape, Shape], dict[str, Any]]] = {
+_ATTRIBUTES: dict[str, Callable[[LoggedNode, Shape, Shape], dict[str, Any]]] = {
     "softmax": lambda node, x, y: {"axis": 1 if len(x) > 1 else 0},
     "reshape": lambda node, x, y: {"shape": y},
     "concatenation": lambda node, x, y: {"axis": _axis_that_differs(x, y)},
@@ -170,11 +182,13 @@ _ATTRIBUTES: dict[str, Callable[[Logged, Shape, Shape], dict[str, Any]]] = {
 }
 
 
-def _simple(op: str, rebuilder: _Rebuilder, node: Logged) -> None:
+def _simple(op: str, rebuilder: _Rebuilder, node: LoggedNode) -> None:
+    """Rebuild a node that has no weights, with attributes that are inferred from its shapes."""
     attrs = _ATTRIBUTES[op](node, node.inputs[0].shape, node.outputs[0].shape) if op in _ATTRIBUTES else {}
     if attrs or op == "leaky_relu":
         rebuilder.assume(f"The options of {node.op} were inferred from shapes, or left at their defaults.")
-    op = "dequantize" if op == "quantize" and node.outputs[0].is_float else op
+    if op == "quantize" and node.outputs[0].is_float:
+        op = "dequantize"
     rebuilder.add(op, rebuilder.operands(node), node.outputs, **attrs)
 
 
@@ -207,7 +221,7 @@ _SIMPLE = {
     "DATACONVERT": "quantize",
     "RESIZE": "resize_nearest_neighbor",
 }
-_OPS: dict[str, Callable[[_Rebuilder, Logged], None]] = {
+_OPS: dict[str, Callable[[_Rebuilder, LoggedNode], None]] = {
     **{name: partial(_simple, op) for name, op in _SIMPLE.items()},
     **dict.fromkeys(
         ("FCL", "FCL2"), lambda rebuilder, node: rebuilder.weighted(node, "fully_connected", node.inputs[1])
