@@ -1,3 +1,5 @@
+"""Reading and running OpenVINO's IR."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""Reading ONNX files, .tflite files and TIM-VX logs."""
+
 import re
 import warnings
 from contextlib import suppress

@@ -4,9 +4,11 @@ from collections.abc import Collection
 from functools import cached_property
 
 from difftest.formats.base import Format, ModelFile, Runtimes
+from difftest.formats.defects import defect_of
 from difftest.formats.model import Model
 from difftest.formats.tengine.constraints import TengineConstraints
 from difftest.graph import Graph
+from difftest.results.errors import Unsupported
 
 
 class Tmfile(Format):
@@ -37,6 +39,11 @@ class Tmfile(Format):
         from difftest.formats.tengine.export import WRITERS
 
         return WRITERS.keys()
+
+    def encode(self, graph: Graph) -> bytes:
+        if defect_of(graph):
+            raise Unsupported("tmfile: no defect is planted in this format")
+        return super().encode(graph)
 
     def write(self, graph: Graph) -> bytes:
         from difftest.formats.tengine.export import write

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
-from difftest.formats.defects import defect_of
 from difftest.formats.layout import Names, with_layout
 from difftest.formats.tengine import tables
 from difftest.formats.tengine.tables import ACTIVATIONS, CONSTANT, ELTWISE, INPUT, VARIABLE
@@ -124,7 +123,6 @@ WRITERS: dict[str, Callable[[_Writer, Node], None]] = {
 
 
 def write(graph: Graph) -> bytes:
-    _require(defect_of(graph) is None, "no defect is planted in this format")
     laid_out = with_layout(graph, channels_first=True)
     used = {*graph.inputs, *(name for node in laid_out.nodes for name in node.inputs + node.outputs)}
     _require(used.issuperset(graph.outputs), "an output is computed")
