@@ -40,7 +40,3 @@ def encode(graph: Graph, format: str) -> bytes:
 
 
 CHANNELS_FIRST = {name: each.channels_first for name, each in FORMATS.items() if each.channels_first is not None}
-
-
-def operators(format: str) -> "set[str]":
-    return set(FORMATS[format].operators)

@@ -61,6 +61,10 @@ class Constraints:
         """The type to use for activations when `dtype` is asked for: itself, or the nearest that the format has."""
         return dtype
 
+    def is_symmetric(self, dtype: str) -> bool:
+        """Whether activations of this type must have zero point 0."""
+        return False
+
     def bias_type(self, dtype: str) -> str:
         """The type of the bias in a quantized operator whose activations have this type."""
         return "int32"

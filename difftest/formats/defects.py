@@ -16,12 +16,6 @@ class DefectRule:
     meaning: str
     suits: Callable[[Node, list[Tensor]], bool] = lambda node, inputs: True
 
-    @property
-    def formats(self) -> list[str]:
-        from difftest.formats import FORMATS
-
-        return [name for name, format in FORMATS.items() if any(DEFECTS[each] is self for each in format.defects)]
-
 
 def _has_weights(node: Node, inputs: list[Tensor]) -> bool:
     return operator_of(node).has_weights and inputs[1].data is not None and inputs[1].data.size > 2
@@ -56,12 +50,6 @@ def suits(defect: Defect, graph: Graph, node: Node) -> bool:
     if y.quantization is None or y.quantization.axis is not None or not y.shape:
         return False
     return DEFECTS[defect].suits(node, graph.inputs_of(node))
-
-
-def can_plant(graph: Graph, node: Node, name: Defect, format: str) -> bool:
-    from difftest.formats import FORMATS
-
-    return FORMATS[format].can_plant(graph, node, name)
 
 
 def plant(writer: Any, planters: Mapping[str, Callable[[Any, Node], None]]) -> None:

@@ -29,7 +29,6 @@ NODE_FLAGS = {
     "negative_axis": "axes and starts count from the end",
     "inferred_dimension": "the last dimension of the new shape is -1",
 }
-TFLITE_FLAGS = ("defaults", "negative_axis", "inferred_dimension")
 
 
 def spelled_axis(graph: Graph, node: Node) -> int:

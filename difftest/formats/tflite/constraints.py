@@ -64,6 +64,9 @@ class TfliteConstraints(Constraints):
     def activation_type(self, dtype: str) -> str:
         return "int16" if dtype == "uint16" else dtype
 
+    def is_symmetric(self, dtype: str) -> bool:
+        return dtype == "int16"
+
     def bias_type(self, dtype: str) -> str:
         return _BIAS_TYPE[dtype]
 
@@ -77,8 +80,8 @@ class TfliteConstraints(Constraints):
             if per_axis and not operator_of(node).converts:
                 yield tensor, "activations are quantized per tensor"
                 return
-            if tensor.dtype == "int16" and np.any(tensor.zero_point) and not _may_offset_int16(node, x, y):
-                yield tensor, "int16 has zero point 0"
+            if self.is_symmetric(tensor.dtype) and np.any(tensor.zero_point) and not _may_offset_int16(node, x, y):
+                yield tensor, f"{tensor.dtype} has zero point 0"
             if tensor.quantization and min(tensor.quantization.scale) < 0:
                 yield tensor, "scales are positive"
         if x.is_float:
