@@ -101,6 +101,7 @@ class Graph:
 
     @property
     def ops(self) -> list[str]:
+        """The operator of each node, in execution order."""
         return [node.op for node in self.nodes]
 
     @cached_property

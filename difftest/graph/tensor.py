@@ -88,6 +88,7 @@ class Tensor:
 
     @property
     def is_or_was_quantized(self) -> bool:
+        """Whether it has a scale, or is a float constant that was computed from quantized ones."""
         return self.quantization is not None or self.from_quantized
 
     @property

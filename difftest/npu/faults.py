@@ -45,6 +45,7 @@ class Fault:
     """If given, it affects only the steps with this name."""
 
     def affects(self, instruction: Instruction) -> bool:
+        """Whether the fault applies to this instruction."""
         step = instruction.step
         named = self.name in (None, getattr(step, "name", None))
         return type(step) is self.step and named and (not self.ops or instruction.node.op in self.ops)

@@ -35,6 +35,7 @@ class Hardware(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cpu_fallback: bool = False
 
     def rounding_of(self, op: str) -> Rounding:
+        """How this operator's rescales round."""
         return self.rounding_by_op.get(op, self.rounding)
 
     def copy_length(self, size: int) -> int:
