@@ -91,4 +91,3 @@ OPERATORS = {
     ),
     "log_softmax": Operator(ONE, _softmax_shapes, _log_softmax, _AXIS, group="softmax"),
 }
-FUNCTIONS = {name: operator.pointwise for name, operator in OPERATORS.items() if operator.pointwise}

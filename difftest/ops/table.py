@@ -18,8 +18,6 @@ OPERATORS: dict[str, Operator] = {
 }
 """Their order is part of what a seed draws, so do not reorder them."""
 
-POSITIVE_OPERAND = {name: op.positive_operand for name, op in OPERATORS.items() if op.positive_operand is not None}
-
 
 def _not_known(attrs: Attrs, *operands: object) -> NoReturn:
     raise Invalid("is not a known operator")
