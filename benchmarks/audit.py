@@ -15,7 +15,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from difftest.adapters.registry import known_targets
-from difftest.execution.pool import Benches
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.fuzzing.plan import cores
 from difftest.results.errors import TargetUnavailable
@@ -30,7 +30,7 @@ WITNESSES = {
 }
 
 
-def witness_for(stored: StoredFinding, testers: Benches) -> str | None:
+def witness_for(stored: StoredFinding, testers: TesterPool) -> str | None:
     own = [name for format in stored.models for name in WITNESSES.get(format, ())]
     for name in dict.fromkeys([*own, "ort-noopt", "tvm", "npu"]):
         with suppress(TargetUnavailable):
@@ -46,7 +46,7 @@ def reproduce(stored: StoredFinding) -> int:
 
 if __name__ == "__main__":
     loaded, doubtful = [findings.load(folder) for root in sys.argv[1:] for folder in sorted(Path(root).iterdir())], 0
-    with closing(Benches(Path.cwd())) as testers, ThreadPoolExecutor(cores()) as pool:
+    with closing(TesterPool(workspace=Path.cwd())) as testers, ThreadPoolExecutor(cores()) as pool:
         for stored, code in zip(loaded, pool.map(reproduce, loaded)):
             witness = "none needed" if stored.finding.defect else witness_for(stored, testers)
             doubtful += code != 1 or witness is None

@@ -19,14 +19,15 @@ import onnx
 from nnsmith_side_by_side import cpu_seconds_of_children
 
 from difftest.adapters.selection import select
-from difftest.execution.pool import Peers
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.formats import encode
 from difftest.graph import Case, Graph, Node, Quantization, Tensor
 from difftest.ops import OPERATORS
-from difftest.reduce.reducer import TIME_BUDGET
 from difftest.runs.stats import RunStats
 from difftest.store.findings import FindingStore
+from difftest.triage.filer import Filer
+from difftest.triage.modes import MinimizeNew
 from difftest.triage.pipeline import Triage
 from difftest.triage.registry import FindingRegistry
 
@@ -66,19 +67,14 @@ def cpu_seconds(folder: Path, *command: str) -> float:
 
 def from_the_alarm(folder: Path, case: Case) -> float:
     """As in a run, where the workers are up. They take turns with us, so the time that passes is CPU time."""
-    with closing(Peers(select(folder, ["ort", "ort-noopt", "litert-ref"]))) as pool:
+    with closing(TesterPool(select(folder, ["ort", "ort-noopt", "litert-ref"]))) as pool:
         for tester in pool.testers.values():
             tester.run_and_judge(PreparedCase(case))
         case_result, began = pool.testers["ort"].test(PreparedCase(case), by_layers=True), time.monotonic()
-        triage = Triage(
-            FindingRegistry(FindingStore(folder / "run")),
-            RunStats.empty(["ort"]),
-            pool,
-            lambda: False,
-            TIME_BUDGET,
-            False,
+        filer = Filer(FindingRegistry(FindingStore(folder / "run")), RunStats.empty(["ort"]), private=False)
+        Triage(filer, pool, MinimizeNew()).handle(
+            pool.testers["ort"], case_result.failure, "a benchmark", case_result.layers
         )
-        triage.handle(pool.testers["ort"], case_result, "a benchmark")
         return time.monotonic() - began
 
 

@@ -2,7 +2,7 @@
 
     python benchmarks/refusals.py CASES TARGET...
 
-A refusal is suspect if the target runs the same case in its plainest spelling, or with one of its remedies, such as
+A refusal is suspect if the target runs the same case in its plainest spelling, or with one of its ablations, such as
 optimizations off. This prints each suspect title with its count and one message, to be held against the runtime's docs.
 """
 
@@ -13,7 +13,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from difftest.execution.pool import Benches
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.tester import Tester
 from difftest.generators import CaseStream, cases
@@ -28,8 +28,8 @@ def plain(case: Case) -> Case:
 def ways_to_run(tester: Tester, prepared: PreparedCase) -> Iterator[str]:
     if tester.run(PreparedCase(plain(prepared.case))).outcome.status == "ran":
         yield "in its plainest spelling"
-    for remedies in tester.target.definition.remedies()[:1]:
-        for label, options in remedies.items():
+    for ablations in tester.target.definition.ablations()[:1]:
+        for label, options in ablations.items():
             if tester.run(prepared, options=options).outcome.status == "ran":
                 yield label
 
@@ -50,6 +50,6 @@ def audit(tester: Tester, count: int) -> None:
 
 
 if __name__ == "__main__":
-    with closing(Benches(Path.cwd())) as testers:
+    with closing(TesterPool(workspace=Path.cwd())) as testers:
         for name in sys.argv[2:]:
             audit(testers.get(name), int(sys.argv[1]))

@@ -20,18 +20,19 @@ from pathlib import Path
 from statistics import median
 
 from difftest.adapters.selection import select
-from difftest.execution.pool import Peers
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.tester import Tester
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.guide import Capabilities, Guide
 from difftest.fuzzing.profiles import load_profile
 from difftest.npu.faults import FAULTS
-from difftest.reduce.reducer import TIME_BUDGET
 from difftest.runs.stats import RunStats
 from difftest.store import entries
 from difftest.store.finding import Finding
 from difftest.store.findings import FindingStore
+from difftest.triage.filer import Filer
+from difftest.triage.modes import MinimizeNew
 from difftest.triage.pipeline import Triage
 from difftest.triage.registry import FindingRegistry
 
@@ -87,13 +88,15 @@ def agree(_: Path, *outs: str) -> None:
 def reduce(workspace: Path) -> None:
     """The job and its workers take turns, so the time that passes is their CPU time. Each alarm is treated as new."""
     seconds = []
-    with closing(Peers(select(workspace, ("ort", "litert-ref", "litert-xnnpack")), strict=False)) as pool:
+    with closing(TesterPool(select(workspace, ("ort", "litert-ref", "litert-xnnpack")), report_accepted=False)) as pool:
         for name, tester in pool.testers.items():
             examined = (tester.test(PreparedCase(case), False) for case in drawn(workspace, tester.target.format))
             for number, case_result in enumerate(islice((each for each in examined if each.failure), 20)):
                 store, began = FindingStore(workspace / f"{name}{number}"), time.monotonic()
-                triage = Triage(FindingRegistry(store), RunStats.empty([name]), pool, lambda: False, TIME_BUDGET, False)
-                triage.handle(tester, case_result, "a benchmark")
+                triage = Triage(
+                    Filer(FindingRegistry(store), RunStats.empty([name]), private=False), pool, MinimizeNew()
+                )
+                triage.handle(tester, case_result.failure, "a benchmark", case_result.layers)
                 seconds.append(time.monotonic() - began)
     print(f"{len(seconds)} alarms: median {median(seconds):.2f} s, longest {max(seconds):.2f} s")
 

@@ -61,14 +61,14 @@ class Replay(pytest.Item):
     def runtest(self) -> None:
         from difftest.commands.corpus import replay
         from difftest.commands.corpus_result import State
-        from difftest.execution.pool import Benches
+        from difftest.execution.pool import TesterPool
         from difftest.reports.corpus import explanation, unconfirmed_failure
         from difftest.results.errors import TargetUnavailable, UsageError
         from difftest.store import entries
 
         workspace = self.path.parents[2]
         testers = self.config.stash.setdefault(_POOLS, {}).setdefault(
-            workspace, Benches(workspace, _named(self.config))
+            workspace, TesterPool(workspace=workspace, named=_named(self.config))
         )
         try:
             entry = entries.load(self.path.parent)

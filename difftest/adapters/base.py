@@ -1,23 +1,27 @@
-"""What every target's TOML file may say, and what an adapter tells difftest about its runtime."""
+"""The base class of target definitions: the keys of a target's TOML file, and what its adapter tells difftest."""
 
+import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import msgspec
 from msgspec import Meta, field
 from platformdirs import user_cache_path
 
+from difftest.adapters.capabilities import Capabilities, Device, Emulator
+from difftest.adapters.error_rules import ErrorRules
 from difftest.graph import Graph, Setting
 from difftest.results.errors import unknown
 
-FileFormat = Literal["onnx", "tflite", "tmfile"]
-Remedies = list[dict[str, dict[str, Any]]]
+Ablations = list[dict[str, dict[str, Any]]]
+"""Groups of changes to a runner's options, each under a label such as "without optimizations"."""
+
 Seconds = Annotated[float, Meta(gt=0, le=86400)]
 
 DEFAULT_SETTINGS = Setting("settings", "default")
-"""A graph with this setting has the runner leave out its forced setting."""
+"""A graph with this setting runs with the runtime's own defaults: the runner leaves out its forced setting."""
 
 
 class ForcedSetting(NamedTuple):
@@ -29,42 +33,25 @@ class ForcedSetting(NamedTuple):
 
 
 class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True, tag_field="adapter"):
-    """`declines` holds the runtime's ways of saying "not implemented". Any other error on a valid case is a finding,
-    and so is one that matches `never_declines`. An error in `declines_if` names no reason, and is a refusal only of a
-    graph that passes its test. tests/messages/ has a real message for each pattern.
+    """One target's settings. Each adapter is a subclass, whose tag is the value of the key `adapter`.
 
-    Where `errors_name_their_cause`, two errors with the same text are one finding, whatever their graphs. A runtime
-    that `complains_in_log` prints its reason, and raises only a general error. `passes_on` matches the lines that it
-    prints after the reason. That reason can be a refusal only if it `declines_in_log`.
-
-    It `lacks` types on which it computes nothing, and which it does not refuse in so many words. `runner` is the name
-    of another adapter's, or a file's path. A subclass also has the field `format`.
-
-    A slow one gets the most novel of several `choices` for each case. An `emulated` one is difftest's own code, so an
-    exception from it is a finding only if it matches `blames`.
-
-    An error that holds one of the `shared_checks` comes from code that all operators call, and is one finding.
-
-    `instruction_sets` gives the environment that holds it to an older one. `rewrites` are those of its `remedies` that
-    switch off a rewrite of the graph, and no kernel.
+    The class variables describe the runtime. The fields are the TOML keys, which docs/targets.md explains. A subclass
+    adds its own keys, and always `format`.
     """
 
     packages: ClassVar[tuple[str, ...]] = ()
+    """The distributions to install. The first one's version is the target's."""
+
     declines: ClassVar[tuple[str, ...]] = ()
-    declines_if: ClassVar[dict[str, Callable[[Graph], bool]]] = {}
-    never_declines: ClassVar[tuple[str, ...]] = ()
-    passes_on: ClassVar[tuple[str, ...]] = ()
-    errors_name_their_cause: ClassVar[bool] = False
-    shared_checks: ClassVar[tuple[str, ...]] = ()
-    complains_in_log: ClassVar[bool] = False
-    declines_in_log: ClassVar[bool] = True
-    lacks: ClassVar[tuple[str, ...]] = ()
-    emulated: ClassVar[bool] = False
-    blames: ClassVar[tuple[str, ...]] = ()
-    choices: ClassVar[int] = 1
+    """Patterns for the runtime's ways of saying "not implemented". Any other error on a valid case is a finding."""
+
     runner: ClassVar[str | None] = None
-    instruction_sets: ClassVar[dict[str, dict[str, str]]] = {}
+    """The path of the file that runs a model, if that is not runner.py beside the class. See `workers/worker.py`."""
+
+    capabilities: ClassVar[Capabilities] = Capabilities()
+
     rewrites: ClassVar[tuple[str, ...]] = ()
+    """The labels of those `ablations` that switch off a rewrite of the graph, and no kernel."""
 
     arithmetic: str | None = None
     bit_exact: bool = False
@@ -74,24 +61,51 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     python: str | None = None
     version: str | None = None
 
+    @classmethod
+    def expand(cls, table: Mapping[str, Any], workspace: Path) -> Mapping[str, Any]:
+        """Return a TOML table with its shorthands written out, ready to be converted. Raises ValueError."""
+        return table
+
+    @classmethod
+    def runner_file(cls) -> Path | None:
+        """The file that runs a model, or None if the adapter has none."""
+        if cls.runner:
+            return Path(cls.runner)
+        adapters = (each for each in cls.__mro__ if issubclass(each, Definition))
+        beside = (Path(inspect.getfile(each)).with_name("runner.py") for each in adapters)
+        return next((path for path in beside if path.exists()), None)
+
+    @property
+    def adapter(self) -> str:
+        return str(self.__struct_config__.tag)
+
+    @property
+    def package(self) -> str:
+        """The distribution whose version is the target's, or "" if there is none."""
+        return next(iter(self.packages), "")
+
+    @property
+    def error_rules(self) -> ErrorRules:
+        return ErrorRules()
+
     def check(self) -> None:
-        """Raises ValueError if the keys do not go together."""
+        """Raise ValueError if the keys do not go together."""
 
     def missing(self, workspace: Path) -> str | None:
-        """What the user must provide, besides the `packages`."""
+        """Say what the user must still provide, besides the `packages`. None if there is nothing."""
         return None
 
     def environment(self, workspace: Path) -> dict[str, str]:
+        """The environment variables to set for the worker."""
         return self.env
 
     def options(self, workspace: Path) -> dict[str, Any]:
-        """What the runner is told: the subclass's own keys."""
-        return {
-            k: v for k, v in msgspec.to_builtins(self).items() if k not in ("adapter", *Definition.__struct_fields__)
-        }
+        """The options that the runner gets with every case: the subclass's own keys."""
+        common = ("adapter", *Definition.__struct_fields__)
+        return {key: value for key, value in msgspec.to_builtins(self).items() if key not in common}
 
     def options_for(self, graph: Graph) -> dict[str, Any]:
-        """What it is also told of one case: the variants that the graph asks for."""
+        """The further options that the runner gets for this graph, from the graph's `settings`."""
         options: dict[str, Any] = {
             key: next((value for value in values if Setting(key, str(value)) in graph.settings), values[0])
             for key, values in self.variants().items()
@@ -100,41 +114,51 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
             options["defaults"] = True
         return options
 
+    def variants(self) -> dict[str, tuple[object, ...]]:
+        """The compiler settings that are drawn with each case, and their values. The first value is the default."""
+        return {}
+
     def forced_setting(self) -> ForcedSetting | None:
-        """The one that the runner makes unless the option `defaults` is true. `check` also runs a file without it."""
+        """The setting that the runner makes unless its option `defaults` is true. `check` also runs without it."""
         return None
 
     @property
     def rounds_activations(self) -> bool:
-        """Whether its own settings let it round the float input of a weight-only layer, for which no bounds allow."""
+        """Whether these settings let it round the float input of a weight-only layer. No bounds allow for that."""
         return False
 
-    def variants(self) -> dict[str, tuple[object, ...]]:
-        """Settings that are drawn with each case, as flags KEY=VALUE of its spelling. The first is the default."""
-        return {}
+    def ablations(self) -> Ablations:
+        """The settings to change, one at a time, in search of those that make a failure vanish.
 
-    def remedies(self) -> Remedies:
-        """Groups of changes to the runner's options, by label. Each is finer, and tried if the one before helped."""
+        Each group is finer than the one before, and is tried only if that helped.
+        """
         return []
 
-    @property
-    def adapter(self) -> str:
-        return str(self.__struct_config__.tag)
-
     def default_arithmetic(self) -> str:
+        """The name of the arithmetic by which it is judged, unless the key `arithmetic` names another."""
         return "widest"
+
+    def shared_device(self) -> Device | None:
+        """The hardware behind the target, if it needs looking after."""
+        return None
+
+    def emulator(self) -> Emulator | None:
+        """The hardware profile and the planted faults, if the target is difftest's reference NPU."""
+        return None
 
 
 def require_known(what: str, names: Sequence[str], known: Sequence[str]) -> None:
+    """Raise ValueError, with a suggestion, for the first of the names that is not known."""
     for name in names:
         if name not in known:
             raise ValueError(unknown(what, name, known))
 
 
 def located(name: str, workspace: Path) -> str:
-    """A name with a slash is a path from the workspace. Any other is for the system to look up."""
+    """Resolve a program or a library. A name with a slash is a path from the workspace. The system finds any other."""
     return str(workspace / Path(name).expanduser()) if "/" in name else name
 
 
 def cache_folder() -> Path:
+    """The folder for installed releases and for boards' locks. Stored repro.py files import this from here."""
     return Path(os.environ.get("DIFFTEST_CACHE") or user_cache_path("difftest")).resolve()

@@ -15,7 +15,7 @@ _ERRORS = (Kind.COMPILE_ERROR, Kind.RUN_ERROR)
 
 def message_of(definition: Definition, reply: Mapping[str, Any]) -> str:
     """The message of a worker's failed reply, with the printed reason if this runtime only prints it."""
-    if not (definition.complains_in_log and reply["status"] in _ERRORS):
+    if not (definition.error_rules.reason_is_printed and reply["status"] in _ERRORS):
         return reply["message"]
     return reply["message"] + BEFORE_PRINTED + _printed_error(definition, reply["printed"])
 
@@ -28,7 +28,7 @@ def _printed_error(definition: Definition, printed: str) -> str:
     """
     lines = [line.strip() for line in printed.splitlines() if line.strip()]
     first = len(lines) - 1
-    while first > 0 and any(re.match(pattern, lines[first]) for pattern in definition.passes_on):
+    while first > 0 and any(re.match(pattern, lines[first]) for pattern in definition.error_rules.printed_after_reason):
         first -= 1
     return " ".join(lines[first:])
 
@@ -40,10 +40,10 @@ def refusing_phrases(definition: Definition, reply: Mapping[str, Any], graph: Gr
     """
     if reply["status"] not in _ERRORS:
         return []
-    error = message_of(definition, reply) if definition.declines_in_log else reply["message"]
-    if any(re.search(pattern, error) for pattern in definition.never_declines):
+    error = message_of(definition, reply) if definition.error_rules.printed_reason_may_decline else reply["message"]
+    if any(re.search(pattern, error) for pattern in definition.error_rules.never_declines):
         return []
-    applying = [pattern for pattern, test in definition.declines_if.items() if graph is None or test(graph)]
+    applying = [pattern for pattern, test in definition.error_rules.declines_if.items() if graph is None or test(graph)]
     return [match[0] for pattern in (*definition.declines, *applying) for match in re.finditer(pattern, error)]
 
 

@@ -8,32 +8,32 @@ from pathlib import Path
 
 import msgspec
 
-from difftest.adapters.base import FileFormat
+from difftest.adapters.arithmetics import ARITHMETICS, on_processor
 from difftest.adapters.captured.definition import Captured
-from difftest.adapters.npu.definition import NPU
+from difftest.adapters.npu.arithmetic import of_hardware
 from difftest.adapters.registry import holds_a_case, known_targets
 from difftest.adapters.target import Target
+from difftest.formats import FileFormat
 from difftest.npu.hardware import Hardware, shipped_profiles
-from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic, of_hardware, on_processor
+from difftest.oracle.arithmetic import Arithmetic
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
 from difftest.results.text import printable
 
 
 @dataclass(frozen=True)
 class SelectedTarget:
-    """`declared` is the name of a built-in arithmetic, or a hardware profile."""
+    """A target and what it is judged by. `declared` is the name of an arithmetic, or a hardware profile."""
 
     target: Target
     declared: str | Hardware
 
     def arithmetic(self) -> Arithmetic:
         if isinstance(self.declared, str):
-            runs_elsewhere = self.target.is_board or isinstance(self.target.definition, Captured)
-            return on_processor(self.declared, None if runs_elsewhere else platform.machine())
+            return on_processor(self.declared, platform.machine() if self.target.capabilities.runs_here else None)
         return of_hardware(self.declared, self.target.definition.bit_exact)
 
     def ready(self, workspace: Path) -> "SelectedTarget":
-        """On this machine, with its release installed."""
+        """Return the target for this machine, with its release installed. Raises TargetUnavailable."""
         target = replace(self.target, workspace=workspace)
         if missing := target.missing():
             raise TargetUnavailable(f"the target {target.name} cannot start: {missing}")
@@ -47,12 +47,16 @@ class SelectedTarget:
 
 
 def available(workspace: Path | None) -> dict[str, SelectedTarget]:
+    """Return all targets of the workspace by name, installed or not. Without a workspace, the built-in ones."""
     known = known_targets(workspace)
     return {name: SelectedTarget(target, _declared(target, known, ())) for name, target in known.items()}
 
 
 def select(workspace: Path, names: Sequence[str], here: bool = True) -> list[SelectedTarget]:
-    """Without names, every installed built-in target. Those that are to run `here` are made ready."""
+    """Look up targets by name. Without names, take every installed built-in one.
+
+    With `here`, they are to run on this machine, so their releases are installed.
+    """
     known = available(workspace)
     if not names:
         return [choice for choice in known.values() if choice.target.runs_by_default and not choice.target.missing()]
@@ -97,7 +101,7 @@ def require_trusted(workspace: Path, stored_names: Iterable[str], named: Collect
 def select_against(
     workspace: Path, names: Sequence[str], baseline: str | None, here: bool = True
 ) -> list[SelectedTarget]:
-    """With the baseline last. Without names, a baseline NAME@RELEASE is compared with NAME."""
+    """Select the targets, and the baseline after them. Without names, NAME@RELEASE is compared with NAME."""
     if baseline is None:
         return select(workspace, names, here)
     names = [name for name in names or [baseline.partition("@")[0]] if name != baseline]
@@ -107,15 +111,17 @@ def select_against(
 
 
 def capturing(workspace: Path, arithmetic: str | None, format: FileFormat, name: str | None = None) -> SelectedTarget:
-    """The device behind --outputs, or the one that ran a batch."""
+    """Return a stand-in for a device whose outputs were captured: for `--outputs`, or for a batch."""
     target = Target("outputs", Captured(format=format, arithmetic=arithmetic), workspace, Path("--arithmetic"))
     return SelectedTarget(replace(target, name=name or target.name), _declared(target, known_targets(workspace), ()))
 
 
 def _declared(target: Target, known: Mapping[str, Target], asked: tuple[str, ...]) -> str | Hardware:
+    """Resolve a target's key `arithmetic`, which may name another target. `asked` are the targets that led here."""
     definition, name = target.definition, target.definition.arithmetic
     if name is None:
-        return definition.hardware if isinstance(definition, NPU) else definition.default_arithmetic()
+        emulator = definition.emulator()
+        return emulator.hardware if emulator else definition.default_arithmetic()
     name = name.partition("@")[0]
     if name in (*asked, target.name):
         raise UsageError(f"{target.source}: the arithmetic {name!r} refers back to this target")

@@ -12,72 +12,87 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from difftest.adapters import refusals
-from difftest.adapters.outcome import Outcome
+from difftest.adapters.outcome import Outcome, outcome_of
 from difftest.adapters.redaction import without_secrets
 from difftest.adapters.target import Target
 from difftest.adapters.titles import former_titles
-from difftest.graph import OPAQUE, Array, Case, Graph, Tensor, Values
+from difftest.graph import Array, Case, Graph, Values
 from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.status import Kind, Status
 from difftest.workers import worker
-from difftest.workers.client import Lost, Message, WorkerClient, ending
+from difftest.workers.client import Lost, Message, WorkerClient, call_request, ending
 
-_START_SECONDS = 120.0
+_NO_FAILURE = (Status.RAN, Status.UNSUPPORTED, Status.DOWN)
 _LIFE_RUNS, _LIFE_SECONDS = 4000, 20.0
-"""After so many runs, or so long at work, a worker is renewed, which gives back what the runtime has leaked."""
+"""After so many runs, or so long at work, a worker is restarted, which gives back what the runtime has leaked."""
 
 _NO_ROOM = re.compile("|".join(map(os.strerror, (errno.ENOSPC, errno.EDQUOT))))
 
 
 class Run(NamedTuple):
-    """`overrides` change the runner's options. `watch` among them asks which kernels ran."""
+    """A model's bytes, and the case whose inputs it gets. `overrides` change the runner's options."""
 
     model: bytes
     case: Case
     overrides: Mapping[str, Any]
+    timeout: float | None = None
+
+
+class Reply(NamedTuple):
+    """What a runner's function has returned."""
+
+    value: Any
+    arrays: list[Array]
 
 
 class _Request(NamedTuple):
+    """An encoded request, with what is needed to set its time limit and to read an error."""
+
     message: bytes
-    outputs: int
+    outputs: int = 0
     graph: Graph | None = None
+    timeout: float | None = None
 
 
 class Supervisor:
-    """Starts the worker when it is first needed, and again after it died. `stopping` is asked while it waits."""
+    """Starts a target's worker when it is first needed, and again after it has died or hung.
+
+    `stopping` is asked while it waits. `runner` names another file in the runtime's folder to load instead.
+    """
 
     def __init__(self, target: Target, stopping: Callable[[], bool] = lambda: False, runner: str | None = None) -> None:
         self.target, self._stopping = target, stopping
-        self.stated_version = self._own_version = ""
+        self.version = ""
         self.seconds_to_start = 0.0
         self._runner = target.runner.with_stem(runner) if runner else target.runner
-        self._channel: WorkerClient | None = None
-        self._age = 0.0
+        self._client: WorkerClient | None = None
+        self._age = 0.0  # the share of its life that the worker has used up
 
-    @property
-    def version(self) -> str:
-        """What a board says of itself goes before what the worker does."""
-        return self.stated_version or self._own_version
-
-    def run(self, runs: Sequence[Run], timeout: float | None = None) -> list[Outcome]:
-        """Several at once spare both processes a switch for each, and keep the runtime in the cache."""
-        requests = [
-            _request(
-                model,
-                {name: case.inputs[name] for name in case.graph.inputs},
-                case.graph.outputs,
-                {**self.target.options_for(case.graph), **overrides},
-                case.graph,
-            )
-            for model, case, overrides in runs
-        ]
+    def run(self, runs: Sequence[Run]) -> list[Outcome]:
+        """Run cases in order. They go in one message, which spares both processes a switch for each."""
+        requests = []
+        for model, case, overrides, timeout in runs:
+            graph = case.graph
+            inputs = {name: case.inputs[name] for name in graph.inputs}
+            message = _inference(model, inputs, graph.outputs, {**self.target.options_for(graph), **overrides})
+            requests.append(_Request(message, len(graph.outputs), graph, timeout))
         replies: list[Message | Outcome] = []
         while len(replies) < len(requests):
-            replies += self._until_death(requests[len(replies) :], timeout)
+            replies += self._until_death(requests[len(replies) :])
         return [
-            self._titled(reply) if isinstance(reply, Outcome) else collected(run.case, reply[1], reply[0])
+            self._titled(reply) if isinstance(reply, Outcome) else outcome_of(run.case, reply[1], reply[0])
             for run, reply in zip(runs, replies)
         ]
+
+    def run_file(self, model: bytes, inputs: Values, outputs: Sequence[str]) -> list[Array] | Outcome:
+        """Run a model whose outputs' types and shapes are not known. Return each sample's in turn, or the failure."""
+        (reply,) = self._until_death([_Request(_inference(model, inputs, outputs, self.target.options), len(outputs))])
+        return reply if isinstance(reply, Outcome) else reply[1]
+
+    def call(self, function: str, model: bytes, options: Mapping[str, Any]) -> Reply | Outcome:
+        """Call one of the runner's functions in the worker. Return what it returns, or the failure."""
+        (reply,) = self._until_death([_Request(call_request(function, model, options))])
+        return reply if isinstance(reply, Outcome) else Reply(reply[0]["value"], reply[1])
 
     def _titled(self, outcome: Outcome) -> Outcome:
         """Add the titles that older findings made of a failure's own words, which redaction is about to change.
@@ -89,68 +104,68 @@ class Supervisor:
         titles = former_titles(outcome)
         return replace(outcome, unredacted_titles=(*titles, *(without_secrets(each, self.target) for each in titles)))
 
-    def call(self, model: bytes, inputs: Values, outputs: Sequence[str], options: Any = None) -> list[Array] | Outcome:
-        """The results of all samples in turn, or else what went wrong."""
-        (reply,) = self._until_death([_request(model, inputs, outputs, options or self.target.options)], None)
-        return reply if isinstance(reply, Outcome) else reply[1]
-
-    def _until_death(self, requests: Sequence[_Request], timeout: float | None) -> list[Message | Outcome]:
-        """The results or failures of the requests, up to one for which the worker died or hung."""
-        messages, lost = self._exchange(requests, timeout)
+    def _until_death(self, requests: Sequence[_Request]) -> list[Message | Outcome]:
+        """Return the reply or the failure of each request, up to one on which the worker died or hung."""
+        messages, lost = self._exchange(requests)
         replies = [
-            message if message[0]["status"] == Status.RAN else self._failure(request, message[0], timeout)
+            message if message[0]["status"] == Status.RAN else self._failure(request, message[0])
             for request, message in zip(requests, messages)
         ]
         return [*replies, lost] if lost else replies
 
-    def _exchange(self, requests: Sequence[_Request], timeout: float | None) -> tuple[list[Message], Outcome | None]:
-        """The worker's replies, and how it was lost, if it was. The limits grow with the size of the job."""
-        if self._age > 1 and not self.target.is_board:  # its program may take long to start
-            self.renew()
-        channel, definition, began = self.start(), self.target.definition, time.monotonic()
-        size = max(len(request.message) for request in requests) / 2**20
-        seconds = (timeout or definition.timeout) * timeout_factor(size, max(request.outputs for request in requests))
-        several = [np.frombuffer(request.message, np.uint8) for request in requests]
-        message = worker.pack({"several": True}, several) if several[1:] else requests[0].message
-        lost = None
+    def _exchange(self, requests: Sequence[_Request]) -> tuple[list[Message], Outcome | None]:
+        """Send requests. Return the worker's replies, and how it was lost, if it was. Large models get wider limits."""
+        if self._age > 1 and not self.target.device:  # a board's program may take long to start
+            self.restart()
+        client, definition = self.start(), self.target.definition
+        began = time.monotonic()
+        megabytes = max(len(request.message) for request in requests) / 2**20
+        seconds = max(request.timeout or definition.timeout for request in requests)
+        seconds *= timeout_factor(megabytes, max(request.outputs for request in requests))
+        message = requests[0].message
+        if len(requests) > 1:
+            message = worker.pack({"several": True}, [np.frombuffer(each.message, np.uint8) for each in requests])
+        messages, lost = [], None
         try:
-            last = [channel.ask(message, seconds, definition.memory_mb + 64 * size)]
+            messages.append(client.ask(message, seconds, definition.memory_mb + 64 * megabytes))
         except Lost as error:
-            last, lost = [], Outcome(error.status, message=error.message, stage=channel.stage, log=channel.log_tail())
+            lost = Outcome(error.status, message=error.message, stage=client.stage, log=client.log_tail())
         except Stopped:
             self.close()
             raise
-        messages = [*(channel.spooled() if several[1:] else ()), *last]
+        if len(requests) > 1:
+            messages = [*client.spooled(), *messages]
         self._age += len(messages) / _LIFE_RUNS + (time.monotonic() - began) / _LIFE_SECONDS
-        failures = [
-            reply for reply, _ in messages if reply["status"] not in (Status.RAN, Status.UNSUPPORTED, Status.DOWN)
-        ]
+        failures = [reply for reply, _ in messages if reply["status"] not in _NO_FAILURE]
         for reply in failures:
             if reply["status"] == "died":
-                reply["log"], self._age = channel.log_tail(), 0
+                reply["log"] = client.log_tail()
+                self._age = 0
         try:
             if failures or (lost and lost.status != Status.DOWN):
-                _require_room(channel, [reply.get("message", "") for reply in failures])
+                _require_room(client, [reply.get("message", "") for reply in failures])
         finally:
             if lost:
                 self.close()
         return messages, lost
 
-    def _failure(self, request: _Request, reply: dict[str, Any], timeout: float | None) -> Outcome:
+    def _failure(self, request: _Request, reply: dict[str, Any]) -> Outcome:
+        """Turn a reply without results into an outcome."""
         definition, status, log = self.target.definition, reply["status"], reply["log"]
         if status == "died":
             return Outcome(Kind.CRASH, message=ending(reply["code"]), stage=reply["stage"], log=log)
         message = refusals.message_of(definition, reply)
-        if self._is_refusal(request, reply, timeout):
+        if self._is_refusal(request, reply):
             status = Status.UNSUPPORTED
         if status in (Status.UNSUPPORTED, Status.DOWN):
             message = message.removeprefix("Unsupported: ").removeprefix("CommandError: ").removeprefix("Down: ")
-            return Outcome(status, message=message)
-        if definition.emulated and not any(re.search(pattern, message) for pattern in definition.blames):
+            return Outcome(Status(status), message=message)
+        target_errors = definition.error_rules.target_errors
+        if definition.capabilities.emulated and not any(re.search(pattern, message) for pattern in target_errors):
             raise RuntimeError(f"difftest's own emulator failed:\n{log}")
         return Outcome(Kind(status), message=message, stage=reply["stage"], log=log)
 
-    def _is_refusal(self, request: _Request, reply: dict[str, Any], timeout: float | None) -> bool:
+    def _is_refusal(self, request: _Request, reply: dict[str, Any]) -> bool:
         """Whether the error says "not implemented" in the runtime's own words.
 
         Errors quote names from the model. So if the model holds those words, it runs again without them.
@@ -160,27 +175,21 @@ class Supervisor:
         masked = refusals.masked(request.message, phrases)
         if masked == request.message:
             return bool(phrases)
-        again, _ = self._exchange([request._replace(message=masked)], timeout)
+        again, _ = self._exchange([request._replace(message=masked)])
         return any(refusals.refusing_phrases(definition, header, request.graph) for header, _ in again)
 
     def start(self) -> WorkerClient:
-        """Unless the worker is running."""
-        if self._channel is None:
-            began = time.monotonic()
+        """Start the worker unless it is running. Raises TargetUnavailable."""
+        if self._client is None:
+            target, began = self.target, time.monotonic()
             try:
-                self._channel, self._age = (
-                    WorkerClient(
-                        self.target.worker_python,
-                        self._runner,
-                        self.target.package,
-                        self.target.environment,
-                        self._stopping,
-                    ),
-                    0,
+                self._client = WorkerClient(
+                    target.worker_python, self._runner, target.package, target.environment, self._stopping
                 )
-                self._own_version = self._channel.ask(b"", _START_SECONDS)[0]["version"]
+                self._age = 0
+                self.version = self._client.version()
             except (Lost, OSError) as error:
-                log = self._channel.log_tail() if self._channel else ""
+                log = self._client.log_tail() if self._client else ""
                 self.close()
                 cause = log.strip().rpartition("\n")[2] or (error.message if isinstance(error, Lost) else error)
                 raise TargetUnavailable(f"could not start: {cause}") from None
@@ -188,34 +197,33 @@ class Supervisor:
                 self.close()
                 raise
             self.seconds_to_start = time.monotonic() - began
-        return self._channel
+        return self._client
 
-    def renew(self) -> None:
+    def restart(self) -> None:
         """Have the next case run in a process that has only imported the runtime."""
-        if self._channel is not None:
+        if self._client is not None:
             try:
-                self._channel.ask(worker.pack({"renew": True}), _START_SECONDS)
+                self._client.restart()
             except (Lost, Stopped):
                 self.close()
         self._age = 0
 
     def close(self) -> None:
-        if self._channel is not None:
-            self._channel.close()
-            self._channel = None
+        if self._client is not None:
+            self._client.close()
+            self._client = None
 
 
-def _request(
-    model: bytes, inputs: Values, outputs: Sequence[str], options: Mapping[str, Any], graph: Graph | None = None
-) -> _Request:
+def _inference(model: bytes, inputs: Values, outputs: Sequence[str], options: Mapping[str, Any]) -> bytes:
+    """The message that has a worker run a model on each sample of the inputs."""
     header = {"options": options, "inputs": list(inputs), "outputs": outputs}
-    return _Request(worker.pack(header, [np.frombuffer(model, np.uint8), *inputs.values()]), len(outputs), graph)
+    return worker.pack(header, [np.frombuffer(model, np.uint8), *inputs.values()])
 
 
-def _require_room(channel: WorkerClient, errors: Sequence[str]) -> None:
-    """On a full disk any runtime may fail in any way."""
+def _require_room(client: WorkerClient, errors: Sequence[str]) -> None:
+    """Raise TargetUnavailable if the disk is full. Any runtime may then fail in any way, and is not to blame."""
     try:
-        channel.require_room()
+        client.require_room()
     except OSError as error:
         raise TargetUnavailable(f"cannot write in {tempfile.gettempdir()}: {error.strerror}") from None
     if found := _NO_ROOM.search(" ".join(errors)):
@@ -223,37 +231,5 @@ def _require_room(channel: WorkerClient, errors: Sequence[str]) -> None:
 
 
 def timeout_factor(megabytes: float, outputs: int) -> float:
-    """A limit is meant for a small graph. A real model gets it again for each 100 kB, and for each ten outputs."""
+    """How many times its `timeout` a model gets: once, again for each 100 kB, and again for each ten outputs."""
     return 1 + int(megabytes * 10) + outputs // 10
-
-
-def collected(case: Case, results: list[Array], reply: Mapping[str, Any] | None = None) -> Outcome:
-    """An output of the wrong shape or type is a wrong result with no values to judge.
-
-    Where difftest does not derive them itself, such an output is only left out, and noted.
-    """
-    graph, names = case.graph, case.graph.outputs
-    if len(results) != len(names) * case.samples:
-        return Outcome(Kind.MISMATCH, message=f"gave {len(results) // case.samples} outputs, not {len(names)}")
-    outputs, left_out = {}, []
-    for position, name in enumerate(names):
-        tensor, samples = graph.tensors[name], results[position :: len(names)]
-        if not (fault := _fault(tensor, samples)):
-            outputs[name] = np.array(samples, tensor.storage)
-        elif name in graph.producers and graph.producers[name].op != OPAQUE and name not in graph.dynamic_tensors:
-            return Outcome(Kind.MISMATCH, message=fault)
-        else:
-            left_out.append(f"The {fault}, so it was not compared.")
-    kernels, notes, on_cpu = (tuple(reply[key] if reply else ()) for key in ("kernels", "notes", "on_cpu"))
-    return Outcome(Status.RAN, outputs, kernels=kernels, notes=(*notes, *left_out), on_cpu=on_cpu)
-
-
-def _fault(tensor: Tensor, samples: list[Array]) -> str:
-    """Say what is wrong with an output's type or shape. A board may write in either byte order."""
-    dtype = np.dtype(tensor.storage)
-    for result in samples:
-        if result.dtype != dtype and result.dtype.newbyteorder() != dtype:
-            return f"output {tensor.name!r} has type {result.dtype}, not {tensor.dtype}"
-        if result.shape != tensor.shape:
-            return f"output {tensor.name!r} has shape {list(result.shape)}, not {list(tensor.shape)}"
-    return ""

@@ -11,17 +11,14 @@ from typing import Any
 import msgspec
 
 from difftest.adapters.base import Definition, located
-from difftest.adapters.command.definition import Command
-from difftest.adapters.npu.definition import NPU
-from difftest.adapters.openvino.definition import OpenVINO
-from difftest.adapters.vela.definition import EthosU
+from difftest.adapters.capabilities import Capabilities, Device
 from difftest.graph import Graph
 from difftest.results.errors import UsageError
 
 
 @dataclass(frozen=True)
 class Target:
-    """`source` is the file that defines it, unless it is built in."""
+    """Something that runs models, under the name that users give it. `source` is its file, unless it is built in."""
 
     name: str
     definition: Definition
@@ -33,39 +30,40 @@ class Target:
         return self.definition.format  # type: ignore[attr-defined]  # each subclass has its own choices
 
     @property
-    def is_board(self) -> bool:
-        return isinstance(self.definition, Command)
+    def capabilities(self) -> Capabilities:
+        return self.definition.capabilities
 
-    @property
-    def is_vendors(self) -> bool:
-        """As against the emulator, or a user's program."""
-        return not isinstance(self.definition, NPU | Command)
+    @cached_property
+    def device(self) -> Device | None:
+        """The board behind it, if it has one."""
+        return self.definition.shared_device()
 
     @property
     def reads(self) -> tuple[str, ...]:
         """The formats whose files it takes as they are."""
-        return (
-            (self.format, "ir") if isinstance(self.definition, OpenVINO) and self.format == "onnx" else (self.format,)
-        )
+        return (self.format, *self.capabilities.also_reads.get(self.format, ()))
 
     @property
     def runs_by_default(self) -> bool:
-        """A workspace's own may be hardware, and a release must be downloaded first, so those must be named."""
+        """Whether a run without `--targets` includes it. A user's own may be hardware, and a release is a download."""
         return not (self.source or self.definition.version)
 
     @property
     def runner(self) -> Path:
-        name = self.definition.runner or self.definition.adapter
-        return Path(name) if name.endswith(".py") else Path(__file__).with_name(name) / "runner.py"
+        """The file that the worker loads to run a model."""
+        path = self.definition.runner_file()
+        assert path
+        return path
 
     @property
     def package(self) -> str:
         """The distribution whose version is the target's."""
-        return "quant-difftest" if isinstance(self.definition, NPU) else next(iter(self.definition.packages), "")
+        return self.definition.package
 
     @property
     def worker_python(self) -> str:
-        return sys.executable if isinstance(self.definition, EthosU) else self.python
+        """The Python under which the worker runs."""
+        return sys.executable if self.capabilities.compiles_apart else self.python
 
     @property
     def environment(self) -> dict[str, str]:
@@ -73,17 +71,18 @@ class Target:
 
     @property
     def python(self) -> str:
-        """The one that has the runtime."""
+        """The Python that has the runtime."""
         return located(self.definition.python or sys.executable, self.workspace)
 
     def at(self, release: str) -> "Target":
+        """Return the same target on another release, as in `ort@1.24.4`."""
         if not self.definition.packages:
             raise UsageError(f"{self.name} has no releases to choose from")
         definition = msgspec.structs.replace(self.definition, version=release, python=None)
         return replace(self, name=f"{self.name}@{release}", definition=definition)
 
     def installed(self) -> "Target":
-        """With the environment of its release built, if it asks for one."""
+        """Return the target ready to run. If it asks for a release, the environment for that is built first."""
         release = self.definition.version
         if release is None or self.definition.python:
             return self
@@ -97,21 +96,22 @@ class Target:
         return self.definition.options(self.workspace)
 
     def options_for(self, graph: Graph) -> dict[str, Any]:
+        """All the options that the runner gets for this graph."""
         return self.options | self.definition.options_for(graph)
 
     def installed_version(self) -> str:
-        """Without importing the runtime. Only for a target that is not `missing`."""
+        """Look up the runtime's version without importing it. Call this only if nothing is `missing`."""
         if self.definition.python or not self.package:
             return "unknown"
         return self.definition.version or metadata.version(self.package)
 
     def missing(self) -> str | None:
-        """What the user must do before this target can run."""
+        """Say what the user must do before this target can run. None if it is ready."""
         if self.definition.python and not shutil.which(self.python):
             return f"there is no Python at {self.definition.python!r}"
         if missing := self.definition.missing(self.workspace):
             return missing
-        if (self.definition.python or self.definition.version) and not isinstance(self.definition, EthosU):
-            return None  # that emulator reads any release's streams with the installed one's tables
+        if (self.definition.python or self.definition.version) and not self.capabilities.compiles_apart:
+            return None  # the packages are in that other environment
         absent = [name for name in self.definition.packages if not any(metadata.distributions(name=name))]
         return f"run `pip install {' '.join(absent)}`" if absent else None

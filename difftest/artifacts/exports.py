@@ -44,7 +44,7 @@ def _onnx_test_data(finding: Finding, evidence: Evidence) -> Files:
 
 def _pytest_file(finding: Finding, evidence: Evidence) -> Files:
     """Return one test file that holds the model and its data."""
-    if evidence.target.definition.emulated:
+    if evidence.target.capabilities.emulated:
         raise UsageError(f"{finding.target} is difftest's own emulator, so no test can do without difftest: use --as c")
     name = re.sub(r"\W+", "_", finding.id, flags=re.ASCII)
     return {f"test_{name}.py": standalone(finding, evidence, as_test=True).encode()}

@@ -75,7 +75,7 @@ def _how(target: Target) -> str:
 
     A target's own Python is named only if it is the system's, since any other path is local to this machine.
     """
-    if not target.definition.python or target.definition.version or target.definition.emulated:
+    if not target.definition.python or target.definition.version or target.capabilities.emulated:
         return _HOW.format("python")
     if target.python.startswith("/usr/bin/") or "/" not in target.python:
         return _HOW.format(target.python)
@@ -203,11 +203,11 @@ def _reproducer(finding: Finding, evidence: Evidence, archive: str = "", as_test
     own = settings_of(target, graph)
     size = sum(map(len, evidence.models.values())) + sum(values.nbytes for values in evidence.case.inputs.values())
     formats = ["graph"] if target.format == "graph" else list(evidence.models)
-    repeats = 50 if finding.title == MEMORY_CORRUPTION and not target.is_board else 1
+    repeats = 50 if finding.title == MEMORY_CORRUPTION and not target.device else 1
     settings: dict[str, Any] = {
         "KIND": str(Kind.MISMATCH if finding.kind == Kind.DISAGREEMENT else finding.kind),
         "INVALID": bool(finding.defect),
-        "MESSAGE": pattern_of(finding.title) if not target.definition.complains_in_log else "",
+        "MESSAGE": pattern_of(finding.title) if not target.definition.error_rules.reason_is_printed else "",
         "MODEL": [name for format in formats for name in _model_files(format)],
         "INPUT_FILES": _input_files(evidence.case),
         "OUTPUTS": list(graph.outputs),

@@ -34,7 +34,7 @@ def file(
     from difftest.commands.submit.command import Submitter
     from difftest.commands.submit.github import Repository
     from difftest.commands.submit.trackers import GitHub, Program
-    from difftest.execution.pool import Benches
+    from difftest.execution.pool import TesterPool
     from difftest.reports.file import action_line, closing_line
     from difftest.reports.terminal import Text, console, show
     from difftest.triage.former_ids import FormerIds
@@ -57,7 +57,7 @@ def file(
             tracker = GitHub(repository if token else None)
         else:
             tracker = Program(words, out / "filed", redactor)
-        testers = stack.enter_context(closing(Benches(Path.cwd())))
+        testers = stack.enter_context(closing(TesterPool(workspace=Path.cwd())))
         submitter = Submitter(tracker, testers, limit, dry=not submit, former=FormerIds(Path.cwd()))
         actions = []
         for action in chain(left_out, submitter.run(chosen)):

@@ -11,16 +11,14 @@ from typing import NamedTuple
 import msgspec
 
 from difftest.adapters.command import runner as command_runner
-from difftest.adapters.command.definition import Command, layouts_of
-from difftest.adapters.outcome import Outcome
+from difftest.adapters.command.definition import layouts_of
+from difftest.adapters.outcome import Outcome, outcome_of
 from difftest.adapters.redaction import redacted
 from difftest.adapters.registry import known_targets
 from difftest.adapters.selection import SelectedTarget, capturing
-from difftest.adapters.supervisor import collected
 from difftest.adapters.target import Target
 from difftest.artifacts.rendering import templates
 from difftest.execution.history import History, Preceding
-from difftest.execution.pool import Peers
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.probe_cases import canaries
 from difftest.execution.result import RunResult
@@ -41,9 +39,9 @@ from difftest.store.batches import CANARY, MANIFEST, Batch
 from difftest.store.finding import Rate
 from difftest.store.findings import FindingStore
 from difftest.store.folders import files_of, models_in, naming, read_case
+from difftest.triage.filer import Filer
 from difftest.triage.identity import signature_of
 from difftest.triage.intermittent import localized
-from difftest.triage.pipeline import Triage
 from difftest.triage.registry import FindingRegistry
 
 MOST_CASES = 100_000
@@ -61,7 +59,7 @@ def emit(plan: Plan, choice: SelectedTarget, folder: Path) -> Batch:
     with naming(folder):
         if folder.exists() and any(folder.iterdir()):
             raise ValueError("is not empty: --emit needs a new folder")
-    tensors = target.definition.tensors if isinstance(target.definition, Command) else "npz"
+    tensors = target.options.get("tensors", "npz")
     guide = Guide(msgspec.structs.replace(plan.profile, invalid=0), plan.seed, False, plan.around)
     taker, names = taker_of(choice), list[str]()
 
@@ -92,7 +90,7 @@ def emit(plan: Plan, choice: SelectedTarget, folder: Path) -> Batch:
     batch = msgspec.convert(dict(zip(Batch.__struct_fields__, fields)), Batch)
     script = templates().get_template("run.sh.j2")
     with naming(folder):
-        timeout = round(max(1, target.definition.timeout if target.is_board else 60))
+        timeout = round(max(1, target.definition.timeout if target.device else 60))
         (folder / "run.sh").write_text(script.render(format=target.format, raw=tensors == "raw", timeout=timeout))
         (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(batch)))
     return batch
@@ -154,8 +152,8 @@ def check_batch(folder: Path, workspace: Path, arithmetic: str | None, out: Path
             target.error = f"failed a known-good case, so the set-up is at fault: {cause}"
             target.counts[Status.UNDECIDED] += target.counts.pop(Status.FAILED, 0)
             failures = []
-        triage = Triage(FindingRegistry(FindingStore(out)), stats, Peers(()), lambda: False, None, batch.private)
-        _file(tester, triage, failures, batch.seed)
+        filer = Filer(FindingRegistry(FindingStore(out)), stats, batch.private)
+        _file(tester, filer, failures, batch.seed)
     failure = f"{absent:,} of the {stats.cases:,} cases came back without a result" if absent else ""
     notes = [failure] if absent else []
     if loose:
@@ -164,21 +162,20 @@ def check_batch(folder: Path, workspace: Path, arithmetic: str | None, out: Path
     return _BatchSummary(stats, seconds, (choice.target.name,), batch.seed, notes=notes, failure=failure)
 
 
-def _file(tester: Tester, triage: Triage, failures: list[_Result], seed: int) -> None:
+def _file(tester: Tester, filer: Filer, failures: list[_Result], seed: int) -> None:
     def size(result: _Result) -> tuple[int, int]:
         return len(result.result.case.graph.nodes), len(removable_features(result.result.case.graph))
 
     for name, run_result, is_intermittent in sorted(failures, key=size):
         origin = f"case {name} of a batch with seed {seed}"
         if is_intermittent:
-            triage.count_intermittent(tester, run_result, origin, lambda failure: (failure.before, Rate(1, 2)))
+            filer.file_intermittent(tester, run_result, origin, lambda failure: (failure.before, Rate(1, 2)))
             continue
-        signature = replace(
-            signature_of(tester.target, run_result), ops=tuple(run_result.case.graph.ops), needs=(), habit=""
+        ops = tuple(run_result.case.graph.ops)
+        signature = msgspec.structs.replace(
+            signature_of(tester.target, run_result), ops=ops, needs=(), error_pattern=""
         )
-        if not (known := triage.registry.claim(signature, rough=True)):
-            triage.stats.filed[signature] = triage.write(tester, run_result, signature, origin, reduced=False)
-        triage.stats.hits[known or signature] += 1
+        filer.file_as_it_is(tester, run_result, signature, origin, provisional=True)
 
 
 def _result(tester: Tester, folder: Path, board: Target, history: History) -> _Result | str:
@@ -224,7 +221,7 @@ def _outputs(folder: Path, case: Case) -> Outcome:
             return Outcome(Status.DOWN, message="no outputs came back")
     except (UsageError, KeyError, command_runner.CommandError):
         return Outcome(Status.DOWN, message="its outputs are damaged, or some are missing")
-    outcome = collected(case, results)
+    outcome = outcome_of(case, results)
     return (
         replace(outcome, status=Status.DOWN) if outcome.status == Status.UNSUPPORTED else outcome
     )  # the board did not refuse

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from difftest.adapters import releases
 from difftest.adapters.selection import available
-from difftest.execution.pool import Benches
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.models.opening import open_model
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
@@ -105,7 +105,7 @@ def bisect(
     def ask(index: int) -> bool | None:
         name = f"{base}@{labels[index]}"  # the release is from the user's index or --wheels, never from the finding
         try:
-            with closing(Benches(workspace, [name])) as testers:
+            with closing(TesterPool(workspace=workspace, named=[name])) as testers:
                 observed = observe(testers.get(name), prepared)[0]
         except TargetUnavailable as error:
             results[labels[index]] = f"unavailable: {error}"

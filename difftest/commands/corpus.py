@@ -21,9 +21,10 @@ from difftest.adapters.selection import available, require_trusted, select
 from difftest.artifacts.describe import symptom
 from difftest.artifacts.sharing import Redactor
 from difftest.commands.corpus_result import CorpusRun, Replayed, State
-from difftest.execution.pool import Benches
+from difftest.execution.batching import BATCH_SIZE
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
-from difftest.execution.tester import ROUND, Tester
+from difftest.execution.tester import PlannedTest, Tester
 from difftest.fuzzing.plan import cores
 from difftest.graph import Graph
 from difftest.results.errors import TargetUnavailable, Unsupported, UsageError, unknown
@@ -58,13 +59,13 @@ def state_of(expected: Expectation | None, observed: Observation) -> State:
 def replay(tester: Tester, entry: Entry, prepared: PreparedCase | None = None) -> Replayed:
     """A surprise must happen again in a fresh worker, since an earlier case may have damaged this one."""
     name, prepared = tester.target.name, prepared or PreparedCase(entry.case, entry.models)
-    expected = entry.expected.of(name, tester.supervisor.version)
+    expected = entry.expected.of(name, tester.version)
     if expected and expected.error:  # the target's own words are redacted too
         expected = structs.replace(expected, error=without_secrets(expected.error, tester.target))
     observed, result = observe(tester, prepared)
     first = observed
     if state_of(expected, observed) in (State.REGRESSED, State.FIXED):
-        tester.supervisor.renew()
+        tester.restart()
         observed, result = observe(tester, prepared)
     if observed.result == "undecided" and observed.detail:
         raise TargetUnavailable(f"the device is down: {observed.detail}")
@@ -146,15 +147,15 @@ def _is_not_installed(workspace: Path, name: str) -> bool:
 
 def _on_target(workspace: Path, named: Sequence[str], target: str, work: list[Entry]) -> CorpusRun:
     part = CorpusRun()
-    with closing(Benches(workspace, named)) as testers:
+    with closing(TesterPool(workspace=workspace, named=named)) as testers:
         prepared_cases: list[PreparedCase] = []
         for position, entry in enumerate(work):
             try:
                 tester = testers.get(target)
                 if not prepared_cases:
-                    ahead = work[position : position + (ROUND if tester.is_quick else 1)]
+                    ahead = work[position : position + (BATCH_SIZE if tester.is_quick else 1)]
                     prepared_cases = [PreparedCase(each.case, each.models) for each in ahead]
-                    tester.run_ahead([(prepared, False, False) for prepared in prepared_cases])
+                    tester.run_ahead([PlannedTest(prepared) for prepared in prepared_cases])
                 part.rows.append(replay(tester, entry, prepared_cases.pop(0)))
             except TargetUnavailable as error:
                 part.unavailable[target] = str(error)
@@ -183,7 +184,7 @@ def add(
     _refuse_intermittent([stored.finding for stored in loaded])
     if targets:
         select(workspace, targets)  # refuses a wrong name before anything runs
-    with closing(Benches(workspace, targets)) as testers:
+    with closing(TesterPool(workspace=workspace, named=targets)) as testers:
         for stored in loaded:
             finding, prepared = redactor.finding(stored), PreparedCase(stored.case, stored.models)
             folder = workspace / "corpus" / Path(finding.path).resolve().name

@@ -12,7 +12,7 @@ from difftest.adapters.titles import stored_titles
 from difftest.artifacts.exports import FORMS
 from difftest.artifacts.sharing import Redactor
 from difftest.edit.anonymous import refilled, renamed
-from difftest.execution.pool import Benches
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.result import RunResult
 from difftest.execution.tester import Tester
@@ -55,7 +55,7 @@ def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool, tar
         raise UsageError(f"{folder} is intermittent, so a scrubbed copy cannot be confirmed")
     if finding.rate and form not in ("pytest", "finding"):
         raise UsageError(f"{folder} is intermittent, and --as {form} holds a single run. Use --as pytest or finding")
-    with closing(Benches(workspace, [target] if target else [])) as testers:
+    with closing(TesterPool(workspace=workspace, named=[target] if target else [])) as testers:
         tester = testers.get(finding.target)
         result = replay(tester, PreparedCase(stored.case, stored.models), stored.finding)
         if result.outcome.status == Status.UNSUPPORTED and not result.prepared.has_form_for(tester.target):
@@ -107,9 +107,9 @@ def _scrubbed(tester: Tester, stored: StoredFinding, original: RunResult) -> Run
         raise UsageError("it holds an operator that difftest does not know, which cannot be written without the file")
     for case in islice(refilled(renamed(stored.case), np.random.default_rng(0)), _TRIES):
         if stays_in_domain(case) and (result := tester.run_and_judge(PreparedCase(case))).fails_like(original):
-            tester.supervisor.renew()
+            tester.restart()
             if result.excess >= min(original.excess, 2) and (fresh := tester.run_and_judge(result.prepared)).fails_like(
                 original
             ):
-                return replace(fresh, outcome=replace(fresh.outcome, log="")) if tester.board else fresh
+                return replace(fresh, outcome=replace(fresh.outcome, log="")) if tester.target.device else fresh
     raise TargetUnavailable(f"the failure did not survive any of {_TRIES} other sets of values. Nothing was written")

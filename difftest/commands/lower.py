@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from difftest.adapters.npu.definition import NPU
 from difftest.adapters.outcome import Outcome
 from difftest.adapters.selection import select
 from difftest.adapters.supervisor import Supervisor
 from difftest.adapters.target import Target
-from difftest.adapters.vela.definition import EthosU
 from difftest.commands.check.compiled import compiled_bytes, target_for
 from difftest.execution.prepared import PreparedCase
 from difftest.graph import Array, Case, Shape
@@ -50,9 +48,10 @@ def lower(
     """A file that Vela has compiled is only disassembled."""
     compiled = compiled_bytes(path)
     target = (target_for(compiled) if compiled else select(Path.cwd(), [name or "npu"])[0]).target
-    if not isinstance(target.definition, NPU | EthosU):
+    emulator = target.definition.emulator()
+    if not (emulator or target.capabilities.runs_compiled_models):
         raise UsageError(f"{target.name} is no emulator: give npu, ethos-u55, ethos-u65, or a target of those adapters")
-    if dump and not isinstance(target.definition, NPU):
+    if dump and not emulator:
         raise UsageError("--dump is for the steps of an npu target")
     if compiled:
         return disassembled(target, compiled, target.options)
@@ -60,16 +59,16 @@ def lower(
     if opened.errors:
         raise UsageError(f"{path} is invalid:" + "".join(f"\n  {problem}" for problem in opened.errors))
     model, case = calibrated(opened.model, opened.case(seed), seed)
-    if isinstance(target.definition, EthosU):
+    if emulator is None:
         try:
             _, data = PreparedCase(case, opened.files, model.source).model_for(target)
         except Unsupported as reason:
             return Lowered([], [], str(reason))
         return disassembled(target, data, target.options_for(case.graph))
-    problems = verify(case.graph, target.definition.hardware)
+    problems = verify(case.graph, emulator.hardware)
     if any(problem.severity == "error" for problem in problems):
         return Lowered(problems, [], "The model does not pass the verify stage.")
-    program = compile_graph(case.graph, target.definition.hardware, target.definition.faults)
+    program = compile_graph(case.graph, emulator.hardware, emulator.faults)
     if dump:
         _dump(program, case, dump)
     return Lowered(problems, list(listing(program)))
@@ -77,10 +76,10 @@ def lower(
 
 def disassembled(target: Target, model: bytes, options: Mapping[str, object]) -> Lowered:
     with closing(Supervisor(target)) as supervisor:
-        result = supervisor.call(model, {"none": np.zeros(1)}, (), {**options, "listing": True})
+        result = supervisor.call("listing", model, options)
     if isinstance(result, Outcome):
         return Lowered([], [], result.message)
-    return Lowered([], result[0].tobytes().decode().split("\0"))
+    return Lowered([], result.value)
 
 
 def _dump(program: Program, case: Case, folder: Path) -> None:

@@ -60,7 +60,7 @@ _TIES = (0.25, 0.125, 0.3, 0.11)
 
 def probe(tester: Tester, tell: Callable[[str], None]) -> ProbeResult:
     tester.start()
-    asker, result = _Asker(tester), ProbeResult(tester.target.name, tester.supervisor.version)
+    asker, result = _Asker(tester), ProbeResult(tester.target.name, tester.version)
     plainest = ("conv_2d", "fully_connected", "relu", "add", "reshape")
     types = [t for t in ("int8", "uint8", "int16") if any(asker.answer(op, [t]) == Support.RUNS for op in plainest)]
     if not types:

@@ -10,6 +10,7 @@ import numpy as np
 from difftest.adapters.selection import select
 from difftest.execution.differential import is_like_exposed
 from difftest.execution.prepared import PreparedCase
+from difftest.execution.references import PLAINEST
 from difftest.execution.result import RunResult
 from difftest.execution.tester import Tester
 from difftest.formats.model import Model
@@ -51,7 +52,6 @@ class Verification:
         return bool(self.layers) and not self.undecided
 
 
-_PLAIN_TARGETS = {"tflite": "litert-ref", "onnx": "ort-noopt"}
 _AMPLITUDE = 1 / 8
 """Noise over the whole input range is far louder than the data that a model was calibrated on."""
 
@@ -126,7 +126,7 @@ def _valid(path: Path, opened: OpenedModel) -> OpenedModel:
 def _quantized_values(model: Model, case: Case, target: str | None, seed: int) -> Values:
     """From the named target. Otherwise exactly rounded, with a plain runtime's help for opaque nodes."""
     recorded: Values = {}
-    name = target or (_PLAIN_TARGETS.get(model.format) if OPAQUE in case.graph.ops and model.source else None)
+    name = target or (PLAINEST.get(model.format) if OPAQUE in case.graph.ops and model.source else None)
     if name:
         with closing(Tester(select(Path.cwd(), [name])[0])) as tester:
             prepared = PreparedCase(case, source=model.source)

@@ -1,4 +1,7 @@
-"""Who may use a board, among all jobs and runs on this machine."""
+"""A lock on a board, among all jobs and runs on this machine.
+
+It needs shared locks that a waiting job can give up on, so it calls `flock` itself.
+"""
 
 import fcntl
 import hashlib
@@ -15,16 +18,20 @@ _PAUSE_SECONDS = 0.005
 
 
 class DeviceLock:
-    """Up to `most` share it. One that wants it alone holds the gate, so that no more come in while it waits."""
+    """Up to `max_jobs` jobs share the board, or one has it alone, as it must for a reset.
 
-    def __init__(self, target: Target, most: int | None, stopping: Callable[[], bool]) -> None:
+    Each job passes a gate first. One that wants the board alone keeps the gate, so that no more come in while it waits.
+    """
+
+    def __init__(self, target: Target, max_jobs: int | None, stopping: Callable[[], bool]) -> None:
         key = hashlib.sha256(os.fsencode(target.workspace / target.name)).hexdigest()[:16]
-        self._folder, self._most, self._stopping = cache_folder() / "boards" / key, most, stopping
+        self._folder = cache_folder() / "boards" / key
+        self._max_jobs, self._stopping = max_jobs, stopping
         self._resets = self._folder / "resets"
 
     @contextmanager
     def _holding(self, names: Sequence[str], mode: int) -> Iterator[None]:
-        """Any one of them."""
+        """Wait for any one of these lock files, and hold it."""
         with ExitStack() as stack:
             try:
                 self._folder.mkdir(parents=True, exist_ok=True)
@@ -41,18 +48,19 @@ class DeviceLock:
     def shared(self) -> Iterator[None]:
         with ExitStack() as stack:
             with self._holding(["gate"], fcntl.LOCK_EX):
-                if self._most:
-                    stack.enter_context(self._holding([f"place{i}" for i in range(self._most)], fcntl.LOCK_EX))
+                if self._max_jobs:
+                    stack.enter_context(self._holding([f"place{i}" for i in range(self._max_jobs)], fcntl.LOCK_EX))
                 stack.enter_context(self._holding(["board"], fcntl.LOCK_SH))
             yield
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         with self._holding(["gate"], fcntl.LOCK_EX), self._holding(["board"], fcntl.LOCK_EX):
             yield
 
     @property
     def last_reset(self) -> str:
+        """A mark that changes whenever any job resets the board."""
         return self._resets.read_text() if self._resets.exists() else ""
 
     def note_reset(self) -> None:

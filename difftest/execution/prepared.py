@@ -90,9 +90,9 @@ class PreparedCase:
             graph.tensors[n].dtype in (*SUB_BYTE, OTHER) for n in graph.inputs + graph.outputs
         ):
             raise Unsupported("NumPy cannot pass a runtime inputs or outputs of this type")
-        for node in graph.nodes if target.definition.lacks else ():
+        for node in graph.nodes if target.capabilities.unsupported_dtypes else ():
             dtype = graph.tensors[node.name].dtype if node.op != "arg_max" else graph.inputs_of(node)[0].dtype
-            if dtype in target.definition.lacks and node.op != "quantize":
+            if dtype in target.capabilities.unsupported_dtypes and node.op != "quantize":
                 raise Unsupported(f"it has no kernels for {dtype}")
         if source and self._is_from_file(target) and self._from_file is not None:
             return source.format, self._from_file

@@ -10,22 +10,27 @@ from difftest.execution.prepared import PreparedCase
 from difftest.graph import Case
 from difftest.oracle.patterns import WrongValues
 from difftest.oracle.verdict import UsedShortcut, Verdict
-from difftest.results.status import Kind
+from difftest.results.status import Kind, Status
 
 
 @dataclass(frozen=True, eq=False)
 class RunResult:
-    """There is a verdict when the target ran. A `layered` one rests on the target's own intermediate values.
-
-    `before` are the cases that its worker ran just before. It was `watched` if the runtime was asked for its kernels.
-    """
+    """One run of a case: what the target did, and what the oracle made of that."""
 
     prepared: PreparedCase
     outcome: Outcome
+
     verdict: Verdict | None = None
+    """None if the target gave no outputs, or they are not judged yet."""
+
     layered: bool = False
+    """Whether the verdict rests on the target's own values for the inner tensors."""
+
     before: tuple[Preceding, ...] = ()
+    """The cases that the same worker ran just before."""
+
     watched: bool = False
+    """Whether the runtime was asked which kernels it ran."""
 
     @property
     def case(self) -> Case:
@@ -39,46 +44,61 @@ class RunResult:
 
     @property
     def kind(self) -> Kind | None:
-        """The kind of failure, if it is one."""
+        """The kind of failure, or None if the run is no failure."""
         if self.verdict:
             return Kind.MISMATCH if self.verdict.violations else None
         return self.outcome.status if isinstance(self.outcome.status, Kind) else None
 
     @cached_property
     def title(self) -> str:
+        """The error message without what varies from case to case. It is empty for wrong values."""
         return title_of(self.outcome)
 
     def fails_like(self, other: "RunResult") -> bool:
         return self.kind == other.kind and self.title == other.title
 
     @cached_property
-    def errors(self) -> WrongValues | None:
+    def wrong_values(self) -> WrongValues | None:
+        """The wrong elements of the first wrong tensor. None if there are none, and for a layered verdict."""
         return None if self.layered else WrongValues.of(self.case, self.verdict, self.outcome.outputs)
 
     @property
-    def habit(self) -> str:
-        """One that would explain a wrong element, if some habit would explain each."""
-        return self.errors.kinds[0] if self.errors and self.excess <= 1 else ""
+    def error_pattern(self) -> str:
+        """A systematic error, such as truncating, that may explain values which are at most a step off. Or else ""."""
+        return self.wrong_values.kinds[0] if self.wrong_values and self.excess <= 1 else ""
 
     @property
     def excess(self) -> float:
+        """How far the worst element lies outside its bounds."""
         return max((violation.excess for violation in self.verdict.violations), default=0) if self.verdict else 0
 
 
 @dataclass(frozen=True)
 class CaseResult:
-    """`alarm` is the failed trial. `layers` is the layer check, if there was one.
+    """Whether a target passed a case. That may have taken two runs: one of the model as it is, and one by layers."""
 
-    `reason` is a title to count by, and `refusal` the target's own words. `excused` are the shortcuts that it needed.
-    `down` is set if the device gave no answer.
-    """
+    status: Status
 
-    status: str
     reason: str = ""
+    """Why it was unsupported or undecided, in a form by which such cases can be counted."""
+
     failure: RunResult | None = None
+    """The run that failed."""
+
     layers: RunResult | None = None
+    """After a failure, the run with the inner tensors as outputs, if there was one."""
+
     refusal: str = ""
+    """The target's own words, if it declined the case."""
+
     kernels: tuple[str, ...] = ()
+    """What the runtime ran, if it was asked."""
+
     on_cpu: tuple[str, ...] = ()
+    """The operators that fell back from the device to the CPU."""
+
     excused: tuple[UsedShortcut, ...] = ()
+    """The optimizer's shortcuts without which the outputs would not be legal."""
+
     down: bool = False
+    """Whether it is undecided because the device gave no answer."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from difftest.formats.constraints import Constraints
 from difftest.formats.defects import suits
@@ -32,8 +32,13 @@ class Runtimes(Protocol):
         note that says so, and the result is None.
         """
 
-    def parse(self, target: str, runner: str, data: bytes, options: Mapping[str, object]) -> Sequence[Array]:
-        """Have a runner of the target parse a file. Raises Unsupported with the runtime's message if it cannot."""
+    def parse(
+        self, target: str, runner: str, data: bytes, options: Mapping[str, object]
+    ) -> tuple[Any, Sequence[Array]]:
+        """Call the function `parse` in a file of the target's folder. Return its JSON value and its arrays.
+
+        Raises Unsupported with the runtime's message if it cannot parse the data.
+        """
 
 
 class Format:

@@ -1,6 +1,6 @@
 """A job's loop in a run with `--cases`: every target gets every case, so the run repeats exactly."""
 
-from difftest.execution.tester import ROUND
+from difftest.execution.batching import BATCH_SIZE
 from difftest.fuzzing.job import Job
 from difftest.fuzzing.progress import CaseRange
 
@@ -13,10 +13,10 @@ def run_counted(job: Job, assigned: CaseRange) -> None:
 
 
 def _run_assignment(job: Job, assigned: CaseRange) -> None:
-    for start in range(assigned.start, assigned.stop, ROUND):
+    for start in range(assigned.start, assigned.stop, BATCH_SIZE):
         if not job.working_testers():
             return  # what is left goes back to the manager
-        _run_round(job, assigned, range(start, min(start + ROUND, assigned.stop)))
+        _run_round(job, assigned, range(start, min(start + BATCH_SIZE, assigned.stop)))
     job.manager.left = None
 
 

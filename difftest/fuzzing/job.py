@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from difftest.adapters.selection import SelectedTarget
-from difftest.execution.pool import Peers
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.result import CaseResult
-from difftest.execution.tester import Tester
+from difftest.execution.tester import PlannedTest, Tester
 from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.guide import DrawnCase, Guide
 from difftest.fuzzing.learning import Observation, learn
@@ -26,7 +26,9 @@ from difftest.graph import Setting
 from difftest.npu.hardware import Hardware
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.status import Status
+from difftest.triage.filer import Filer
 from difftest.triage.harness_errors import record_harness_error
+from difftest.triage.modes import KeepAsDrawn, MinimizeNew, Mode
 from difftest.triage.pipeline import Hit, Triage
 
 LAYER_CHECK_EVERY = 8
@@ -52,18 +54,14 @@ class Job:
         self.plan = plan = manager.plan
         self._stats = manager.stats
         targets = [self._on_this_machine(choice) for choice in plan.targets] if plan.remote else plan.targets
-        self._pool = Peers(targets, plan.baseline, manager.stopping, plan.profile.report_accepted)
+        self._pool = TesterPool(targets, stopping=manager.stopping, report_accepted=plan.profile.report_accepted)
         self._capabilities = dict(zip(self._pool.testers.values(), map(taker_of, targets)))
         self._guide = Guide(plan.profile, plan.seed, plan.profile.feedback, plan.around, _setting_choices(plan))
-        self._triage = Triage(
-            manager,
-            self._stats,
-            self._pool,
-            manager.stopping,
-            plan.time_budget,
-            plan.private,
-            known=lambda name: manager.known[name].causes,
-        )
+        self._stats.baseline = plan.baseline
+        mode: Mode = KeepAsDrawn()
+        if plan.time_budget is not None:
+            mode = MinimizeNew(plan.time_budget, known_causes=lambda name: manager.known[name].causes)
+        self._triage = Triage(Filer(manager, self._stats, plan.private), self._pool, mode)
 
     def _on_this_machine(self, choice: SelectedTarget) -> SelectedTarget:
         """Look for a target's programs where a remote job runs. If they are missing, the target gets an error."""
@@ -113,7 +111,7 @@ class Job:
     def run_ahead(self, tester: Tester, cases: Sequence[NumberedCase]) -> None:
         """On a quick target, run together the cases that are about to be tested, which is faster than one by one."""
         if tester.is_quick:
-            tester.run_ahead([(case.prepared, *self._extra_checks(tester, case.number)) for case in cases])
+            tester.run_ahead([PlannedTest(case.prepared, *self._extra_checks(tester, case.number)) for case in cases])
 
     def test(self, tester: Tester, case: NumberedCase, is_first: bool) -> None:
         """Test a case on one target, triage its failure if it has one, and learn from the result.
@@ -155,7 +153,12 @@ def taker_of(choice: SelectedTarget) -> Capabilities:
     """What a target declares about itself, for the guide to draw cases that suit it."""
     definition = choice.target.definition
     hardware = choice.declared if isinstance(choice.declared, Hardware) else None
-    return Capabilities(choice.target.format, definition.lacks, definition.choices, hardware)
+    return Capabilities(
+        choice.target.format,
+        definition.capabilities.unsupported_dtypes,
+        definition.capabilities.candidates_per_case,
+        hardware,
+    )
 
 
 def _setting_choices(plan: Plan) -> list[tuple[Setting | None, ...]]:

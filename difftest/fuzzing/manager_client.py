@@ -102,8 +102,8 @@ class ManagerClient(Registry):
             raise answer
         return answer
 
-    def claim(self, signature: Signature, rough: bool) -> Signature | None:
-        return self._ask(Claim(signature, rough))
+    def claim(self, signature: Signature, provisional: bool) -> Signature | None:
+        return self._ask(Claim(signature, provisional))
 
     def release(self, signature: Signature) -> None:
         self._ask(Release(signature))

@@ -22,7 +22,7 @@ def process(
     """
     with guarded(tester, triage.stats, origin) as target:
         result = tester.test(prepared, by_layers, watch)
-        hit = triage.handle(tester, result, origin) if result.failure else None
+        hit = triage.handle(tester, result.failure, origin, result.layers) if result.failure else None
         _count(target, result, is_confirmed=hit is not None, is_invalid=bool(prepared.defect))
         return result, hit
     return None

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from difftest.adapters.base import require_known
-from difftest.adapters.registry import read_table, toml_files
+from difftest.adapters.toml_files import read_table, toml_files
 from difftest.generators.config import GeneratorConfig
 from difftest.ops import OPERATORS
 from difftest.results.errors import UsageError, unknown

@@ -2,7 +2,8 @@
 
 import time
 
-from difftest.execution.tester import ROUND, Tester
+from difftest.execution.batching import BATCH_SIZE
+from difftest.execution.tester import Tester
 from difftest.fuzzing.job import Job, NumberedCase
 from difftest.fuzzing.progress import CaseRange
 
@@ -31,7 +32,7 @@ class TimedLoop:
     def _run_round(self, first: Tester, others: list[Tester]) -> None:
         job = self._job
         self._charged_until = time.monotonic()  # so drawing counts as the first target's time
-        drawn = [job.draw(first, self._next_number()) for _ in range(ROUND if first.is_quick else 1)]
+        drawn = [job.draw(first, self._next_number()) for _ in range(BATCH_SIZE if first.is_quick else 1)]
         cases = [case for case in drawn if case]
         job.run_ahead(first, cases)
         for case in cases:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from difftest.adapters.outcome import Outcome
 from difftest.adapters.registry import known_targets
@@ -67,9 +66,11 @@ class _Workers:
     shapes: Shapes
     seed: int
 
-    def parse(self, target: str, runner: str, data: bytes, options: Mapping[str, object]) -> Sequence[Array]:
+    def parse(
+        self, target: str, runner: str, data: bytes, options: Mapping[str, object]
+    ) -> tuple[Any, Sequence[Array]]:
         with _worker(target, runner) as supervisor:
-            dump = supervisor.call(data, {"none": np.zeros(1)}, (), options)
+            dump = supervisor.call("parse", data, options)
         if isinstance(dump, Outcome):
             raise Unsupported(" ".join(dump.message.split()))
         return dump
@@ -78,7 +79,7 @@ class _Workers:
         target, inputs = FORMATS[model.format].plain_target, self._one_sample(model.graph)
         assert target
         with suppress(Unsupported), _worker(target) as supervisor:
-            results = supervisor.call(cut(replace(model.graph, outputs=tuple(names))), inputs, names)
+            results = supervisor.run_file(cut(replace(model.graph, outputs=tuple(names))), inputs, names)
             if not isinstance(results, Outcome):
                 return dict(zip(names, results))
         shown = ", ".join(model.guessed[:3]) + (" and more" if len(model.guessed) > 3 else "")

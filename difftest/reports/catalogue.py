@@ -90,6 +90,6 @@ def _causes(corpus: Sequence[Entry], targets: Mapping[str, Target], page_folder:
 def _runtime_of(name: str, targets: Mapping[str, Target]) -> str:
     """Return the runtime behind a vendor's target. Any other target is a runtime of its own."""
     target = targets.get(name.partition("@")[0])
-    if target and target.is_vendors:
+    if target and target.capabilities.is_vendor_runtime:
         return target.package or target.definition.adapter
     return name

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-from dataclasses import dataclass, field
 from typing import Annotated
 
 import msgspec
@@ -48,39 +47,44 @@ class Rate(msgspec.Struct, frozen=True):
         return min(wanted, _MOST_REPLAYED_CASES // (1 + preceding))
 
 
-@dataclass(frozen=True)
-class Signature:
-    """`title` is the scrubbed error text. `ops` is empty where that text, or the `guilty` pass, names the cause.
-
-    `needs` are the options, spellings, types and extremes without which the failure goes away. `habit` is a way of
-    being wrong that any operator can have, such as truncating.
-
-    Not part of the id are the `remedies`, whether the case `differs` between a target and the baseline, and whether it
-    was reduced `in_full` before it was identified.
-    """
+class Signature(msgspec.Struct, frozen=True):
+    """What makes two failures the same. A finding's id is a digest of it."""
 
     target: str
     kind: Kind
+
     title: str
+    """The error's text without what varies from case to case, or a cause in words."""
+
     ops: tuple[str, ...]
+    """The operators of the case. It is empty where the title or the `guilty` pass names the cause."""
+
     needs: tuple[str, ...] = ()
-    habit: str = ""
+    """The options, spellings, types and extremes without which the failure goes away."""
+
+    error_pattern: str = msgspec.field(default="", name="habit")
+    """A systematic error that any operator can have, such as truncating."""
+
     guilty: str = ""
+    """The label of the optimizer pass without which the failure goes away."""
+
     differs: bool = False
+    """Whether only one of a target and its baseline has the failure. It is not part of the id."""
+
     in_full: bool = False
-    remedies: tuple[str, ...] = field(default=(), compare=False)
+    """Whether the case was fully minimized before it was identified. It is not part of the id."""
 
     @property
     def id(self) -> str:
-        identity = self.target, self.kind, self.title, self.ops, self.needs, self.habit, self.guilty
+        identity = self.target, self.kind, self.title, self.ops, self.needs, self.error_pattern, self.guilty
         digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:8]
         where = self.guilty.rpartition(" ")[2] or "-".join(self.ops[:3])
-        words = "+".join(filter(None, (where, *self.needs[:2], self.habit.partition(" ")[0])))[:120]
+        words = "+".join(filter(None, (where, *self.needs[:2], self.error_pattern.partition(" ")[0])))[:120]
         return "-".join((re.sub(r"[^\w.+-]", "_", self.target)[:48], self.kind, words, digest)).replace("--", "-")
 
     def explains(self, other: "Signature") -> bool:
         """Whether `other`, from a case that was not reduced, may be a repeat of this one."""
-        ours, theirs = ((s.target, s.kind, s.title, s.habit, s.differs) for s in (self, other))
+        ours, theirs = ((s.target, s.kind, s.title, s.error_pattern, s.differs) for s in (self, other))
         return ours == theirs and set(self.ops) <= set(other.ops) and set(self.needs) <= set(other.needs)
 
 

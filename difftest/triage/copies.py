@@ -1,6 +1,6 @@
-"""Whether a target fails even to copy a tensor of some size, as a chip with limits on its DMA may.
+"""Finds out whether a target fails even to copy a tensor of some size, as a chip with limits on its DMA may.
 
-Such a bug shows in every operator, and reduction, which makes tensors small, would slide from any other bug into it.
+Such a bug shows in every operator. Minimizing makes tensors small, and so would slide from any other bug into it.
 """
 
 from collections.abc import Iterator
@@ -24,20 +24,25 @@ def _copy(size: int) -> Case:
     return Case(Graph(tensors, (node,), ("x",), ("y",)), {"x": (np.arange(size) % 90 + 10).astype(np.int8)[None]})
 
 
-def _is_wrong(tester: Tester, size: int) -> bool:
-    known = tester.wrong_copies
-    if size not in known:
-        known[size] = tester.run_and_judge(PreparedCase(_copy(size))).kind == Kind.MISMATCH
-    return known[size]
+class CopyCheck:
+    """Tries copies on one target, each size once."""
 
+    def __init__(self, tester: Tester) -> None:
+        self._tester = tester
+        self._is_wrong_by_size: dict[int, bool] = {}
 
-def wrong_copies(tester: Tester, case: Case) -> Iterator[Case]:
-    """Those of as many bytes as one of the case's operands, if a copy of a round size is right.
+    def wrong_copies(self, case: Case) -> Iterator[Case]:
+        """The copies that the target gets wrong, among those with as many bytes as one of the case's operands.
 
-    Only the emulator and users' programs are asked.
-    """
-    if tester.target.is_vendors:
-        return
-    for size in sorted({prod(x.shape) * np.dtype(x.storage).itemsize for x in sources(case) if not x.is_float}):
-        if size <= _LARGEST and _is_wrong(tester, size) and not _is_wrong(tester, _ROUND_SIZE):
-            yield _copy(size)
+        There are none if even a copy of a round size is wrong. Only the emulator and users' programs are asked.
+        """
+        if self._tester.target.capabilities.is_vendor_runtime:
+            return
+        for size in sorted({prod(x.shape) * np.dtype(x.storage).itemsize for x in sources(case) if not x.is_float}):
+            if size <= _LARGEST and self._is_wrong(size) and not self._is_wrong(_ROUND_SIZE):
+                yield _copy(size)
+
+    def _is_wrong(self, size: int) -> bool:
+        if size not in self._is_wrong_by_size:
+            self._is_wrong_by_size[size] = self._tester.run_and_judge(PreparedCase(_copy(size))).kind == Kind.MISMATCH
+        return self._is_wrong_by_size[size]

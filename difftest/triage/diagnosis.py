@@ -1,6 +1,6 @@
-"""What more can be learnt of a reduced failure by running it in other ways."""
+"""Learns more about a minimized failure by running it in other ways, for its report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -10,61 +10,77 @@ from difftest.execution.result import RunResult
 from difftest.execution.tester import Tester
 from difftest.results.errors import Stopped, TargetUnavailable
 from difftest.results.status import Kind
-from difftest.store.finding import Diagnosis, Signature
+from difftest.store.finding import Diagnosis
 from difftest.triage.worked_example import worked_example
 
 _REPEATS, _REPEAT_SECONDS = 5, 0.5
 
 
-def remedies(tester: Tester, result: RunResult) -> tuple[str, ...]:
-    """The settings, each changed alone, with which the case runs and is legal."""
-    if result.prepared.defect or result.kind == Kind.TIMEOUT:
-        return ()
-    found: list[str] = []
-    for group in tester.target.definition.remedies():
-        working = [
-            label
-            for label, options in group.items()
-            if _is_legal(tester.run_and_judge(result.prepared, options=options))
-        ]
-        if not working:
+def curing_ablations(tester: Tester, failure: RunResult) -> list[str]:
+    """Return the labels of the ablations with which the case runs and is legal. Each changes one runtime setting."""
+    if failure.prepared.defect or failure.kind == Kind.TIMEOUT:
+        return []
+    cures: list[str] = []
+    for group in tester.target.definition.ablations():
+        finer = []
+        for label, options in group.items():
+            result = tester.run_and_judge(failure.prepared, options=options)
+            if result.verdict and not result.kind:
+                finer.append(label)
+        if not finer:
             break
-        found = working
-    return tuple(found)
-
-
-def _is_legal(result: RunResult) -> bool:
-    return result.verdict is not None and not result.kind
+        cures = finer
+    return cures
 
 
 def diagnose(
-    tester: Tester, result: RunResult, rough: RunResult, signature: Signature, others: Iterable[Tester]
+    tester: Tester,
+    failure: RunResult,
+    uncropped: RunResult,
+    error_pattern: str,
+    cures: Sequence[str],
+    others: Iterable[Tester],
 ) -> Diagnosis:
-    """`rough` is the failure before its tensors were cropped, which is where patterns show. Time may cut this short."""
-    diagnosis = Diagnosis(vanishes=list(signature.remedies), patterns=[signature.habit] * bool(signature.habit))
-    diagnosis.patterns += rough.errors.patterns() if rough.errors else ()
-    diagnosis.arithmetic = worked_example(result.errors) if result.errors else ""
+    """Describe the wrong values, and rerun the case: here, on the `others`, and with older instruction sets.
+
+    `uncropped` is the failure before its tensors were made small, which is where patterns among the wrong elements
+    show. If the run ends meanwhile, the diagnosis holds what was learnt until then.
+    """
+    diagnosis = Diagnosis(vanishes=list(cures))
+    if error_pattern:
+        diagnosis.patterns.append(error_pattern)
+    if uncropped.wrong_values:
+        diagnosis.patterns += uncropped.wrong_values.patterns()
+    if failure.wrong_values:
+        diagnosis.arithmetic = worked_example(failure.wrong_values)
     with suppress(Stopped):
-        affordable = 0 if result.kind == Kind.TIMEOUT else int(_REPEAT_SECONDS / max(tester.seconds_per_run, 0.01))
+        affordable = 0 if failure.kind == Kind.TIMEOUT else int(_REPEAT_SECONDS / max(tester.seconds_per_run, 0.01))
         for _ in range(min(_REPEATS - 1, affordable)):
-            diagnosis.reproduced += tester.run_and_judge(result.prepared).fails_like(result)
+            diagnosis.reproduced += tester.run_and_judge(failure.prepared).fails_like(failure)
             diagnosis.runs += 1
         for other in others:
             with suppress(TargetUnavailable):
-                diagnosis.others[other.target.name] = _in_words(other.run_and_judge(result.prepared), result)
-        for label, variables in tester.target.definition.instruction_sets.items() if result.verdict else ():
-            definition = structs.replace(tester.target.definition, env={**tester.target.definition.env, **variables})
-            capped = replace(tester.selected, target=replace(tester.target, definition=definition))
-            with closing(Tester(capped, tester.stopping)) as other, suppress(TargetUnavailable):
-                diagnosis.instruction_sets[label] = _in_words(other.run_and_judge(result.prepared), result)
+                diagnosis.others[other.target.name] = _what_it_gives(other, failure)
+        if failure.verdict:
+            for label, variables in tester.target.capabilities.instruction_sets.items():
+                with closing(_with_variables(tester, variables)) as capped, suppress(TargetUnavailable):
+                    diagnosis.instruction_sets[label] = _what_it_gives(capped, failure)
     return diagnosis
 
 
-def _in_words(result: RunResult, failure: RunResult) -> str:
+def _with_variables(tester: Tester, variables: Mapping[str, str]) -> Tester:
+    """Another tester of the same target, whose worker has these environment variables too."""
+    definition = structs.replace(tester.target.definition, env={**tester.target.definition.env, **variables})
+    return Tester(replace(tester.selected, target=replace(tester.target, definition=definition)), tester.stopping)
+
+
+def _what_it_gives(other: Tester, failure: RunResult) -> str:
+    """Run the failing case on another target, and say in words what that does."""
+    result = other.run_and_judge(failure.prepared)
     if result.verdict is None:
         return str(result.outcome.status)
     if not result.kind:
         return "legal"
-    theirs = failure.outcome.outputs
-    same = theirs and all((values == theirs[name]).all() for name, values in result.outcome.outputs.items())
+    wrong = failure.outcome.outputs
+    same = wrong and all((values == wrong[name]).all() for name, values in result.outcome.outputs.items())
     return "the same wrong values" if same else "wrong values"

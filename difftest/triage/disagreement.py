@@ -15,6 +15,7 @@ from difftest.results.status import Kind
 from difftest.runs.coverage import Disagreement
 from difftest.store.finding import Signature
 from difftest.triage import evidence
+from difftest.triage.filer import Draft
 from difftest.triage.pipeline import Triage
 
 
@@ -34,6 +35,7 @@ def worst_element(difference: Difference) -> Violation | None:
 
 
 def both_values(target: str, difference: Difference) -> str:
+    """Say in words what each of the two targets gives where they differ most."""
     if (worst := worst_element(difference)) is None:
         return f"{target} gives an output of another type or shape than {difference.other} does"
     ours, theirs = (
@@ -48,11 +50,13 @@ def report(tester: Tester, difference: Difference, node: Node | None, triage: Tr
     graph, target = difference.result.case.graph, tester.target.name
     node = node or next((each for each in graph.nodes if each.op == OPAQUE), graph.nodes[-1])
     found = Disagreement(node.name, node.label, difference.other, both_values(target, difference))
-    contrast, replayed = triage.pool.contrast(tester), triage.replayed
-    differs = bool(contrast and are_within(difference.bounds, contrast.run(difference.result.prepared).outcome.outputs))
+    counterpart = triage.state_of(tester).counterpart
+    differs = False
+    if counterpart:
+        differs = are_within(difference.bounds, counterpart.tester.run(difference.result.prepared).outcome.outputs)
     signature = Signature(target, Kind.DISAGREEMENT, "", (node.plain_label,), differs=differs)
-    if replayed and (replayed.target, replayed.kind) == (target, Kind.DISAGREEMENT):
-        triage.stats.filed[signature] = replayed
+    if rechecked := triage.rechecked_finding(tester, Kind.DISAGREEMENT):
+        triage.stats.filed[signature] = rechecked
     if signature not in triage.stats.filed:
         proof = gather(tester, difference)
         failed = replace(difference.result, verdict=Verdict({}, [Violation(node.name, 0, (), 0, 0)], tight=False))
@@ -61,17 +65,15 @@ def report(tester: Tester, difference: Difference, node: Node | None, triage: Tr
             kind=Kind.DISAGREEMENT,
             message=found.values,
             needs=[],
-            private=triage.private,
+            private=triage.filer.private,
         )
-        written = triage.registry.write(finding, proof.case, render(finding, proof), None)
-        assert written
-        triage.stats.filed[signature] = written
+        triage.stats.filed[signature] = triage.filer.write(Draft(finding, proof.case, render(finding, proof)))
     triage.stats.hits[signature] += 1
     return found
 
 
 def gather(tester: Tester, difference: Difference) -> Evidence:
-    """The evidence of the worst sample, in which the other target's values stand for the expected ones."""
+    """Collect the evidence of the worst sample. The other target's values stand in for the expected ones."""
     result, worst = difference.result, worst_element(difference)
     last = worst.sample if worst else 0
     return replace(

@@ -1,10 +1,9 @@
-"""Turns a failed trial into a finding and its evidence."""
+"""Turns a failed run into a finding, and into the evidence that its folder holds."""
 
 from contextlib import suppress
-from dataclasses import replace
-from importlib import import_module
 
 import numpy as np
+from msgspec.structs import replace
 
 from difftest.adapters.redaction import redacted
 from difftest.adapters.titles import former_titles
@@ -13,10 +12,11 @@ from difftest.execution import host
 from difftest.execution.result import RunResult
 from difftest.execution.tester import Tester
 from difftest.features import required_features
+from difftest.formats import FORMATS
 from difftest.formats.defects import DEFECTS, defect_of
 from difftest.graph import Graph, Values
 from difftest.models.samples import random_values
-from difftest.ops import conv, evaluate
+from difftest.ops import evaluate, operator_of
 from difftest.oracle.verdict import Bounds
 from difftest.results.errors import Unsupported
 from difftest.results.status import Kind
@@ -26,12 +26,12 @@ _SATURATION_NOTE = (
     "This CPU runs without VNNI. x86 kernels then add pairs of 8-bit products in 16 bits, which saturates. That is a "
     "known cause of wrong convolutions and matrix products, and it makes results depend on the host's CPU."
 )
-_CAUSE_NOTE = "Here {}. This finding stands for all of this target's that come down to that."
+_CAUSE_NOTE = "Here {}. This target's other failures with that cause are counted under this finding."
 _NEGATIVE_NOTE = "This needs a negative scale. ONNX does not forbid one, but whether runtimes must take it is disputed."
 
 
 def gather(tester: Tester, result: RunResult) -> Evidence:
-    """Samples after the failing one are left out."""
+    """Collect the model, and the expected, legal and actual values. Samples after the failing one are left out."""
     case, graph = result.case, result.case.graph
     kept = result.failing_case
     last = kept.samples - 1
@@ -60,21 +60,22 @@ def gather(tester: Tester, result: RunResult) -> Evidence:
 
 
 def _model(tester: Tester, result: RunResult) -> dict[str, bytes]:
-    """The file that the target got. An emulator reads case.json, so it gets whichever format can say the same."""
+    """The file that the target got, by format. The emulator reads case.json, so its finding gets any that fits."""
     if tester.target.format == "graph":
         for format in ("tflite", "onnx"):
             with suppress(Unsupported):
                 return {format: result.prepared.model(format)}
         return {}
     format, model = result.prepared.model_for(tester.target)
-    if format == "onnx" and not result.prepared.defect:  # an invalid export is our mistake, and no finding
-        import_module("difftest.formats.onnx.export").check(model)
+    if not result.prepared.defect:  # an invalid export is our mistake, and no finding
+        FORMATS[format].validate(model)
     return {format: model}
 
 
 def describe(
     tester: Tester, result: RunResult, evidence: Evidence, signature: Signature, origin: str, reduced: bool
 ) -> Finding:
+    """Fill in a finding for a failed run. `origin` says in words where its case came from."""
     graph = result.case.graph
     node = graph.nodes[0] if len(graph.nodes) == 1 else None
     if result.verdict:
@@ -93,33 +94,43 @@ def describe(
         message=result.outcome.message or "wrong result",
         title=result.title,
         stage=result.outcome.stage,
-        version=tester.supervisor.version,
+        version=tester.version,
         platform=tester.machine.platform,
         cpus=[tester.machine.cpu],
         origin=origin,
-        notes=[redacted(note, tester.target) for note in result.outcome.notes]
-        + [_SATURATION_NOTE] * _may_saturate(tester, result)
-        + [_NEGATIVE_NOTE] * _has_negative_scale(graph)
-        + [_CAUSE_NOTE.format(signature.title)] * bool(result.verdict and signature.title),
+        notes=_notes(tester, result, signature),
         needs=[need for need in (required_features(graph) if reduced else signature.needs) if need != INTERMITTENT],
         defect=DEFECTS[defect].meaning if defect else None,
         former=_former(tester, result, signature),
     )
 
 
+def _notes(tester: Tester, result: RunResult, signature: Signature) -> list[str]:
+    notes = [redacted(note, tester.target) for note in result.outcome.notes]
+    if _may_saturate(tester, result):
+        notes.append(_SATURATION_NOTE)
+    if _has_negative_scale(result.case.graph):
+        notes.append(_NEGATIVE_NOTE)
+    if result.verdict and signature.title:
+        notes.append(_CAUSE_NOTE.format(signature.title))
+    return notes
+
+
 def _former(tester: Tester, result: RunResult, signature: Signature) -> Signature | None:
-    """The signature with the error's former title. None if the id does not depend on an error's text."""
+    """The signature that older versions gave this error. None if the id does not depend on an error's text."""
     if not result.title or signature.title != result.title:
         return None
     titles = former_titles(result.outcome)
-    title = titles[0] if tester.target.definition.complains_in_log else titles[-1]
-    return replace(signature, title=title, differs=False, in_full=False, remedies=())
+    title = titles[0] if tester.target.definition.error_rules.reason_is_printed else titles[-1]
+    return replace(signature, title=title, differs=False, in_full=False)
 
 
 def _max_error(evidence: Evidence) -> int | float | None:
-    """Among the wrong elements: in steps, or as a float for a float tensor. None where one is not finite."""
+    """The largest error of a wrong element: in steps, or as a float for a float tensor. None if one is not finite."""
+    if not evidence.actual:
+        return None
     errors: list[int | float] = []
-    for name, legal in evidence.bounds.items() if evidence.actual else ():
+    for name, legal in evidence.bounds.items():
         actual = evidence.actual[name]
         wrong = ~legal.admit(actual)
         if wrong.any():
@@ -129,13 +140,14 @@ def _max_error(evidence: Evidence) -> int | float | None:
 
 
 def _may_saturate(tester: Tester, result: RunResult) -> bool:
+    """Whether the wrong values may come from x86 kernels that lack VNNI."""
     definition, flags = tester.target.definition, host.cpu_info()[1]
     capped = definition.env.get("ONEDNN_MAX_CPU_ISA") in ("SSE41", "AVX", "AVX2", "AVX512_CORE")
     return (
         result.kind == Kind.MISMATCH
-        and definition.adapter in ("onnxruntime", "openvino")
+        and definition.capabilities.saturates_without_vnni
         and (capped or ("sse2" in flags and flags.isdisjoint(("avx_vnni", "avx512_vnni"))))
-        and any(node.op in conv.OPERATORS or node.attrs.get("weights") for node in result.case.graph.nodes)
+        and any(operator_of(node).sums_products or node.attrs.get("weights") for node in result.case.graph.nodes)
     )
 
 

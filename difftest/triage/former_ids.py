@@ -1,9 +1,10 @@
 """Recognizes an error that was stored under the id of its former, coarser title."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from difftest.adapters.redaction import redacted
 from difftest.adapters.registry import known_targets
@@ -38,7 +39,12 @@ class FormerIds:
         target = self._targets.get(finding.target.partition("@")[0])
         message = redacted(message, target)
         exception, _, reason = finding.message.rpartition(BEFORE_PRINTED)
-        if target and target.definition.complains_in_log and reason.strip() and message.startswith(f"{exception}: "):
+        if (
+            target
+            and target.definition.error_rules.reason_is_printed
+            and reason.strip()
+            and message.startswith(f"{exception}: ")
+        ):
             # It was stored with all that the runtime printed, of which only the end is the error.
             message = " ".join([f"{exception}:", *message.split()[-len(reason.split()) :]])
         return scrub(message)

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from difftest.execution.tester import Tester
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
-from difftest.runs.stats import RunStats, TargetStats
+from difftest.runs.stats import Count, RunStats, TargetStats
 
 
 @contextmanager
 def guarded(tester: Tester, stats: RunStats, origin: str) -> Iterator[TargetStats]:
-    """A target that cannot start, or an exception of our own, goes into the tally, and the other targets go on."""
+    """Yield the target's stats. If it cannot start, or difftest itself raises, record that and let the run go on."""
     target = stats.targets[tester.target.name]
     try:
         yield target
@@ -23,10 +23,9 @@ def guarded(tester: Tester, stats: RunStats, origin: str) -> Iterator[TargetStat
         tester.close()
         record_harness_error(stats, f"{origin}, on {tester.target.name}")
     finally:
-        target.version = tester.supervisor.version
-        if tester.board:
-            target.counts["recoveries"] += tester.board.recoveries
-            tester.board.recoveries = 0
+        target.version = tester.version
+        if tester.canary:
+            target.counts[Count.RECOVERIES] += tester.canary.take_recoveries()
 
 
 def record_harness_error(stats: RunStats, where: str) -> None:

@@ -2,11 +2,11 @@
 
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from difftest.execution.executor import Request
 from difftest.execution.history import Preceding
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.result import RunResult
@@ -22,8 +22,8 @@ _FROM_OUTSIDE = re.compile(rf"killed by SIG(KILL|TERM|INT|HUP)|{OUT_OF_MEMORY}")
 """A user, the system or difftest's own limit ended the worker. That says nothing of the runtime unless it repeats."""
 
 _FIRST_RUNS, _MOST_RUNS, _ENOUGH_FAILURES = 5, 100, 8
-_BOARD_RENEWAL = 10
-"""A board's program may be slow to start, so a lone case gets a fresh one only once in so many runs."""
+_BOARD_RESTART_EVERY = 10
+"""A board's program may be slow to start, so a lone case gets a fresh one only once in this many runs."""
 
 Cases = tuple[Preceding, ...]
 
@@ -43,28 +43,28 @@ def localized(tester: Tester, result: RunResult, wrong: str) -> RunResult | None
     return smaller if smaller.kind else None
 
 
-def _shown_in(tester: Tester, result: RunResult, alarm: RunResult) -> RunResult | None:
-    """Return the alarm's failure as this run shows it, by bounds that need no values of the target's."""
-    if not (alarm.layered and alarm.verdict and result.outcome.status == Status.RAN):
-        return result if result.fails_like(alarm) else None
+def _shown_in(tester: Tester, result: RunResult, original: RunResult) -> RunResult | None:
+    """Return the original failure as this run shows it, judged without the target's inner values. Or else None."""
+    if not (original.layered and original.verdict and result.outcome.status == Status.RAN):
+        return result if result.fails_like(original) else None
     whole = tester.judge(result, layered=False)
-    return whole if whole.kind else localized(tester, result, alarm.verdict.violations[0].tensor)
+    return whole if whole.kind else localized(tester, result, original.verdict.violations[0].tensor)
 
 
-def unrepeated(tester: Tester, alarm: RunResult, reruns: int) -> RunResult | None:
-    """Run the very model of the alarm again. If an answer lacks the failure, return that as a trial of its own.
+def unrepeated(tester: Tester, original: RunResult, reruns: int) -> RunResult | None:
+    """Rerun a failure's very model. If a rerun does not fail, the failure is intermittent: return it, or else None.
 
-    So an alarm that needs the target's intermediate values exposed, but then comes each time, is not intermittent.
-    Nor is one whose reruns find the device down, or one that comes whenever the runtime is asked for its kernels.
+    So a failure that needs the inner tensors as outputs, but then comes each time, is not intermittent. Nor is one
+    whose reruns find the device down, or one that comes whenever the runtime is asked for its kernels.
     """
-    failure = _shown_in(tester, alarm, alarm)
-    if failure is None or _FROM_OUTSIDE.match(alarm.outcome.message):
+    failure = _shown_in(tester, original, original)
+    if failure is None or _FROM_OUTSIDE.match(original.outcome.message):
         return None
     if reruns > 1:  # a single rerun is only a first look, and a board's program may be slow to start
-        tester.renew()
+        tester.restart()
     for _ in range(reruns):
-        again = tester.run_and_judge(alarm.prepared, options={"watch": alarm.watched})
-        if again.outcome.status != Status.DOWN and not _shown_in(tester, again, alarm):
+        again = tester.judge(tester.submit(Request(original.prepared, watch=original.watched)))
+        if again.outcome.status != Status.DOWN and not _shown_in(tester, again, original):
             return failure
     return None
 
@@ -76,11 +76,11 @@ class _OutOfTime(Exception):
 class Measurement:
     """Finds which of the preceding cases an intermittent failure needs, and how often it then comes."""
 
-    def __init__(self, tester: Tester, failure: RunResult, stopping: Callable[[], bool], seconds: float) -> None:
-        self._tester, self._failure, self._stopping = tester, failure, stopping
+    def __init__(self, tester: Tester, failure: RunResult, seconds: float) -> None:
+        self._tester, self._failure = tester, failure
         self._prepared = failure.prepared.like(failure.failing_case)
         self._deadline = time.monotonic() + seconds
-        self._alone = [True, False]  # whether each run failed: the alarm, and the rerun that did not repeat it
+        self._alone = [True, False]  # whether each run failed: the first one, and the rerun that did not repeat it
         self._needed: Cases = ()
         self._after_needed: list[bool] = []
         self._runs = len(self._alone)
@@ -106,18 +106,20 @@ class Measurement:
         return any(self._alone[1:])
 
     def _fails_after(self, before: Cases) -> bool:
-        if self._stopping() or time.monotonic() > self._deadline:
+        if self._tester.stopping() or time.monotonic() > self._deadline:
             raise _OutOfTime
         result = _replayed_once(self._tester, before, self._prepared, self._runs)
         self._runs += 1
         return result.fails_like(self._failure)
 
     def _run_alone(self, most: int) -> None:
+        """Run the case by itself up to `most` times, or until it has failed often enough to give a rate."""
         for _ in range(most):
             if sum(self._alone) < _ENOUGH_FAILURES:
                 self._alone.append(self._fails_after(()))
 
     def _try_sequence(self, before: Cases) -> bool:
+        """Run the case after these, and keep them as the needed ones if it fails."""
         if before and self._fails_after(before):
             self._needed, self._after_needed = before, [True]
             return True
@@ -140,9 +142,10 @@ class Measurement:
 
 
 def _replayed_once(tester: Tester, before: Cases, prepared: PreparedCase, number: int) -> RunResult:
-    if before or not tester.board or number % _BOARD_RENEWAL == 0:
-        tester.renew()
-    return tester.attempt_after(before, prepared)
+    """Run the case after those `before` it, in a fresh worker. `number` counts the replays so far."""
+    if before or not tester.target.device or number % _BOARD_RESTART_EVERY == 0:
+        tester.restart()
+    return tester.judge(tester.submit(Request(prepared, after=before, exclusive=True)))
 
 
 def replay(tester: Tester, prepared: PreparedCase, finding: Finding) -> RunResult:

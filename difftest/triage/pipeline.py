@@ -1,315 +1,216 @@
-"""From an alarm to a finding on disk, or to one more hit on a known one."""
+"""Takes a failed run to a finding on disk, or to one more hit on a finding that is there.
 
-import zlib
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+The steps are: minimize as far as needed, identify, confirm in a fresh worker, minimize the rest, diagnose and store.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec.structs import replace
 
-from difftest.adapters.titles import MEMORY_CORRUPTION, stored_titles
-from difftest.artifacts.folder import render
-from difftest.execution.pool import Peers
+from difftest.adapters.titles import stored_titles
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
-from difftest.execution.result import CaseResult, RunResult
+from difftest.execution.references import PLAINEST
+from difftest.execution.result import RunResult
 from difftest.execution.tester import Tester
-from difftest.features import removable_features
 from difftest.graph import Case
 from difftest.results.errors import Stopped
 from difftest.results.status import Kind
-from difftest.runs.stats import RunStats
-from difftest.store.finding import INTERMITTENT, Diagnosis, Finding, Rate, Signature
-from difftest.triage import evidence
-from difftest.triage.diagnosis import diagnose
-from difftest.triage.identity import cause_of, signature_of
+from difftest.store.finding import Finding, Rate, Signature
+from difftest.triage.baseline import counterpart_of
+from difftest.triage.diagnosis import curing_ablations, diagnose
+from difftest.triage.filer import Filer
+from difftest.triage.identity import final_signature, signature_of
 from difftest.triage.intermittent import Cases, Measurement, unrepeated
 from difftest.triage.minimizer import FLAKY_RUNS, Minimizer
-from difftest.triage.registry import Registry
-
-_DOUBT_EVERY, _IN_FULL_EVERY = 3, 24
-"""Lest a known cause hide another, one in so many repeats has its needs found anew, and one is reduced in full."""
+from difftest.triage.modes import Mode, provisional_signature
+from difftest.triage.target_state import TargetState
 
 _DECIDING_RUNS = 4
-"""So many reruns tell whether an alarm that reduction could not confirm is intermittent."""
+"""How many reruns tell whether a failure that minimizing could not confirm is intermittent."""
 
-_UNREDUCED_SECONDS = 5.0
-"""Stands for the allowance in measuring an intermittent failure, where nothing is reduced."""
+_MOST_SECONDS_FOR_AN_OPINION = 0.1
+"""A target that takes longer for a case is not asked what it does with another target's finding."""
 
 
 class Hit(NamedTuple):
-    """A failure's cause, and the smallest case that was seen to show it."""
+    """One counted failure: its cause, and the smallest case that was seen to show it."""
 
     cause: Signature
-    witness: Case
+    case: Case
 
 
-@dataclass
 class Triage:
-    """`time_budget` is the time that one finding's details may take to reduce, or None to reduce nothing.
+    """Handles the failures of the targets in the `pool`. The `mode` minimizes them, and the `filer` stores them."""
 
-    `replayed` is the finding whose own case is being run: if that fails as before, it needs no second folder.
+    def __init__(self, filer: Filer, pool: TesterPool, mode: Mode) -> None:
+        self.filer, self.stats = filer, filer.stats
+        self._pool, self._mode = pool, mode
+        self._states: dict[Tester, TargetState] = {}
 
-    In `one_model` there are few failures, and the user wants each cause, so no folder of an earlier run stands in for
-    one. `known` holds the causes that may stand for a failure which has all that they need. The cases are `private` if
-    they come from a user's model.
-    """
+    def state_of(self, tester: Tester) -> TargetState:
+        if tester not in self._states:
+            self._states[tester] = TargetState(tester, counterpart_of(tester, self.stats.baseline, self._pool))
+        return self._states[tester]
 
-    registry: Registry
-    stats: RunStats
-    pool: Peers
-    stopping: Callable[[], bool]
-    time_budget: float | None
-    private: bool
-    replayed: Finding | None = None
-    one_model: bool = False
-    known: Callable[[str], Collection[Signature]] | None = None
-
-    def handle(self, tester: Tester, case_result: CaseResult, origin: str) -> Hit | None:
-        """File an alarm, or count it on a finding that is there.
-
-        Return None if it is not reported: it shows only with the target's intermediate values exposed, the device was
-        down when it was run again, or the run ended first.
-        """
-        alarm = case_result.failure
-        assert alarm
-        known = self.replayed
-        is_alike = known and (known.target, known.kind) == (tester.target.name, alarm.kind)
-        if known and is_alike and known.title in stored_titles(alarm.outcome):
-            replayed = replace(signature_of(tester.target, alarm), differs=self._search(tester, alarm).contrasts(alarm))
-            self.stats.filed[replayed], self.stats.hits[replayed] = known, 1
-            return Hit(replayed, alarm.case)
-        try:
-            is_flaky = alarm.kind in tester.flaky
-            # Reducing a failure that came by chance would take long, and lead anywhere.
-            if (is_flaky or tester.board) and (failure := unrepeated(tester, alarm, FLAKY_RUNS if is_flaky else 1)):
-                return self._intermittent(tester, failure, origin)
-            if hit := self._steady(tester, alarm, case_result.layers, origin):
-                return hit
-            if failure := unrepeated(tester, alarm, _DECIDING_RUNS):
-                return self._intermittent(tester, failure, origin)
-            if alarm.layered or not self._search(tester, alarm).confirm(alarm.prepared):
-                return None
-            # The alarm is steady, so its reduction was led astray by a failure that is not.
-            _note_flaky(tester, alarm)
-            hit = self._steady(tester, alarm, case_result.layers, origin)
-            return hit or self._unreduced(tester, self._search(tester, alarm), origin)
-        except Stopped:
-            if alarm.layered or tester.target.name == self.pool.baseline:
-                raise
-            return None
-
-    def _search(self, tester: Tester, alarm: RunResult) -> Minimizer:
-        return Minimizer(
-            tester, alarm, self.stopping, self.pool.contrast(tester), tester.target.name == self.pool.baseline
-        )
-
-    def _steady(self, tester: Tester, alarm: RunResult, layers: RunResult | None, origin: str) -> Hit | None:
-        """Reduce and file a failure. Return None if no case that it comes down to fails in a fresh worker."""
-        search, is_baseline = self._search(tester, alarm), tester.target.name == self.pool.baseline
-        try:
-            signature = self._identify(tester, search, alarm, layers)
-            if signature is None or search.best is None:
-                return None
-            witness, signature = search.best.case, replace(signature, differs=search.differs)
-            if is_baseline and not search.differs:  # it is filed under the target that fails too
-                return Hit(signature, witness)
-            if signature not in self.stats.hits:
-                keep_whole = self.time_budget is None and not alarm.layered
-                search.best = search.confirm((alarm if keep_whole else search.best).prepared)
-                if search.best is None:
-                    return None
-                self._claim(signature, lambda: self._file(tester, search, signature, origin))
-        except Stopped:
-            if search.best is None or (is_baseline and not search.differs):
-                raise
-            if search.best is alarm and alarm.kind == Kind.CRASH:  # whatever ends the run may have killed the worker
-                raise
-            if (tester.board or alarm.kind in tester.flaky) and not search.confirmed:
-                raise
-            return self._unreduced(tester, search, origin)
-        self.stats.hit(signature, tester.machine.cpu)
-        return Hit(signature, witness)
-
-    def _unreduced(self, tester: Tester, search: Minimizer, origin: str) -> Hit:
-        best, rough = search.best, self._rough(tester, search)
-        assert best
-        signature = self._claim(
-            rough, lambda: self.write(tester, best, replace(rough, needs=()), origin, reduced=False), rough=True
-        )
-        self.stats.hit(signature, tester.machine.cpu)
-        return Hit(signature, best.case)
-
-    def _claim(self, signature: Signature, file: Callable[[], Finding], rough: bool = False) -> Signature:
-        """Call `file`, unless the failure is claimed already. Return the signature under which it counts.
-
-        If filing raises, the claim is given back, so that the failure is filed when it is next met.
-        """
-        if claimed := self.registry.claim(signature, rough):
-            return claimed
-        try:
-            self.stats.filed[signature] = file()
-        except Exception:
-            self.registry.release(signature)
-            raise
-        return signature
-
-    def _intermittent(self, tester: Tester, failure: RunResult, origin: str) -> Hit:
-        _note_flaky(tester, failure)
-        seconds = 2 * (self.time_budget or _UNREDUCED_SECONDS)
-        return self.count_intermittent(
-            tester, failure, origin, lambda result: Measurement(tester, result, self.stopping, seconds).run()
-        )
-
-    def count_intermittent(
-        self, tester: Tester, failure: RunResult, origin: str, measure: Callable[[RunResult], tuple[Cases, Rate]]
-    ) -> Hit:
-        """File or count a failure that a rerun did not show. All with the same kind and error text are one finding.
-
-        `measure` gives the preceding cases to keep and the rate. It is called only if a folder is to be written.
-        """
-        assert failure.kind
-        differs = self.pool.baseline not in (None, tester.target.name)
-        signature = Signature(tester.target.name, failure.kind, failure.title, (), (INTERMITTENT,), differs=differs)
-
-        def file() -> Finding:
-            for stored in () if self.one_model else self.registry.earlier(signature.id):
-                is_less_public = stored.finding.private and not (self.private or _holds_canary(tester, failure))
-                if stored.finding.version == tester.supervisor.version and not is_less_public:
-                    return stored.finding
-            before, rate = measure(failure)
-            return self.write(tester, replace(failure, before=before), signature, origin, reduced=False, rate=rate)
-
-        if signature not in self.stats.hits:
-            self._claim(signature, file)
-        self.stats.hit(signature, tester.machine.cpu)
-        return Hit(signature, failure.case)
-
-    def _identify(
-        self, tester: Tester, search: Minimizer, alarm: RunResult, layers: RunResult | None
-    ) -> Signature | None:
-        """As few runs as it takes to tell a repeat from something new."""
-        search.locate(layers)
-        if search.best is None:
-            return None
-        signature = replace(signature_of(tester.target, search.best), differs=search.differs)
-        causes = self.known(tester.target.name) if self.known else ()
-        if not signature.ops and (signature in causes or self.time_budget is None or not self.known):
-            return signature
-        if self.time_budget is None:
-            verdict = search.best.verdict
-            guilty = (search.best.case.graph.producers[verdict.violations[0].tensor].op,) if verdict else ()
-            return replace(signature, ops=guilty, needs=signature.needs if alarm.prepared.defect else (), habit="")
-        search.reduce_nodes()
-        rough = self._rough(tester, search)
-        repeated = [cause for cause in causes if cause.explains(rough) and cause.ops == rough.ops]
-        lot = zlib.crc32(b"".join(x.tobytes() for x in alarm.case.inputs.values()))
-        if repeated and lot % _DOUBT_EVERY:
-            return min(repeated, key=lambda cause: (len(cause.needs), cause.id, cause.in_full))
-        in_full = bool(repeated and search.best.verdict) and lot % _IN_FULL_EVERY == 0
-        search.reduce_marks(self.time_budget)
-        if in_full:
-            search.reduce_details(self.time_budget)
-            search.reduce_operator(self.time_budget)
-        return replace(signature_of(tester.target, search.best), in_full=in_full)
-
-    def _rough(self, tester: Tester, search: Minimizer) -> Signature:
-        """With all that the case has, not only what it needs."""
-        assert search.best
-        signature = replace(signature_of(tester.target, search.best), differs=search.differs)
-        return (
-            replace(signature, needs=tuple(sorted(removable_features(search.best.case.graph))))
-            if signature.ops
-            else signature
-        )
-
-    def _file(self, tester: Tester, search: Minimizer, signature: Signature, origin: str) -> Finding:
-        rough = search.best
-        assert rough
-        examined = set[str]()
-        try:
-            if earlier := self._still_failing(tester, search, signature, examined):
-                return earlier
-            if self.time_budget is None:
-                return self.write(tester, rough, signature, origin, reduced=False)
-            if not (signature.ops or self.known):
-                search.reduce_nodes()
-            search.reduce_details(self.time_budget)
-            if not self.one_model:  # a user wants to see the operator that their model has
-                search.reduce_operator(self.time_budget)
-            assert search.best
-            small = search.confirm(search.best.prepared)
-            result = small or rough
-            cause = cause_of(tester, result)
-            if earlier := self._still_failing(tester, search, cause, examined):
-                return earlier
-            diagnosis = diagnose(tester, result, rough, cause, self.pool.others(tester))
-            if diagnosis.reproduced < diagnosis.runs:
-                _note_flaky(tester, result)
-            papers = self._papers(tester, result, cause, origin, small is not None, diagnosis)
-            while True:  # another job or run may come to the same cause meanwhile
-                found = self.registry.write(*papers, None if self.one_model else examined)
-                if found := found or self._still_failing(tester, search, cause, examined):
-                    return found
-        except Stopped:
-            return self.write(tester, rough, signature, origin, reduced=False)
-
-    def _still_failing(
-        self, tester: Tester, search: Minimizer, signature: Signature, examined: set[str]
-    ) -> Finding | None:
-        """A folder of this or an earlier run that shows the same failure, and so saves reducing it again."""
-        for other, finding in self.stats.filed.items():
-            if finding.id == signature.id and other.differs == search.differs:
-                return finding
-        for stored in () if self.one_model else self.registry.earlier(signature.id):
-            examined.add(stored.finding.path)
-            if stored.finding.private and not self.private:  # `file` and `merge` would skip it
-                continue
-            usable = stored.finding.version == tester.supervisor.version and (
-                stored.finding.reduced or self.time_budget is None
-            )
-            if usable and search.confirm(PreparedCase(stored.case, stored.models)):
-                return stored.finding
+    def rechecked_finding(self, tester: Tester, kind: Kind | None) -> Finding | None:
+        """The stored finding whose case is being run again, if it is of this target and kind. See `RecheckTriage`."""
         return None
 
-    def write(
-        self,
-        tester: Tester,
-        result: RunResult,
-        signature: Signature,
-        origin: str,
-        reduced: bool,
-        rate: Rate | None = None,
-    ) -> Finding:
-        finding = self.registry.write(*self._papers(tester, result, signature, origin, reduced, None, rate), None)
-        assert finding
-        return finding
+    def handle(self, tester: Tester, failure: RunResult, origin: str, layers: RunResult | None = None) -> Hit | None:
+        """File a failure, or count it on a finding that is there. `layers` is the case's run by layers, if any.
 
-    def _papers(
-        self,
-        tester: Tester,
-        result: RunResult,
-        signature: Signature,
-        origin: str,
-        reduced: bool,
-        diagnosis: Diagnosis | None,
-        rate: Rate | None = None,
-    ) -> tuple[Finding, Case, dict[str, bytes]]:
-        proof = evidence.gather(tester, result)
-        finding = evidence.describe(tester, result, proof, signature, origin, reduced)
-        holds_canary = rate and _holds_canary(tester, result)
-        finding = structs.replace(finding, diagnosis=diagnosis, rate=rate, private=bool(self.private or holds_canary))
-        return finding, proof.case, render(finding, proof)
+        Return None if it is not reported: it shows only with the inner tensors as outputs, the device was down when it
+        was run again, or the run ended first.
+        """
+        state = self.state_of(tester)
+        try:
+            # Minimizing a failure that came by chance would take long, and lead anywhere.
+            if state.is_flaky(failure) or tester.target.device:
+                reruns = FLAKY_RUNS if state.is_flaky(failure) else 1
+                if by_chance := unrepeated(tester, failure, reruns):
+                    return self._intermittent(state, by_chance, origin)
+            if hit := self._steady(state, failure, layers, origin):
+                return hit
+            if by_chance := unrepeated(tester, failure, _DECIDING_RUNS):
+                return self._intermittent(state, by_chance, origin)
+            if failure.layered or not Minimizer(state, failure).confirm(failure.prepared):
+                return None
+            # The failure is steady, so its minimizing was led astray by one that is not.
+            state.note_flaky(failure)
+            return self._steady(state, failure, layers, origin) or self._unreduced(Minimizer(state, failure), origin)
+        except Stopped:
+            if failure.layered or state.is_baseline:
+                raise
+            return None
+
+    def _intermittent(self, state: TargetState, failure: RunResult, origin: str) -> Hit:
+        """File or count a failure that came by chance."""
+        state.note_flaky(failure)
+
+        def measure(failure: RunResult) -> tuple[Cases, Rate]:
+            return Measurement(state.tester, failure, seconds=2 * self._mode.time_budget).run()
+
+        return Hit(self.filer.file_intermittent(state.tester, failure, origin, measure), failure.case)
+
+    def _steady(self, state: TargetState, failure: RunResult, layers: RunResult | None, origin: str) -> Hit | None:
+        """Minimize and file a failure. Return None if the minimized case does not fail in a fresh worker."""
+        minimizer = Minimizer(state, failure)
+        try:
+            minimizer.locate(layers)
+            if minimizer.best is None:
+                return None
+            signature = replace(self._mode.identify(minimizer), differs=minimizer.differs)
+            hit = Hit(signature, minimizer.best.case)
+            if state.is_baseline and not minimizer.differs:  # it is filed under the target that fails too
+                return hit
+            if signature not in self.stats.hits:
+                kept = minimizer.best if self._mode.reduces or failure.layered else failure
+                if not minimizer.settle_on(kept.prepared):
+                    return None
+                self.filer.claim(signature, lambda: self._file(minimizer, signature, origin))
+        except Stopped:
+            if not _stands_when_cut_short(state, minimizer):
+                raise
+            return self._unreduced(minimizer, origin)
+        self.filer.count(state.tester, signature)
+        return hit
+
+    def _unreduced(self, minimizer: Minimizer, origin: str) -> Hit:
+        """File or count a failure whose minimizing could not be finished."""
+        tester, best, provisional = minimizer.tester, minimizer.best, provisional_signature(minimizer)
+        assert best
+
+        def file() -> Finding:
+            return self.filer.write_unreduced(tester, best, replace(provisional, needs=()), origin)
+
+        signature = self.filer.claim(provisional, file, provisional=True)
+        self.filer.count(tester, signature)
+        return Hit(signature, best.case)
+
+    def _file(self, minimizer: Minimizer, signature: Signature, origin: str) -> Finding:
+        """Finish minimizing a new failure, and write its folder, unless a stored finding turns out to show it."""
+        tester, start = minimizer.tester, minimizer.best
+        assert start
+        examined: set[str] = set()
+        try:
+            if existing := self._existing_finding(minimizer, signature, examined):
+                return existing
+            if not self._mode.reduces:
+                return self.filer.write_unreduced(tester, start, signature, origin)
+            self._mode.finish(minimizer, signature)
+            assert minimizer.best
+            smallest = minimizer.confirm(minimizer.best.prepared)
+            failure = smallest or start
+            cures = curing_ablations(tester, failure)
+            cause = final_signature(tester, failure, cures)
+            if existing := self._existing_finding(minimizer, cause, examined):
+                return existing
+            diagnosis = diagnose(tester, failure, start, cause.error_pattern, cures, self._second_opinions(tester))
+            if diagnosis.reproduced < diagnosis.runs:
+                self.state_of(tester).note_flaky(failure)
+            draft = self.filer.draft(tester, failure, cause, origin, reduced=smallest is not None, diagnosis=diagnosis)
+            while True:  # another job or run may come to the same cause meanwhile
+                found = self.filer.registry.write(*draft, examined)
+                if found := found or self._existing_finding(minimizer, cause, examined):
+                    return found
+        except Stopped:
+            return self.filer.write_unreduced(tester, start, signature, origin)
+
+    def _existing_finding(self, minimizer: Minimizer, signature: Signature, examined: set[str]) -> Finding | None:
+        """Return a finding of this or an earlier run that shows the same failure. Folders tried go into `examined`."""
+        for other, finding in self.stats.filed.items():
+            if finding.id == signature.id and other.differs == minimizer.differs:
+                return finding
+        for stored in self.filer.registry.earlier(signature.id):
+            finding = stored.finding
+            examined.add(finding.path)
+            if finding.private and not self.filer.private:  # `file` and `merge` would skip it
+                continue
+            if finding.version != minimizer.tester.version or (self._mode.reduces and not finding.reduced):
+                continue
+            if minimizer.confirm(PreparedCase(stored.case, stored.models)):
+                return finding
+        return None
+
+    def _second_opinions(self, tester: Tester) -> Iterator[Tester]:
+        """The other targets on which a new finding is run: the plainest of each format, and the run's quick ones."""
+        for name in PLAINEST.values():
+            if name not in self._pool.testers:
+                yield self._pool.built_in(name)
+        for name, other in self._pool.testers.items():
+            is_quick = 0 < other.seconds_per_run < _MOST_SECONDS_FOR_AN_OPINION
+            if other is not tester and (is_quick or name in PLAINEST.values()):
+                yield other
 
 
-def _holds_canary(tester: Tester, result: RunResult) -> bool:
-    """Whether the user's own canary model is among the cases that ran before the trial."""
-    return tester.board is not None and any(tester.board.is_users_canary(each.case) for each in result.before)
+class RecheckTriage(Triage):
+    """For `check` of a stored finding. If its case fails as it did, that counts on the finding, with no new folder."""
+
+    def __init__(self, filer: Filer, pool: TesterPool, mode: Mode, finding: Finding) -> None:
+        super().__init__(filer, pool, mode)
+        self._finding = finding
+
+    def rechecked_finding(self, tester: Tester, kind: Kind | None) -> Finding | None:
+        return self._finding if (self._finding.target, self._finding.kind) == (tester.target.name, kind) else None
+
+    def handle(self, tester: Tester, failure: RunResult, origin: str, layers: RunResult | None = None) -> Hit | None:
+        finding = self.rechecked_finding(tester, failure.kind)
+        if finding is None or finding.title not in stored_titles(failure.outcome):
+            return super().handle(tester, failure, origin, layers)
+        signature = replace(signature_of(tester.target, failure), differs=self.state_of(tester).differs(failure))
+        self.stats.filed[signature] = finding
+        self.stats.hits[signature] = 1
+        return Hit(signature, failure.case)
 
 
-def _note_flaky(tester: Tester, failure: RunResult) -> None:
-    """Have later failures of this kind rerun more often, before and while they are reduced.
-
-    Hangs take too long for that. Corrupted memory crashes a runtime by chance, yet has a cause that reduction finds.
-    """
-    if failure.kind != Kind.TIMEOUT and (tester.board or failure.title != MEMORY_CORRUPTION):
-        tester.flaky.add(failure.kind)
+def _stands_when_cut_short(state: TargetState, minimizer: Minimizer) -> bool:
+    """Whether a failure is certain enough to be filed, although the run ended while it was being minimized."""
+    failure = minimizer.failure
+    if minimizer.best is None or (state.is_baseline and not minimizer.differs):
+        return False
+    if minimizer.best is failure and failure.kind == Kind.CRASH:  # whatever ends the run may have killed the worker
+        return False
+    may_be_chance = state.tester.target.device or state.is_flaky(failure)
+    return minimizer.confirmed or not may_be_chance

@@ -1,9 +1,11 @@
-"""Where failures are claimed and findings are stored, for all the jobs of a run."""
+"""Makes sure that each failure is filed once, among all the jobs of a run, and writes its folder."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Protocol
+
+from msgspec import structs
 
 from difftest.graph import Case
 from difftest.results.errors import UsageError
@@ -15,7 +17,7 @@ from difftest.store.findings import FindingStore, StoredFinding
 class Registry(Protocol):
     """What triage needs of a FindingRegistry. In a fuzzing job, each call is a message to the manager's registry."""
 
-    def claim(self, signature: Signature, rough: bool) -> Signature | None: ...
+    def claim(self, signature: Signature, provisional: bool) -> Signature | None: ...
 
     def release(self, signature: Signature) -> None: ...
 
@@ -27,29 +29,33 @@ class Registry(Protocol):
 
 
 class FindingRegistry:
-    """Once a target has the `most` new folders, its further failures are only counted."""
+    """Keeps the claims of a run. Once a target has `most_per_target` new folders, its failures are only counted."""
 
-    def __init__(self, store: FindingStore, most: float = float("inf")) -> None:
-        self._store, self._most = store, most
+    def __init__(self, store: FindingStore, most_per_target: float = float("inf")) -> None:
+        self._store, self._most_per_target = store, most_per_target
         self._claimed: dict[Signature, None] = {}
         self._written = Counter[str]()
 
-    def claim(self, signature: Signature, rough: bool) -> Signature | None:
-        """None when the caller is the first, and must file it. A `rough` signature has operators to spare."""
+    def claim(self, signature: Signature, provisional: bool) -> Signature | None:
+        """Claim a failure for filing. Return None if the caller is the first, or else the signature to count under.
+
+        A `provisional` signature is of a case that was not minimized. Any claim that it contains covers it.
+        """
         if signature in self._claimed:
             return signature
-        if rough and (known := next((s for s in self._claimed if s.explains(signature)), None)):
+        if provisional and (known := next((s for s in self._claimed if s.explains(signature)), None)):
             return known
-        if self._written[signature.target] >= self._most:
+        if self._written[signature.target] >= self._most_per_target:
             return signature
         self._claimed[signature] = None
         return None
 
     def release(self, signature: Signature) -> None:
+        """Give a claim back, so that the next job to meet the failure files it."""
         del self._claimed[signature]
 
     def earlier(self, id: str) -> list[StoredFinding]:
-        """Of this or any other run. A damaged folder is left as it is, for its owner to look at."""
+        """Load the stored findings with this id, of any run. A damaged folder is left for its owner to look at."""
         found = []
         for folder in self._store.folders(id):
             with suppress(UsageError):
@@ -59,7 +65,11 @@ class FindingRegistry:
     def write(
         self, finding: Finding, case: Case, files: Mapping[str, bytes], examined: Collection[str] | None
     ) -> Finding | None:
-        """None if this id has got a folder besides those that were `examined`, from another job or run."""
+        """Write a finding's folder, and return the finding with its path.
+
+        If `examined` lists the folders of this id that the caller has seen, and another job or run has added one since,
+        nothing is written and None is returned.
+        """
         self._store.prepare()
         with self._store.locked():
             if examined is not None and any(each.finding.path not in examined for each in self.earlier(finding.id)):
@@ -69,3 +79,24 @@ class FindingRegistry:
                 return self._store.write(finding, case, files)
             except OSError as error:
                 raise UsageError(f"cannot write findings to {self._store.root}: {error.strerror}") from None
+
+
+class FreshRegistry(FindingRegistry):
+    """For `check`. A user wants to see each cause in their own model, so no earlier finding stands in for a new one.
+
+    A folder that cannot be written must not cost the user the verdict. `failure` then says what went wrong.
+    """
+
+    failure = ""
+
+    def earlier(self, id: str) -> list[StoredFinding]:
+        return []
+
+    def write(
+        self, finding: Finding, case: Case, files: Mapping[str, bytes], examined: Collection[str] | None
+    ) -> Finding | None:
+        try:
+            return super().write(finding, case, files, examined)
+        except UsageError as error:
+            self.failure = str(error)
+            return structs.replace(finding, path=f"{finding.id} (not written)")

@@ -24,34 +24,36 @@ def observe(
 
     The case of an intermittent `finding` is first replayed as often as its rate calls for.
     """
-    replayed = replay(tester, prepared, finding) if finding and finding.rate else None
-    case_result = (
-        CaseResult(Status.FAILED, failure=replayed) if replayed and replayed.kind else _examined(tester, prepared)
-    )
-    alarm, version = case_result.failure, tester.supervisor.version
+    if finding and finding.rate and (replayed := replay(tester, prepared, finding)).kind:
+        return _of_failure(tester, replayed), replayed
+    result = _tested(tester, prepared)
+    if result.failure:
+        return _of_failure(tester, result.failure), result.failure
     unknown_ops = tuple(sorted({node.label for node in prepared.case.graph.nodes if node.op == OPAQUE}))
-    if alarm is None and unknown_ops and not prepared.defect and _ran(case_result):
+    if unknown_ops and not prepared.defect and _gave_values(result):
         if difference := difference_on(tester, prepared):
-            return Observation(
-                str(Kind.DISAGREEMENT), version, detail=both_values(tester.target.name, difference)
-            ), None
-        return Observation(Status.UNDECIDED, version, unknown_ops=unknown_ops), None
-    if alarm is None:
-        result = PASS if case_result.status == Status.PASSED else case_result.status
-        return Observation(result, version, detail=case_result.refusal or case_result.reason), None
-    detail = (
-        f"{alarm.excess:.4g} outside the legal values" if alarm.verdict else " ".join(alarm.outcome.message.split())
-    )
-    return Observation(str(alarm.kind), version, alarm.title, detail, titles=stored_titles(alarm.outcome)), alarm
+            detail = both_values(tester.target.name, difference)
+            return Observation(Kind.DISAGREEMENT, tester.version, detail=detail), None
+        return Observation(Status.UNDECIDED, tester.version, unknown_ops=unknown_ops), None
+    status = PASS if result.status == Status.PASSED else result.status
+    return Observation(status, tester.version, detail=result.refusal or result.reason), None
 
 
-def _examined(tester: Tester, prepared: PreparedCase) -> CaseResult:
-    """A case that failed only with the runtime's default settings must run with those, and be legal without them."""
+def _of_failure(tester: Tester, failure: RunResult) -> Observation:
+    assert failure.kind
+    detail = " ".join(failure.outcome.message.split())
+    if failure.verdict:
+        detail = f"{failure.excess:.4g} outside the legal values"
+    return Observation(failure.kind, tester.version, failure.title, detail, titles=stored_titles(failure.outcome))
+
+
+def _tested(tester: Tester, prepared: PreparedCase) -> CaseResult:
+    """Test a case. One that asks for the runtime's default settings must run with those, and be legal without them."""
     if DEFAULT_SETTINGS in prepared.case.graph.settings:
         if (result := tester.run(prepared)).kind:
             return CaseResult(Status.FAILED, failure=result)
         prepared = prepared.with_default_settings(False)
-    return tester.test(prepared, False)
+    return tester.test(prepared, by_layers=False)
 
 
 def difference_on(tester: Tester, prepared: PreparedCase) -> Difference | None:
@@ -60,6 +62,6 @@ def difference_on(tester: Tester, prepared: PreparedCase) -> Difference | None:
         return compare(tester, tester.run(prepared), references)[1]
 
 
-def _ran(case_result: CaseResult) -> bool:
+def _gave_values(case_result: CaseResult) -> bool:
     """Whether the target gave values. A device that was down is undecided too, but with a reason."""
     return case_result.status in (Status.PASSED, Status.UNDECIDED) and not case_result.reason

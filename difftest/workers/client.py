@@ -1,4 +1,4 @@
-"""One worker process, and the pipes and files through which it is reached."""
+"""Starts one worker process, and talks to it through pipes and files."""
 
 import contextlib
 import fcntl
@@ -11,6 +11,8 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from difftest.graph import Array
 from difftest.results.errors import Stopped
@@ -32,22 +34,33 @@ ENVIRONMENT = {
 }
 OUT_OF_MEMORY = "exceeded the memory limit"
 _MOST_LOG_BYTES = 16 << 20
+_START_SECONDS = 120.0
 _STARVED = 30
-"""A worker that has not had its time after so many times as long is given up, and is not blamed."""
+"""A worker that has waited for a CPU this many times its time limit is given up, and is not blamed."""
 
 Message = tuple[dict[str, Any], list[Array]]
 
 
 class Lost(Exception):
+    """The worker died, or was given up for passing a limit."""
+
     def __init__(self, status: Status | Kind, message: str) -> None:
         self.status, self.message = status, message
 
 
 class WorkerClient:
-    """Raises Lost when the worker dies or passes a limit, and Stopped when `stopping` says so while it waits."""
+    """One running worker. `package` is the distribution whose version it reports.
+
+    Its methods raise Lost when the worker dies or passes a limit, and Stopped when `stopping` says so while they wait.
+    """
 
     def __init__(
-        self, python: str, runner: Path, package: str, environment: Mapping[str, str], stopping: Callable[[], bool]
+        self,
+        python: str,
+        runner: Path,
+        package: str,
+        environment: Mapping[str, str],
+        stopping: Callable[[], bool] = lambda: False,
     ) -> None:
         self._stopping = stopping
         self._scratch = tempfile.TemporaryDirectory(prefix="difftest-", ignore_cleanup_errors=True)
@@ -75,7 +88,7 @@ class WorkerClient:
         self._writable.register(self._requests, select.POLLOUT)
 
     def ask(self, message: bytes, seconds: float, megabytes: float = float("inf")) -> Message:
-        """The time is allowed anew after each reply that the worker spools."""
+        """Send a message and return the reply. In a request for several cases, each gets `seconds` of its own."""
         self._seconds, self._megabytes, self._spooled = seconds, megabytes, 0
         self._meter = Meter(self._process.pid)
         left = memoryview(message)
@@ -88,8 +101,16 @@ class WorkerClient:
                 raise self._death() from None
         return worker.unpack(self._read)
 
+    def version(self) -> str:
+        """Wait until a new worker has imported its runtime, and return that runtime's version. Call this first."""
+        return self.ask(b"", _START_SECONDS)[0]["version"]
+
+    def restart(self) -> None:
+        """Have the next request served by a process that has only imported the runtime."""
+        self.ask(worker.pack({"restart": True}), _START_SECONDS)
+
     def spooled(self) -> Iterator[Message]:
-        """The replies that came before the last. One that a death cut short is left out."""
+        """After a request for several cases, yield the replies before the last, except one that a death cut short."""
         data = self._spool.read_bytes()
         os.truncate(self._spool, 0)
         spool = io.BytesIO(data)
@@ -109,6 +130,7 @@ class WorkerClient:
         return data
 
     def _wait(self, poll: "select.poll") -> None:
+        """Wait until the pipe is ready, and enforce the limits meanwhile."""
         while not poll.poll(1000 * TICK):
             if self._stopping():
                 raise Stopped
@@ -136,13 +158,14 @@ class WorkerClient:
 
     @property
     def stage(self) -> str:
+        """Whether the worker was last at "compile" or at "run"."""
         return worker.STAGES[self._stage.read_bytes()[0] or 1]
 
     def log_tail(self) -> str:
         return worker.log_tail(self._scratch.name)
 
     def require_room(self) -> None:
-        """Raises OSError if the worker could not have written its files."""
+        """Raise OSError if the disk is too full for the worker to have written its files."""
         with tempfile.TemporaryFile(dir=self._scratch.name) as probe:
             probe.write(bytes(1 << 16))
 
@@ -156,5 +179,11 @@ class WorkerClient:
         self._scratch.cleanup()
 
 
+def call_request(function: str, model: bytes, options: Mapping[str, Any]) -> bytes:
+    """The message that has a worker call one of its runner's functions, other than `load`."""
+    return worker.pack({"call": function, "options": options}, [np.frombuffer(model, np.uint8)])
+
+
 def ending(code: int) -> str:
+    """Say in words how a process ended, given its return code."""
     return f"killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"

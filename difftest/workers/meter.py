@@ -1,4 +1,4 @@
-"""What a worker uses while it is waited for."""
+"""Measures the time and the memory that a worker uses, so that limits can be enforced."""
 
 import time
 from contextlib import suppress
@@ -12,10 +12,11 @@ _HELD_BACK = (psutil.STATUS_RUNNING, psutil.STATUS_STOPPED)
 
 
 class Meter:
-    """`seconds` counts the time in which the worker computed or slept, not that in which it waited for a CPU.
+    """Adds up the use of a process and its children since it was made. Call `read` about once every TICK.
 
-    Nor does it count a time in which the reader stood still too, as when the machine was suspended. `megabytes` is
-    resident, not virtual: compilers reserve far more address space than they use.
+    `seconds` counts the time in which the worker computed or slept, not that in which it waited for a CPU. Nor does it
+    count time in which the reader stood still too, as when the machine was suspended. `megabytes` is resident, not
+    virtual: compilers reserve far more address space than they use.
     """
 
     def __init__(self, pid: int) -> None:
@@ -25,6 +26,7 @@ class Meter:
 
     @property
     def waited(self) -> float:
+        """The wall-clock seconds up to the last reading."""
         return self._read - self._began
 
     def read(self) -> None:

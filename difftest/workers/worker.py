@@ -1,7 +1,19 @@
-"""The worker process, `python worker.py RUNNER_FILE PACKAGE [SCRATCH]`, and its messages.
+"""The worker process, `python worker.py RUNNER_FILE PACKAGE SCRATCH`, and its messages.
 
-Like the runners it must work under any Python with NumPy. A message is a JSON header followed by raw arrays. In a
-request for `several` cases each array is a request. All replies but the last go to SCRATCH/spool, which wakes nobody.
+It loads one runner: a standalone file that repro.py embeds too. A vendor's runner imports only the standard library,
+NumPy and its runtime, and defines:
+
+    load(model: bytes, options: dict, outputs: list[str]) -> run
+    run(inputs: dict[str, ndarray]) -> list[ndarray]    inputs in the model's order, results in that of `outputs`
+    run.kernels() -> names                              optional: what ran. Called if options["watch"] is true
+    run.notes() -> sentences                            optional: assumptions
+    run.placement() -> (operator, on the device) pairs  optional: where each node ran, if there is a device
+
+An exception from `load` is a compile error and one from `run` a run error, unless it has a `status` of its own.
+A request that is no inference names another function to `call`: `function(model, options) -> (JSON value, arrays)`.
+
+Like the runners, this file must work under any Python with NumPy. A message is a JSON header followed by raw arrays. In
+a request for `several` cases each array is a request. All replies but the last go to SCRATCH/spool, which wakes nobody.
 """
 
 from __future__ import annotations
@@ -33,13 +45,14 @@ STAGES = ("idle", "compile", "run")
 
 
 def pack(header: dict[str, Any], arrays: Sequence[np.ndarray] = ()) -> bytes:
+    """Serialize a message."""
     text = json.dumps([header, [(array.dtype.str, array.shape) for array in arrays]]).encode()
     data = b"".join([array.tobytes() for array in arrays])
     return _LENGTHS.pack(len(text), len(data)) + text + data
 
 
 def unpack(read: Callable[[int], bytes]) -> tuple[dict[str, Any], list[np.ndarray]]:
-    """`read(n)` returns exactly n bytes, or raises."""
+    """Read one message. `read(n)` must return exactly n bytes, or raise."""
     text_length, data_length = _LENGTHS.unpack(read(_LENGTHS.size))
     body = read(text_length + data_length)
     header, layouts = json.loads(body[:text_length])
@@ -51,6 +64,8 @@ def unpack(read: Callable[[int], bytes]) -> tuple[dict[str, Any], list[np.ndarra
 
 
 def exactly(file: BinaryIO) -> Callable[[int], bytes]:
+    """Return a `read` function for `unpack`, which raises EOFError where the file ends early."""
+
     def read(length: int) -> bytes:
         data = file.read(length)
         if len(data) < length:
@@ -61,6 +76,7 @@ def exactly(file: BinaryIO) -> Callable[[int], bytes]:
 
 
 def log_tail(scratch: str, start: int = 0) -> str:
+    """The end of what the worker has printed, from byte `start` on."""
     with open(os.path.join(scratch, "log"), "rb") as log:
         log.seek(max(start, log.seek(0, os.SEEK_END) - _LOG_BYTES))
         return log.read().decode(errors="replace")
@@ -71,16 +87,19 @@ class Unsupported(Exception):
 
 
 def _answer(
-    load: Any, request: dict[str, Any], arrays: list[np.ndarray], in_runtime: mmap.mmap, scratch: str | None
+    runner: dict[str, Any], request: dict[str, Any], arrays: list[np.ndarray], in_runtime: mmap.mmap, scratch: str
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
-    """The reply is sent after this returns, so a crash while the runtime cleans up belongs to this case.
+    """Serve one request, and return the reply. A failure's reply has what the runtime `printed` in that stage.
 
-    A failure's reply has what the runtime `printed` in the stage that failed.
+    The reply is sent after this returns, so a crash while the runtime cleans up belongs to this case.
     """
     model, *inputs = arrays
     stage, printed_before = "compile", 0
     try:
-        run = load(model.tobytes(), request["options"], request["outputs"])
+        if "call" in request:
+            value, returned = runner[request["call"]](model.tobytes(), request["options"])
+            return {"status": "ran", "value": value}, returned
+        run = runner["load"](model.tobytes(), request["options"], request["outputs"])
         stage, in_runtime[0], printed_before = "run", 2, os.fstat(2).st_size
         results = []
         for sample in range(len(inputs[0])):
@@ -90,7 +109,7 @@ def _answer(
                 raise Unsupported("difftest cannot take an output that is no tensor of numbers")
         placement = run.placement() if hasattr(run, "placement") else []
     except Exception as error:
-        printed = log_tail(scratch, printed_before) if scratch else ""
+        printed = log_tail(scratch, printed_before)
         traceback.print_exc()
         status = getattr(error, "status", stage + "-error")
         stage = getattr(error, "stage", stage)
@@ -106,7 +125,9 @@ def _answer(
             "stage": "compile",
             "message": f"it all falls back to the CPU: {', '.join(on_cpu)}",
         }, []
-    notes = run.notes() if hasattr(run, "notes") else [f"On the CPU: {', '.join(on_cpu)}."] * bool(on_cpu)
+    notes = [f"On the CPU: {', '.join(on_cpu)}."] if on_cpu else []
+    if hasattr(run, "notes"):
+        notes = run.notes()
     reply = {"status": "ran", "kernels": kernels, "notes": notes, "on_cpu": on_cpu}
     return reply, [result for sample in results for result in sample]
 
@@ -116,15 +137,15 @@ def _die_with_parent(number: int) -> None:
         ctypes.CDLL(None).prctl(1, number)  # PR_SET_PDEATHSIG: a hung worker must not outlive its supervisor
 
 
-def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None], scratch: str | None) -> None:
-    """A copy of this process does the work, so that a crash costs a fork, not another import of the runtime.
+def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None], scratch: str) -> None:
+    """Have a fork of this process do the work, so that a crash costs a fork and not another import of the runtime.
 
-    It marks the time that it spends in the runtime. A death at any other time may have cut a message short, and ends
-    this process too. So does SIGTERM, once the copy has been reaped and its CPU time thereby counted. The files that a
-    copy leaves go with it.
+    The fork marks the time that it spends in the runtime. A death at any other time may have cut a message short, and
+    ends this process too. So does SIGTERM, once the fork has been reaped and its CPU time thereby counted. The files
+    that a fork leaves are removed with it.
     """
-    in_runtime = mmap.mmap(os.open(os.path.join(scratch, "stage"), os.O_RDWR) if scratch else -1, 1)
-    supervisor, own_files = os.getppid(), os.listdir(scratch) if scratch else []
+    in_runtime = mmap.mmap(os.open(os.path.join(scratch, "stage"), os.O_RDWR), 1)
+    supervisor, own_files = os.getppid(), os.listdir(scratch)
     while True:
         in_runtime[0] = 0
         child = os.fork()
@@ -136,7 +157,7 @@ def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None
             if not hung_up:
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
-            if scratch and (hung_up or os.getppid() != supervisor):  # the supervisor was killed, and cannot clean up
+            if hung_up or os.getppid() != supervisor:  # the supervisor was killed, and cannot clean up
                 shutil.rmtree(scratch, ignore_errors=True)
                 os.killpg(0, signal.SIGKILL)
             os._exit(0)
@@ -151,7 +172,7 @@ def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None
             if code < 0:
                 os.kill(os.getpid(), -code)
             os._exit(abs(code))
-        for left in os.scandir(scratch) if scratch else ():
+        for left in os.scandir(scratch):
             if left.name not in own_files:
                 with contextlib.suppress(OSError):
                     shutil.rmtree(left.path) if left.is_dir(follow_symlinks=False) else os.unlink(left.path)
@@ -165,8 +186,8 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    scratch = sys.argv[3] if sys.argv[3:] else None
-    spool = open(os.path.join(scratch, "spool") if scratch else os.devnull, "ab")  # noqa: SIM115
+    scratch = sys.argv[3]
+    spool = open(os.path.join(scratch, "spool"), "ab")  # noqa: SIM115
 
     def send(header: dict[str, Any], arrays: Sequence[np.ndarray] = (), to: BinaryIO = replies) -> None:
         to.write(pack(header, arrays))
@@ -181,7 +202,7 @@ def main() -> None:
         with contextlib.suppress(EOFError, BrokenPipeError):
             while True:
                 header, arrays = unpack(exactly(requests))
-                if header.get("renew"):
+                if header.get("restart"):
                     in_runtime[0] = 1
                     break
                 cases = [unpack(io.BytesIO(x.data).read) for x in arrays] if "several" in header else [(header, arrays)]
@@ -189,9 +210,9 @@ def main() -> None:
                     if os.fstat(2).st_size:
                         os.ftruncate(2, 0)
                     in_runtime[0] = 1
-                    reply, results = _answer(runner["load"], *case, in_runtime, scratch)
+                    reply, results = _answer(runner, *case, in_runtime, scratch)
                     in_runtime[0] = 0
-                    if scratch and reply["status"] != "ran":
+                    if reply["status"] != "ran":
                         reply["log"] = log_tail(scratch)
                     send(reply, results, replies if case is cases[-1] else spool)
         os._exit(0)

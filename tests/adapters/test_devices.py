@@ -127,7 +127,7 @@ def test_armnn_is_judged_on_16_bits(tester):
 def test_armnn_pads_with_stored_zero(workspace, tester):
     """Debian 12's Arm NN is frozen at 20.08, which has this bug."""
     (armnn := tester("armnn")).start()
-    if armnn.supervisor.version != "22.0.0":
+    if armnn.version != "22.0.0":
         pytest.skip("another Arm NN")
     words = ("--ops=pad,add,logistic,softmax", "--types=uint8", "--profile=ordinary", "--cases=60", "--seed=1")
     code, result = workspace.json("fuzz", "--targets=armnn", *words)

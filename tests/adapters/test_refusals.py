@@ -35,7 +35,7 @@ def test_each_pattern_has_a_real_refusal_and_each_refusal_a_pattern(adapter):
     texts = [message_of(definition, reply) for reply in refusals]
     if adapter == "micro":  # it shares patterns with LiteRT, as it shares kernels
         texts += [reply["message"] for reply in replies("litert", "refusals")]
-    patterns = (*definition.declines, *definition.declines_if)
+    patterns = (*definition.declines, *definition.error_rules.declines_if)
     assert [pattern for pattern in patterns if not any(re.search(pattern, text) for text in texts)] == []
 
 
@@ -50,7 +50,7 @@ def test_an_earlier_line_changes_neither_an_error_nor_a_refusal(adapter):
     with_a_reason = [
         reply
         for reply in replies(adapter, "errors") + replies(adapter, "refusals")
-        if not any(re.match(pattern, reply["printed"]) for pattern in definition.passes_on)
+        if not any(re.match(pattern, reply["printed"]) for pattern in definition.error_rules.printed_after_reason)
     ]
     assert len(with_a_reason) > 8
     for reply in with_a_reason:
@@ -93,7 +93,7 @@ def test_a_name_in_the_model_neither_makes_a_refusal_nor_hides_one(tester):
         node, index = helper.make_node("Gather", [name, "i"], ["y"], name), numpy_helper.from_array(np.array(9), "i")
         graph = helper.make_graph([node], "g", [x], [y], [index])
         model = helper.make_model(graph, ir_version=ir_version, opset_imports=[helper.make_opsetid("", 13)])
-        return tester("ort-noopt").supervisor.call(model.SerializeToString(), {name: np.zeros((1, 2), "f")}, ["y"])
+        return tester("ort-noopt").supervisor.run_file(model.SerializeToString(), {name: np.zeros((1, 2), "f")}, ["y"])
 
     failure, refusal = outcome(8), outcome(999)
     assert (failure.status, refusal.status) == ("run-error", "unsupported")

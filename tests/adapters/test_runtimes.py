@@ -10,6 +10,7 @@ import pytest
 
 from difftest.adapters.registry import known_targets
 from difftest.execution.prepared import PreparedCase
+from difftest.execution.tester import PlannedTest
 from difftest.generators import CaseStream, cases
 from difftest.ops import OPERATORS, evaluate
 from tests.support.graphs import Sketch, amplified_tie, single, small_network
@@ -22,16 +23,13 @@ PLAIN_OPS = sorted(OPERATORS.keys() - {"softmax", "log_softmax", "hard_swish", "
 @pytest.mark.parametrize("name", [name for name, target in known_targets(None).items() if target.runs_by_default])
 def test_every_target_runs_a_small_network(tester, name):
     target, case = tester(name), small_network()
-    if "int8" in target.target.definition.lacks:
+    if "int8" in target.target.capabilities.unsupported_dtypes:
         pytest.skip("this network is int8")
     assert target.test(PreparedCase(case), by_layers=True).status == "passed"
     (actual,) = target.run_and_judge(PreparedCase(case)).outcome.outputs.values()
     assert len(np.unique(actual)) > 8
     assert np.abs(actual.astype(int) - evaluate(case)[case.graph.outputs[0]]).max() <= 1
-    assert (
-        target.target.installed_version() in (target.supervisor.version, "unknown")
-        and target.supervisor.version[0].isdigit()
-    )
+    assert target.target.installed_version() in (target.version, "unknown") and target.version[0].isdigit()
 
 
 @pytest.mark.parametrize(("name", "portable"), [("npu", 1), ("ort-noopt", 0.5), ("litert-ref", 1)])
@@ -90,7 +88,7 @@ def test_cases_that_run_ahead_together_keep_their_own_results_and_logs(workspace
     )
     ops = ["relu", "logistic", "abs", "tanh", "tanh", "logistic", "relu"]
     target, prepared_cases = tester("board"), [PreparedCase(single(op, [-3, 5], 0.1, 0.1)) for op in ops]
-    target.run_ahead([(prepared, False, False) for prepared in prepared_cases])
+    target.run_ahead([PlannedTest(prepared) for prepared in prepared_cases])
     assert (workspace.path / "runs").read_text() == "..."
     for op, prepared in zip(ops, prepared_cases):
         found = target.test(prepared, by_layers=False)

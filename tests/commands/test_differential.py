@@ -15,7 +15,7 @@ from difftest.models.opening import open_model
 from difftest.runs.coverage import Coverage, Untouched
 from difftest.runs.stats import RunStats, TargetStats
 from difftest.runs.summary import Summary
-from difftest.triage.minimizer import Minimizer
+from difftest.triage.baseline import Counterpart
 from tests.support.models import from_text
 
 CHAIN = """g (uint8[2,8] x) => (uint8[2,8] y) <float s = {0.01}> {
@@ -176,7 +176,7 @@ def test_a_baseline_does_not_excuse_a_far_worse_result(scale, is_new):
         alarm, old = tester.run_and_judge(run_with(scale)), tester.run_and_judge(run_with(0.0033))
         baseline = SimpleNamespace(attempt=lambda prepared: old)
         assert alarm.kind == old.kind == "mismatch"
-        assert Minimizer(tester, alarm, lambda: False, baseline, has_fixed=False).differs == is_new
+        assert Counterpart(baseline, must_be_right=False).differs(alarm) == is_new
 
 
 @pytest.mark.parametrize(("unjudged", "without_verdict"), [({}, []), ({"Atan": 1}, ["board"])])

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 
 from difftest import api
+from difftest.adapters.arithmetics import ARITHMETICS
 from difftest.formats import encode
 from difftest.formats.model import Shapes
 from difftest.formats.timvx import reader as timvx
@@ -18,7 +19,6 @@ from difftest.graph import Case, stored
 from difftest.models.lint import lint
 from difftest.models.loading import load_model
 from difftest.ops import evaluate, validate
-from difftest.oracle.arithmetic import ARITHMETICS
 from difftest.oracle.judge import Judge
 from difftest.results.errors import Unsupported, UsageError
 from tests.support.models import LOG, READERS, deep_network, from_text, with_constant_parameters

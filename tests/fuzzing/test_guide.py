@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from msgspec.structs import replace
 
+from difftest.adapters.arithmetics import ARITHMETICS
 from difftest.features import features, required_features
 from difftest.formats import FORMATS, encode
 from difftest.fuzzing.capabilities import Capabilities
@@ -19,7 +20,6 @@ from difftest.generators import CaseStream, cases
 from difftest.generators.networks import BLOCKS
 from difftest.graph import stored
 from difftest.ops import evaluate, validate
-from difftest.oracle.arithmetic import ARITHMETICS
 from difftest.oracle.judge import Judge
 from difftest.reduce import FEATURE_PASSES, Reducer
 from difftest.results.errors import Unsupported

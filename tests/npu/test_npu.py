@@ -4,6 +4,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from difftest.adapters.npu.arithmetic import of_hardware
 from difftest.execution.prepared import PreparedCase
 from difftest.formats import PORTABLE
 from difftest.generators import CaseStream, cases
@@ -14,7 +15,6 @@ from difftest.npu.hardware import Hardware, shipped_profiles
 from difftest.npu.steps import Host
 from difftest.npu.verify import verify
 from difftest.ops import OPERATORS, operators_where
-from difftest.oracle.arithmetic import of_hardware
 from difftest.oracle.judge import Judge
 
 INTEGER_OPS = sorted({op for op in OPERATORS if PORTABLE.has_kernel(op, "int8")} - {"quantize", "dequantize", "cast"})

@@ -8,11 +8,17 @@ from dataclasses import replace
 
 import pytest
 
+from difftest.adapters.arithmetics import ARITHMETICS
+from difftest.adapters.onnxruntime.arithmetic import MERGED_PAIRS, ROUNDED_WEIGHTS
+from difftest.adapters.openvino.arithmetic import (
+    SKIPPED_ROUNDING,
+    STRIPPED_PAIR,
+    UNROUNDED_REQUANTIZE,
+)
 from difftest.execution.prepared import PreparedCase
 from difftest.generators import CaseStream, cases
 from difftest.ops import operators_where
-from difftest.oracle import shortcuts
-from difftest.oracle.arithmetic import ARITHMETICS, Arithmetic
+from difftest.oracle.arithmetic import Arithmetic
 from difftest.oracle.deviation import Shortcut
 from difftest.oracle.judge import Judge
 from tests.support.x86 import for_any_x86
@@ -46,9 +52,9 @@ def is_only_skipped_rounding(result):
 @pytest.mark.parametrize(
     ("name", "count", "kinds"),
     [
-        ("ort", 400, {shortcuts.MERGED_PAIRS}),
-        ("ort-int8", 400, {shortcuts.MERGED_PAIRS}),
-        ("openvino", 150, {shortcuts.SKIPPED_ROUNDING, shortcuts.UNROUNDED_REQUANTIZE, shortcuts.STRIPPED_PAIR}),
+        ("ort", 400, {MERGED_PAIRS}),
+        ("ort-int8", 400, {MERGED_PAIRS}),
+        ("openvino", 150, {SKIPPED_ROUNDING, UNROUNDED_REQUANTIZE, STRIPPED_PAIR}),
     ],
 )
 def test_no_alarm_is_only_a_skipped_rounding(tester, name, count, kinds):
@@ -72,4 +78,4 @@ def test_the_shortcuts_cover_what_their_passes_do_in_onnx_runtime(tester):
     caused = [result for result in found if result.kind and not target.run_and_judge(result.prepared, options=off).kind]
     unlimited = Arithmetic(optimizers=(without_limits,))
     assert [t.case.graph.ops for t in caused if Judge(t.case, unlimited).whole(t.outcome.outputs).violations] == []
-    assert excuses(found)[shortcuts.MERGED_PAIRS] > 20 and excuses(found)[shortcuts.ROUNDED_WEIGHTS] > 2
+    assert excuses(found)[MERGED_PAIRS] > 20 and excuses(found)[ROUNDED_WEIGHTS] > 2

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from difftest.adapters.arithmetics import ARITHMETICS, on_processor
+from difftest.adapters.npu.arithmetic import of_hardware
 from difftest.generators import cases
 from difftest.graph import Case
 from difftest.npu.hardware import Hardware
 from difftest.ops import OPERATORS, evaluate
 from difftest.ops.evaluate import exact_of
-from difftest.oracle.arithmetic import ARITHMETICS, of_hardware, on_processor
 from difftest.oracle.intervals import result_range
 from difftest.oracle.judge import Judge
 from tests.support.graphs import Sketch, amplified_tie, single

@@ -3,8 +3,14 @@
 import numpy as np
 import pytest
 
-from difftest.oracle import shortcuts
-from difftest.oracle.arithmetic import ARITHMETICS
+from difftest.adapters.arithmetics import ARITHMETICS
+from difftest.adapters.onnxruntime.arithmetic import MERGED_PAIRS, ROUNDED_WEIGHTS
+from difftest.adapters.openvino.arithmetic import (
+    DROPPED_REQUANTIZE,
+    ROUNDED_AVERAGE,
+    SKIPPED_ROUNDING,
+    UNROUNDED_REQUANTIZE,
+)
 from difftest.oracle.judge import Judge
 from difftest.oracle.pieces import judge_piece
 from difftest.oracle.verdict import UsedShortcut
@@ -38,7 +44,7 @@ def fused_add(x=14, reader="add", transposed=False):
 
 
 def test_a_verdict_names_the_shortcut_that_it_needed_and_the_distance():
-    case, excused = fused_add(), (UsedShortcut(shortcuts.SKIPPED_ROUNDING, "t4", 4),)
+    case, excused = fused_add(), (UsedShortcut(SKIPPED_ROUNDING, "t4", 4),)
     assert verdict(case, "openvino", 10).excused == ()
     assert verdict(case, "openvino", 14).excused == excused
     assert verdict(case, "openvino", 15).excused == ()
@@ -69,7 +75,7 @@ def test_pairs_on_grids_that_are_alike_may_merge(arithmetic):
     """0.4 is 0.42 after the first rounding, and 0.44 after the second."""
     case = pairs(0.06, 0.11)
     assert legal(case, "float32", range(60)) == [44]
-    assert excuses(case, arithmetic, 42) == [shortcuts.MERGED_PAIRS]
+    assert excuses(case, arithmetic, 42) == [MERGED_PAIRS]
     assert legal(case, arithmetic, [33, 50]) == []
 
 
@@ -147,7 +153,7 @@ def float_weights(*after, dequantized=True):
 @pytest.mark.parametrize("arithmetic", ["onnxruntime", "widest"])
 def test_float_weights_may_be_rounded_between_a_dequantize_and_a_quantize(arithmetic):
     for case in (float_weights("quantize"), float_weights("relu", "quantize")):
-        assert excuses(case, arithmetic, 1020) == [shortcuts.ROUNDED_WEIGHTS]
+        assert excuses(case, arithmetic, 1020) == [ROUNDED_WEIGHTS]
         assert verdict(case, arithmetic, 1020).tight
         assert legal(case, arithmetic, [990, 1417, 1430, 2020]) == [1417]
 
@@ -164,7 +170,7 @@ def test_a_piece_may_take_the_shortcuts_that_the_nodes_after_it_allow():
         recorded = {**case.inputs, "t1": np.array([[[0, 100]]], np.float32), "t4": np.array([[[1.02]]], np.float32)}
         return judge_piece(case.graph, [case.graph.producers["t4"]], recorded, ARITHMETICS["onnxruntime"])
 
-    assert [each.shortcut for each in piece(float_weights("relu", "quantize")).excused] == [shortcuts.ROUNDED_WEIGHTS]
+    assert [each.shortcut for each in piece(float_weights("relu", "quantize")).excused] == [ROUNDED_WEIGHTS]
     assert piece(float_weights("relu")).violations
 
 
@@ -192,7 +198,7 @@ def test_a_skipped_rounding_keeps_its_clamp(dtype, reader):
 def test_a_rounding_may_be_skipped_before_a_requantize():
     """0.41 is 0.48 after the first rounding."""
     case = pairs(0.16, 0.1, x=0.41)
-    assert excuses(case, "openvino", 40) == [shortcuts.UNROUNDED_REQUANTIZE]
+    assert excuses(case, "openvino", 40) == [UNROUNDED_REQUANTIZE]
     assert legal(case, "openvino", [30, 50, 60]) == [50]
 
 
@@ -212,7 +218,7 @@ def average(op="average_pool_2d", scale=None, **attrs):
 
 
 def test_an_average_may_round_to_the_steps_of_its_input():
-    assert excuses(average(kernel=(1, 3)), "openvino", 3.0) == [shortcuts.ROUNDED_AVERAGE]
+    assert excuses(average(kernel=(1, 3)), "openvino", 3.0) == [ROUNDED_AVERAGE]
     assert legal(average(kernel=(1, 3), activation="relu6"), "openvino", [0.0, 2.9, 3.0, 4.0, 4.1, 6.0]) == [3.0, 4.0]
     assert legal(average(scale=0.1, kernel=(1, 3), activation="relu6"), "openvino", [29, 30, 40, 41]) == [30, 40]
 
@@ -223,7 +229,7 @@ def test_a_mean_or_an_average_that_is_quantized_at_once_may_not_round_to_its_inp
 
 
 def test_a_requantize_may_be_dropped_only_when_it_moves_less_than_a_step():
-    assert excuses(single("quantize", [100], 0.993, 1.0), "openvino", 100) == [shortcuts.DROPPED_REQUANTIZE]
+    assert excuses(single("quantize", [100], 0.993, 1.0), "openvino", 100) == [DROPPED_REQUANTIZE]
     assert legal(single("quantize", [100], 0.993, 1.0), "float32", range(95, 105)) == [99]
     assert legal(single("quantize", [100], 0.99, 1.0), "openvino", range(95, 105)) == [99]
 

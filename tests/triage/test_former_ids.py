@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from dataclasses import replace
 
 import pytest
 from msgspec import structs
@@ -26,7 +25,7 @@ CHECK = "Check '{}' failed"
 def store_as_formerly(workspace, fuzz, title, message=None):
     """Fuzz, add the finding to the corpus, and give both the id and the texts that commit 46d84b4 gave them."""
     (finding,) = workspace.json(*fuzz)[1]["findings"]
-    id = replace(findings.load(workspace.path / finding["path"]).finding.former, title=title).id
+    id = structs.replace(findings.load(workspace.path / finding["path"]).finding.former, title=title).id
     folder = (workspace.path / finding["path"]).rename(workspace.path / "reports/findings" / id)
     record = json.loads((folder / "finding.json").read_text())
     record["finding"] |= {"id": id, "title": title, "message": message or finding["message"]}
@@ -106,7 +105,7 @@ def test_an_issue_under_a_former_id_counts_if_it_reports_this_error(workspace, t
 def test_the_same_error_in_another_graph_is_another_bug(workspace, today):
     is_stored_as = FormerIds(workspace.path).is_stored_as
     assert is_stored_as(today, FORMER_ID, today.message)
-    other = structs.replace(today, former=replace(today.former, guilty="mul"))
+    other = structs.replace(today, former=structs.replace(today.former, guilty="mul"))
     assert not is_stored_as(other, FORMER_ID, today.message)
 
 

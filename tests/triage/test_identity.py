@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from difftest.adapters.arithmetics import ARITHMETICS
 from difftest.adapters.outcome import Outcome
 from difftest.adapters.registry import known_targets
 from difftest.execution.prepared import PreparedCase
@@ -13,7 +14,6 @@ from difftest.features import node_features
 from difftest.generators import CaseStream, cases
 from difftest.graph import Case
 from difftest.ops import evaluate, validate
-from difftest.oracle.arithmetic import ARITHMETICS
 from difftest.oracle.judge import Judge
 from difftest.oracle.patterns import STOPS_SHORT, TRUNCATES, WrongValues
 from difftest.reduce.operators import equivalents

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from difftest.execution.history import History, Preceding
-from difftest.execution.pool import Peers
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.fuzzing.one_case import process
 from difftest.graph import Case, Graph
@@ -15,8 +15,10 @@ from difftest.runs.stats import RunStats
 from difftest.store import findings
 from difftest.store.finding import MOST_PRECEDING, RANKS, Rate
 from difftest.store.findings import FindingStore
-from difftest.triage import pipeline as triage_module
+from difftest.triage import filer
+from difftest.triage.filer import Filer
 from difftest.triage.intermittent import replay
+from difftest.triage.modes import MinimizeNew
 from difftest.triage.pipeline import Triage
 from difftest.triage.registry import FindingRegistry
 from tests.support.graphs import single
@@ -52,9 +54,9 @@ def runtime(workspace, behaviour):
     workspace.define("board", f'adapter = "onnxruntime"\noptimize = false\n{env}')
 
 
-def triage_in(workspace, private=False):
+def triage_in(workspace, private=False, seconds=5.0):
     registry = FindingRegistry(FindingStore(workspace.path / "reports"))
-    return Triage(registry, RunStats.empty(["board"]), Peers(()), lambda: False, 5.0, private)
+    return Triage(Filer(registry, RunStats.empty(["board"]), private), TesterPool(), MinimizeNew(seconds))
 
 
 def lone(op):
@@ -176,7 +178,7 @@ def test_a_users_canary_among_the_preceding_cases_makes_the_finding_private(work
     (workspace.path / "mine.onnx").write_bytes(lone("abs").model("onnx"))
     fails_once = "if b'Relu' in model and not os.path.exists('once'): os.mkdir('once'); os.abort()"
     workspace.board(fails_once, 'canary = "mine.onnx"')
-    board, triage = tester("board"), replace(triage_in(workspace), time_budget=0.1)
+    board, triage = tester("board"), triage_in(workspace, seconds=0.1)
     process(board, lone("relu"), triage, "a test", by_layers=False)
     (finding,), (kept,) = triage.stats.findings, workspace.path.glob("reports/findings/*/before/*/model.onnx")
     assert finding.private and kept.read_bytes() == (workspace.path / "mine.onnx").read_bytes()
@@ -186,7 +188,7 @@ def test_a_failure_whose_filing_raises_is_filed_when_it_is_next_met(workspace, t
     runtime(workspace, "if b'Sigmoid' in self.model: os.abort()")
     board, triage = tester("board"), triage_in(workspace)
     with monkeypatch.context() as patch:
-        patch.setattr(triage_module, "render", lambda *_: 1 / 0)
+        patch.setattr(filer, "render", lambda *_: 1 / 0)
         process(board, lone("logistic"), triage, "a test", by_layers=False)
     assert (triage.stats.harness_errors.total(), triage.stats.findings) == (1, [])
     process(board, lone("logistic"), triage, "a test", by_layers=False)

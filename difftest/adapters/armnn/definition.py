@@ -2,42 +2,27 @@
 
 import os
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
+from difftest.adapters.armnn import errors
 from difftest.adapters.base import Definition, located
-from difftest.graph import Graph
-
-
-def _has_rank_0(graph: Graph) -> bool:
-    return any(not tensor.shape for tensor in graph.tensors.values())
+from difftest.adapters.error_rules import ErrorRules
+from difftest.adapters.runtime import Runtime
 
 
 class ArmNN(Definition, tag="armnn", kw_only=True, frozen=True):
-    """Debian builds it for the system's Python. It has one `backend`, so what that lacks is refused."""
+    """Arm NN, as Debian builds it for the system's Python. It gets one `backend`, and refuses what that lacks."""
 
-    declines = (
-        r"error: Operator not supported\.",
-        r"error: Unsupported data type",
-        r"is not supported on any preferred backend",  # after the back end's reason
-        r"Input tensors with rank greater than 4 are not supported",
-        r"parser only supports 1 subgraph",
-        r"doesn't supp+ort fused activation",  # its parser spells it with three p's
-        r"Unexpected datatype when creating const tensor: QSymm16",  # its parser reads no 16-bit constant
-        r"Operator code . is out of range",  # an operator that is newer than its schema
-        r"inputs.size\(\) = 4 is not valid, not in \{3\}\. +at function ParseTransposeConv",  # and so is its bias
-        r"Input tensor must have 2 or 4 dimensions",  # a stated limit of its fully connected layer
-    )
-    declines_if: ClassVar[dict[str, Callable[[Graph], bool]]] = {
-        r"numDimensions must be greater than 0": _has_rank_0,
-        r"Unspecified dimension while using": _has_rank_0,
-    }
-    errors_name_their_cause = True
+    declines = errors.DECLINES
 
     format: Literal["tflite"] = "tflite"
     backend: str = "CpuRef"
     python: str | None = "/usr/bin/python3"
+
+    @property
+    def error_rules(self) -> ErrorRules:
+        return errors.RULES
 
     def missing(self, workspace: Path) -> str | None:
         probe = "import importlib.util as u, sys; sys.exit(not (u.find_spec('pyarmnn') and u.find_spec('numpy')))"
@@ -48,3 +33,6 @@ class ArmNN(Definition, tag="armnn", kw_only=True, frozen=True):
 
     def default_arithmetic(self) -> str:
         return "float32" if self.backend == "CpuRef" else "widest"
+
+
+RUNTIME = Runtime(adapters=(ArmNN,), targets={"armnn": ArmNN()}, order=80)

@@ -1,13 +1,18 @@
-"""The adapters for a user's own hardware."""
+"""The settings of a target that is a user's own program, here or on a board."""
 
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from difftest.adapters.base import Definition, FileFormat, Seconds, located, require_known
+from difftest.adapters.base import Definition, Seconds, located, require_known
+from difftest.adapters.capabilities import Capabilities, Device
+from difftest.adapters.command.runner import SSH
+from difftest.adapters.runtime import Runtime
+from difftest.formats import FileFormat
 from difftest.graph import Graph
 
 _Words = Annotated[tuple[str, ...], Meta(min_length=1)]
@@ -15,7 +20,9 @@ _FOR_THE_RUNNER = ("format", "command", "compile_command", "ssh", "tensors", "pe
 
 
 class Command(Definition, tag="command", kw_only=True, frozen=True):
-    """docs/boards.md explains each key."""
+    """A program that runs a model file. docs/boards.md explains each key."""
+
+    capabilities = Capabilities(runs_here=False, is_vendor_runtime=False)
 
     format: FileFormat
     command: _Words
@@ -32,7 +39,9 @@ class Command(Definition, tag="command", kw_only=True, frozen=True):
     recovery: Seconds = 30.0
 
     def check(self) -> None:
-        allowed = ["{model}", "{inputs}", "{outputs}", *["{compiled}"] * bool(self.compile_command)]
+        allowed = ["{model}", "{inputs}", "{outputs}"]
+        if self.compile_command:
+            allowed.append("{compiled}")
         found = _placeholders(self.command, allowed)
         if self.persistent and (found or self.ssh):
             raise ValueError(
@@ -52,18 +61,37 @@ class Command(Definition, tag="command", kw_only=True, frozen=True):
 
     def options(self, workspace: Path) -> dict[str, Any]:
         own = {key: value for key, value in Definition.options(self, workspace).items() if key in _FOR_THE_RUNNER}
-        return own | {"folder": str(workspace), "ssh": [self.ssh] if isinstance(self.ssh, str) else self.ssh}
+        return own | {"folder": str(workspace), "ssh": self._ssh_words}
+
+    @property
+    def _ssh_words(self) -> Sequence[str] | None:
+        return [self.ssh] if isinstance(self.ssh, str) else self.ssh
+
+    def shared_device(self) -> Device:
+        return Device(
+            max_jobs=self.max_jobs,
+            canary=self.canary,
+            recovery=self.recovery,
+            reset_command=self.reset_command,
+            version_command=self.version_command,
+            log_command=self.log_command,
+            shell=[*SSH, *self._ssh_words] if self._ssh_words else None,
+        )
 
     def options_for(self, graph: Graph) -> dict[str, Any]:
         return {"layouts": layouts_of(graph)} if self.tensors == "raw" else {}
 
 
 def layouts_of(graph: Graph) -> list[tuple[str, str, tuple[int, ...]]]:
-    """What raw files do not say of the outputs."""
+    """The name, type and shape of each output, which raw files do not state."""
     return [(name, graph.tensors[name].storage, graph.tensors[name].shape) for name in graph.outputs]
 
 
 def _placeholders(command: tuple[str, ...], allowed: list[str]) -> list[str]:
+    """Return the placeholders in a command's arguments. Raises ValueError for a whole word that is not allowed."""
     found = re.findall(r"(?<!\$)\{[a-z]+\}", " ".join(command[1:]))
     require_known("placeholder", [word for word in command if word in found], allowed)
     return found
+
+
+RUNTIME = Runtime(adapters=(Command,), order=0)

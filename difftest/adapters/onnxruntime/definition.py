@@ -4,9 +4,14 @@ from typing import Literal
 
 from msgspec import field
 
-from difftest.adapters.base import Definition, ForcedSetting, Remedies
+from difftest.adapters.base import Ablations, Definition, ForcedSetting
+from difftest.adapters.capabilities import Capabilities
+from difftest.adapters.error_rules import ErrorRules
+from difftest.adapters.onnxruntime import errors
+from difftest.adapters.onnxruntime.arithmetic import OPTIMIZED
+from difftest.adapters.runtime import Runtime
 
-_ORT_REWRITES = (
+_REWRITES = (
     "DoubleQDQPairsRemover",
     "QDQPropagationTransformer",
     "ReluQuantRewrite",
@@ -18,33 +23,27 @@ _ORT_REWRITES = (
     "TransposeOptimizer",
     "QDQS8ToU8Transformer",
 )
+"""The optimizer passes that rewrite a graph and choose no kernel. A finding that one cures is named after it."""
 
 
-_ORT_ACCURACY = "session.qdq_matmulnbits_accuracy_level"
+_ACCURACY_LEVEL = "session.qdq_matmulnbits_accuracy_level"
 
 
-_ORT_OTHERS = """
+_OTHER_PASSES = """
     QDQSelectorActionTransformer QDQFinalCleanupTransformer EnsureUniqueDQForNodeUnit Avx2WeightS8ToU8Transformer
     NhwcTransformer NchwcTransformer ConstantFolding ConstantSharing CommonSubexpressionElimination NoopElimination
     EliminateSlice ExpandElimination UnsqueezeElimination CastElimination ReshapeFusion GatherToSliceFusion DivMulFusion
     ConvAddFusion ConvMulFusion ConvActivationFusion ConvAddActivationFusion GemmSumFusion GemmTransposeFusion
     GemmActivationFusion MatMulAddFusion MatMulScaleFusion MatmulTransposeFusion MatMulIntegerToFloatFusion
     QuickGeluFusion BiasGeluFusion
-"""
+"""  # the other passes that are switched off in turn
 
 
 class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
     packages = ("onnxruntime",)
-    declines = (
-        r"\[ONNXRuntimeError\] : 9 : NOT_IMPLEMENTED",
-        r"Dilation not supported for AutoPadType",  # a stated limit of every Conv kernel, raised when it runs
-        r"Non per-tensor quantization is not supported",  # and this one of ConvInteger
-        r"Unsupported model IR version",  # a file that is newer than the release
-        r"Current official support for domain",  # and an opset
-        r"is not a registered function/op",  # a custom operator, or one that is newer than the release
-    )
-    errors_name_their_cause = True
-    rewrites = tuple(f"without {name}" for name in _ORT_REWRITES)
+    declines = errors.DECLINES
+    capabilities = Capabilities(saturates_without_vnni=True)
+    rewrites = tuple(f"without {name}" for name in _REWRITES)
 
     format: Literal["onnx"] = "onnx"
     optimize: bool = True
@@ -52,25 +51,45 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
     provider: str | None = None
     provider_options: dict[str, str | int] = field(default_factory=dict)
 
+    @property
+    def error_rules(self) -> ErrorRules:
+        return errors.RULES
+
     def check(self) -> None:
         if self.provider == "CPUExecutionProvider":
             raise ValueError("provider names a device's execution provider. For the CPU, leave it out")
 
-    def remedies(self) -> Remedies:
+    def ablations(self) -> Ablations:
         if self.provider:
             return [{"on the CPU": {"provider": None}}]
-        names = (*_ORT_REWRITES, *_ORT_OTHERS.split())
+        if not self.optimize:
+            return []
+        names = (*_REWRITES, *_OTHER_PASSES.split())
         each = {f"without {name}": {"disabled": [name, f"{name}_CPUExecutionProvider"]} for name in names}
-        return [{"without optimizations": {"optimize": False}}, each] * self.optimize
+        return [{"without optimizations": {"optimize": False}}, each]
 
     def forced_setting(self) -> ForcedSetting | None:
-        if not self.optimize or _ORT_ACCURACY in self.session:
+        if not self.optimize or _ACCURACY_LEVEL in self.session:
             return None
-        return ForcedSetting(_ORT_ACCURACY, "1", "it rounds the activations of a weight-only MatMul to 8 bits")
+        return ForcedSetting(_ACCURACY_LEVEL, "1", "it rounds the activations of a weight-only MatMul to 8 bits")
 
     @property
     def rounds_activations(self) -> bool:
-        return self.optimize and self.session.get(_ORT_ACCURACY) == "4"
+        return self.optimize and self.session.get(_ACCURACY_LEVEL) == "4"
 
     def default_arithmetic(self) -> str:
-        return "widest" if self.provider else "onnxruntime" if self.optimize else "float32"
+        if self.provider:
+            return "widest"
+        return "onnxruntime" if self.optimize else "float32"
+
+
+RUNTIME = Runtime(
+    adapters=(OnnxRuntime,),
+    targets={
+        "ort": OnnxRuntime(),
+        "ort-int8": OnnxRuntime(session={"session.qdqisint8allowed": "1"}),
+        "ort-noopt": OnnxRuntime(optimize=False),
+    },
+    arithmetics={"onnxruntime": OPTIMIZED},
+    order=20,
+)

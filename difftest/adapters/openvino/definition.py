@@ -1,30 +1,36 @@
 """The settings of a target that runs on OpenVINO, and how to read its errors."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from msgspec import field
 
-from difftest.adapters.base import Definition, ForcedSetting, Remedies, Seconds
+from difftest.adapters.base import Ablations, Definition, ForcedSetting, Seconds
+from difftest.adapters.capabilities import Capabilities
+from difftest.adapters.error_rules import ErrorRules
+from difftest.adapters.openvino import errors
+from difftest.adapters.openvino.arithmetic import OPENVINO
+from difftest.adapters.runtime import Runtime
 
 
 class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
     packages = ("openvino",)
-    declines = (
-        r"No conversion rule found",
-        r"No translator found",
-        r"doesn't support case when",  # stated limits on blocks
-        r"must be divisible by the block size",
-        r"dtype is supported only for",  # and on 4-bit tensors
+    declines = errors.DECLINES
+    capabilities = Capabilities(
+        also_reads={"onnx": ("ir",)},
+        candidates_per_case=3,
+        instruction_sets={"AVX2": {"ONEDNN_MAX_CPU_ISA": "AVX2"}},
+        saturates_without_vnni=True,
     )
-    choices = 3
-    instruction_sets: ClassVar[dict[str, dict[str, str]]] = {"AVX2": {"ONEDNN_MAX_CPU_ISA": "AVX2"}}
-    errors_name_their_cause = True
 
     format: Literal["onnx", "tflite"] = "onnx"
     config: dict[str, str] = field(default_factory=dict)
     timeout: Seconds = 20.0
 
-    def remedies(self) -> Remedies:
+    @property
+    def error_rules(self) -> ErrorRules:
+        return errors.RULES
+
+    def ablations(self) -> Ablations:
         settings = {"LP_TRANSFORMS_MODE": "NO", "SNIPPETS_MODE": "DISABLE"}
         return [{f"with {key}={value}": {"config": {**self.config, key: value}} for key, value in settings.items()}]
 
@@ -40,3 +46,11 @@ class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
 
     def default_arithmetic(self) -> str:
         return "openvino"
+
+
+RUNTIME = Runtime(
+    adapters=(OpenVINO,),
+    targets={"openvino": OpenVINO(), "openvino-tflite": OpenVINO(format="tflite")},
+    arithmetics={"openvino": OPENVINO},
+    order=40,
+)

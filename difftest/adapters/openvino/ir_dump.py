@@ -1,4 +1,4 @@
-"""Has OpenVINO read an IR, and lists its operators. It is run like a runner, so that a crash stays in the worker."""
+"""Has OpenVINO read an IR, and lists its operators. A worker calls this, so that a crash stays there."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ def _values(constant: Any) -> Any:
         return None
 
 
-def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
-    """The run gives the list as JSON, then the constants that it refers to. The option `shapes` is by input name."""
+def parse(model: bytes, options: dict[str, Any]) -> tuple[Any, list[Any]]:
+    """Return the list of operators, and the constants that it refers to. The option `shapes` is by input name."""
     xml, _, weights = model.partition(b"\0")
     network = openvino.Core().read_model(xml, weights)
     by_name = {parameter.get_friendly_name(): parameter for parameter in network.get_parameters()}
@@ -76,5 +76,4 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
             operands = [operand(op, position) for position in range(op.get_input_size())]
             rows.append([op.get_type_name(), op.get_friendly_name(), operands, results, op.get_attributes()])
     order = [[op.get_friendly_name() for op in ops] for ops in (network.get_parameters(), network.get_results())]
-    text = json.dumps([rows, types, *order], default=str).encode()
-    return lambda inputs: [np.frombuffer(text, np.uint8), *constants]
+    return json.loads(json.dumps([rows, types, *order], default=str)), constants  # attributes may be of any class

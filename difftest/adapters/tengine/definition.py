@@ -4,33 +4,26 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from difftest.adapters.base import Definition, Remedies
+from difftest.adapters.base import Ablations, Definition
+from difftest.adapters.capabilities import Capabilities
+from difftest.adapters.error_rules import ErrorRules
+from difftest.adapters.runtime import Runtime
+from difftest.adapters.tengine import errors
 
 
 class Tengine(Definition, tag="tengine", kw_only=True, frozen=True):
-    """Its int8 kernels stop at -127, which no graph can say, so only uint8 is drawn and judged."""
+    """A user's build of Tengine. Its int8 kernels stop at -127, which no graph can say, so only uint8 is judged."""
 
-    declines = (
-        r"(Input|Output) (data type|softmax axis|slice axis) -?\d+ not to be supported",
-        r"serializer: cannot find op loader",
-        r"Case not support",  # the shapes that its elementwise kernel takes
-        r"unsupported dim num",
-        r"resize type \d+ not support",
-        r"another mode dose not support",  # of padding
-        r"dims num is not 4, not support",
-    )
-    passes_on = (
-        r"\w+: failed to (reshape|prerun|run) node",
-        r"run subgraph \d+ error",
-        r"Tengine (FATAL: Infer node|Fatal: Pre-run subgraph)",
-        r"Tengine: (Infer shape of graph|Scheduler\(\w+\) prerun) failed",
-    )
-    complains_in_log = True
-    lacks = ("int8", "int16")
+    declines = errors.DECLINES
+    capabilities = Capabilities(unsupported_dtypes=("int8", "int16"))
 
     format: Literal["tmfile"] = "tmfile"
     library: str | None = None
     device: Literal["CPU", "TIMVX"] = "CPU"
+
+    @property
+    def error_rules(self) -> ErrorRules:
+        return errors.RULES
 
     def environment(self, workspace: Path) -> dict[str, str]:
         library = self.library or self.env.get("TENGINE_LIBRARY") or os.environ.get("TENGINE_LIBRARY")
@@ -41,8 +34,11 @@ class Tengine(Definition, tag="tengine", kw_only=True, frozen=True):
             return "set TENGINE_LIBRARY to a libtengine-lite.so that was built with -DTENGINE_ONLINE_REPORT=OFF"
         return None if os.path.isfile(library) else f"there is no library at {library!r}"
 
-    def remedies(self) -> Remedies:
-        return [{"on the CPU": {"device": "CPU"}}] * (self.device != "CPU")
+    def ablations(self) -> Ablations:
+        return [] if self.device == "CPU" else [{"on the CPU": {"device": "CPU"}}]
 
     def default_arithmetic(self) -> str:
         return "float32" if self.device == "CPU" else "widest"
+
+
+RUNTIME = Runtime(adapters=(Tengine,), targets={"tengine": Tengine()}, order=90)

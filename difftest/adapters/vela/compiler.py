@@ -1,62 +1,49 @@
-"""Vela, in this process or, for another release, in a worker of that release's environment."""
+"""Runs Vela: in this process, or for another release in a worker of that release's environment."""
 
+import math
+import os
 import re
-import subprocess
 from collections.abc import Mapping
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from difftest.graph import Array
+from difftest.results.status import Kind, Status
+from difftest.workers.client import WorkerClient, call_request, ending
 
-from difftest.workers import worker
-from difftest.workers.client import ending
-
-_RUNNER = Path(__file__).with_name("compiler_runner.py")
+_PACKAGE = "ethos-u-vela"
 _OPTIONS = {"accelerator": "--accelerator-config", "optimise": "--optimise", "arena_cache_size": "--arena-cache-size"}
 _REASON = re.compile(r"^Reason: (.*)$|^ - (.*)$", re.MULTILINE)
 
 
 class Vela:
+    """The installed Vela, or the one that another `python` has."""
+
     def __init__(self, python: str | None) -> None:
-        from difftest.adapters.vela import compiler_runner  # noqa: F401
-
+        self._runner = import_module(f"{__package__}.compiler_runner")  # not at the top, since Vela is optional
         self._worker = None
-        self.version = metadata.version("ethos-u-vela")
+        self.version = metadata.version(_PACKAGE)
         if python:
-            command = [python, worker.__file__, str(_RUNNER), "ethos-u-vela"]
-            self._worker = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            self.version = worker.unpack(self._read)[0]["version"]
-
-    def _read(self, length: int) -> bytes:
-        assert self._worker and self._worker.stdout
-        data = b""
-        while len(data) < length:
-            if not (chunk := self._worker.stdout.read(length - len(data))):
-                raise EOFError("Vela's worker has ended")
-            data += chunk
-        return data
+            self._worker = WorkerClient(python, Path(str(self._runner.__file__)), _PACKAGE, {})
+            self.version = self._worker.version()
 
     def compile(self, model: bytes, options: Mapping[str, Any]) -> tuple[bytes, list[str]]:
-        """The compiled file, and Vela's reasons for what it left to the CPU."""
-        from difftest.adapters.vela import compiler_runner
-
-        words = [word for key, option in _OPTIONS.items() if options[key] for word in (option, str(options[key]))]
-        own = {"arguments": words}
-        compiled, printed = self._ask(model, own) if self._worker else compiler_runner.load(model, own, [])({})
-        found = _REASON.findall(printed.tobytes().decode(errors="replace"))
+        """Return the compiled file, and Vela's reasons for what it left to the CPU."""
+        arguments = [word for key, option in _OPTIONS.items() if options[key] for word in (option, str(options[key]))]
+        call = self._compile_in_worker if self._worker else self._runner.compile_model
+        printed, (compiled,) = call(model, {"arguments": arguments})
+        found = _REASON.findall(printed)
         reasons = (re.sub(r" \(\S+\)$", "", "".join(groups).strip().rstrip(".")) + "." for groups in found)
         return compiled.tobytes(), list(dict.fromkeys(reasons))
 
-    def _ask(self, model: bytes, options: dict[str, Any]) -> list[Any]:
-        from difftest.adapters.vela import compiler_runner
-
-        assert self._worker and self._worker.stdin
-        request = {"options": options, "inputs": ["none"], "outputs": []}
-        self._worker.stdin.write(worker.pack(request, [np.frombuffer(model, np.uint8), np.zeros(1)]))
-        reply, results = worker.unpack(self._read)
+    def _compile_in_worker(self, model: bytes, options: Mapping[str, Any]) -> tuple[str, list[Array]]:
+        """This process is a worker itself. Its own supervisor enforces the limits, and reads its log."""
+        assert self._worker
+        reply, arrays = self._worker.ask(call_request("compile_model", model, options), seconds=math.inf)
+        os.write(2, self._worker.log_tail().encode())
         if reply["status"] == "died":
-            raise compiler_runner.failure(ending(reply["code"]), "crash")
-        if reply["status"] != "ran":
-            raise compiler_runner.failure(reply["message"].removeprefix("VelaError: "), reply["status"])
-        return results
+            raise self._runner.failure(ending(reply["code"]), Kind.CRASH)
+        if reply["status"] != Status.RAN:
+            raise self._runner.failure(reply["message"].removeprefix("VelaError: "), reply["status"])
+        return reply["value"], arrays

@@ -1,4 +1,4 @@
-"""Compiles a .tflite model with Arm's Vela. The run gives the compiled file, and what Vela printed."""
+"""Compiles a .tflite model with Arm's Vela. Like a runner, it needs only NumPy and Vela, of any release."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def failure(message: str, status: str = "compile-error") -> VelaError:
 
 @contextlib.contextmanager
 def _printing_to(file: Any) -> Iterator[None]:
+    """Send standard output to the file, that of C code too."""
     own = os.dup(1)
     os.dup2(file.fileno(), 1)
     try:
@@ -70,7 +71,7 @@ def _settings(model: bytes, words: tuple[str, ...]) -> Any:
 
 
 def _by_command(model: bytes, words: tuple[str, ...]) -> bytes:
-    """In a fork, since Vela's Python core keeps state from one model to the next."""
+    """Compile as Vela's command does. That happens in a fork, since its Python core keeps state between models."""
     with tempfile.TemporaryDirectory() as folder:
         complaint = Path(folder, "complaint")
         if (child := os.fork()) == 0:
@@ -100,7 +101,8 @@ def _compiled(model: bytes, words: tuple[str, ...]) -> bytes:
         raise failure(f"{type(error).__name__}: {error}") from None
 
 
-def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
+def compile_model(model: bytes, options: dict[str, Any]) -> tuple[str, list[Any]]:
+    """Return what Vela printed, and the compiled file. The option `arguments` is its command line."""
     with tempfile.NamedTemporaryFile("a+b", suffix=".log") as log:  # the supervisor bounds a file of this name
         try:
             with _printing_to(log):
@@ -109,4 +111,4 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
             log.seek(0)
             printed = log.read()
             os.write(2, printed[-4096:])
-    return lambda inputs: [np.frombuffer(compiled, np.uint8), np.frombuffer(printed, np.uint8)]
+    return printed.decode(errors="replace"), [np.frombuffer(compiled, np.uint8)]

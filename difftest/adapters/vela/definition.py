@@ -6,21 +6,20 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from difftest.adapters.base import Definition, Seconds, located, require_known
+from difftest.adapters.capabilities import Capabilities
+from difftest.adapters.error_rules import ErrorRules
+from difftest.adapters.litert.arithmetic import REFERENCE
+from difftest.adapters.runtime import Runtime
+from difftest.adapters.vela import errors
+from difftest.oracle.arithmetic import Arithmetic
 
 
 class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):
-    """`version` and `python` are Vela's. The emulator runs under difftest's own Python."""
+    """Vela, and an emulated Ethos-U. `version` and `python` are Vela's: the emulator runs under difftest's Python."""
 
     packages = ("ethos-u-vela",)
-    declines = (r"^Unsupported",)
-    emulated = True
-    blames = (r"^VelaError", r"^StreamFault")
-    shared_checks = (
-        "a DMA goes out of bounds",
-        "no operator of the compiled model writes",
-        "shape must match the OFM's shape",
-    )
-    runner = "vela"
+    declines = errors.DECLINES
+    capabilities = Capabilities(emulated=True, compiles_apart=True, runs_compiled_models=True)
 
     format: Literal["tflite"] = "tflite"
     product: Literal["u55", "u65"] = "u55"
@@ -29,6 +28,10 @@ class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):
     arena_cache_size: Annotated[int, Meta(ge=0)] | None = None
     timeout: Seconds = 20.0
 
+    @property
+    def error_rules(self) -> ErrorRules:
+        return errors.RULES
+
     def check(self) -> None:
         require_known("accelerator", [self.accelerator] if self.accelerator else [], self.accelerators())
 
@@ -36,12 +39,16 @@ class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):
         return {**self.env, "VELA_PYTHON": located(self.python, workspace)} if self.python else self.env
 
     def accelerators(self) -> tuple[str, ...]:
+        """The configurations of this product, the default first."""
         return tuple(
             f"ethos-{self.product}-{macs}" for macs in {"u55": (128, 32, 64, 256), "u65": (256, 512)}[self.product]
         )
 
     def variants(self) -> dict[str, tuple[object, ...]]:
-        """An `arena_cache_size` of 0 leaves it to Vela. A small one makes it cascade, and buffer weights in parts."""
+        """The options of Vela that the definition leaves open.
+
+        An `arena_cache_size` of 0 leaves it to Vela. A small one makes it cascade, and buffer weights in parts.
+        """
         drawn = {
             "accelerator": self.accelerators(),
             "optimise": ("Performance", "Size"),
@@ -51,3 +58,11 @@ class EthosU(Definition, tag="ethos-u", kw_only=True, frozen=True):
 
     def default_arithmetic(self) -> str:
         return "ethos-u"
+
+
+RUNTIME = Runtime(
+    adapters=(EthosU,),
+    targets={"ethos-u55": EthosU(), "ethos-u65": EthosU(product="u65")},
+    arithmetics={"ethos-u": Arithmetic((REFERENCE,))},
+    order=70,
+)

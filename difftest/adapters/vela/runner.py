@@ -17,15 +17,23 @@ VELA = Vela(os.environ.get("VELA_PYTHON"))
 VERSION = VELA.version
 
 
-def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
+def _compiled(model: bytes, options: dict[str, Any]) -> tuple[CompiledModel, Any, list[str]]:
+    """Return the compiled model, the shapes of its outputs, and Vela's reasons for what it left to the CPU."""
     data, reasons = (model, []) if is_compiled(model) else VELA.compile(model, options)
     try:
-        compiled, shapes = CompiledModel(data), output_shapes(model)
+        return CompiledModel(data), output_shapes(model), reasons
     except UsageError as error:
         raise StreamFault(f"what Vela wrote {error}") from None
-    if options.get("listing"):
-        text = "\0".join([*compiled.listing(), *reasons]).encode()
-        return lambda inputs: [np.frombuffer(text, np.uint8)]
+
+
+def listing(model: bytes, options: dict[str, Any]) -> tuple[list[str], list[Any]]:
+    """Return the lines that `difftest lower` prints."""
+    compiled, _, reasons = _compiled(model, options)
+    return [*compiled.listing(), *reasons], []
+
+
+def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
+    compiled, shapes, reasons = _compiled(model, options)
     if len(compiled.on_cpu) == len(compiled.graph.nodes):
         raise Unsupported(" ".join(["Vela leaves it all to the CPU.", *reasons[:1]]))
 
@@ -36,7 +44,7 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
 
     def notes() -> list[str]:
         on_cpu = ", ".join(f"{node.name!r} ({node.label})" for node in compiled.on_cpu)
-        fallbacks = [" ".join([f"On the CPU: {on_cpu}.", *reasons])] * bool(on_cpu)
+        fallbacks = [" ".join([f"On the CPU: {on_cpu}.", *reasons])] if on_cpu else []
         return fallbacks + [
             f"The result rests on a rule of the hardware that is assumed, not known: {rule}."
             for rule in compiled.assumptions

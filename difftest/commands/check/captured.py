@@ -99,7 +99,4 @@ def _emulator_agrees(tester: Tester, case: Case, outputs: Mapping[str, Array]) -
 def _file(tester: Tester, piece: PreparedCase, outputs: Values, triage: Triage, origin: str) -> None:
     """Nothing can be run again, so the finding is the piece as it is."""
     result = RunResult(piece, Outcome(Status.RAN, outputs), piece.oracle(tester.arithmetic).whole(outputs))
-    signature = signature_of(tester.target, result)
-    if signature not in triage.stats.filed:
-        triage.stats.filed[signature] = triage.write(tester, result, signature, origin, reduced=False)
-    triage.stats.hits[signature] += 1
+    triage.filer.file_as_it_is(tester, result, signature_of(tester.target, result), origin)

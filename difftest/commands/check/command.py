@@ -1,34 +1,29 @@
 """Is it a bug or only rounding, and where does it start?"""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from msgspec import structs
-
-from difftest.adapters.base import FileFormat
 from difftest.adapters.outcome import Outcome
 from difftest.adapters.selection import SelectedTarget, capturing, require_trusted, select_against
-from difftest.adapters.vela.definition import EthosU
 from difftest.commands.check.captured import judge_captured
 from difftest.commands.check.compiled import compiled_bytes, judge_compiled, require_same_edges, source_of, target_for
 from difftest.commands.check.target_check import Forms, TargetCheck
-from difftest.execution.pool import Peers
+from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.references import ReferenceTargets
-from difftest.execution.result import CaseResult
 from difftest.execution.tester import Tester
+from difftest.formats import FileFormat
 from difftest.graph import Array, Case, Shape
 from difftest.models import user_tensors
 from difftest.models.opening import OpenedModel, calibrated, open_model
 from difftest.models.samples import generated_inputs
 from difftest.models.scope import is_float_model
 from difftest.oracle.difference import Distance, distance_from_exact
-from difftest.reduce.reducer import TIME_BUDGET
 from difftest.results.errors import UsageError
 from difftest.results.status import Kind, Status
 from difftest.runs.coverage import Coverage
@@ -36,10 +31,12 @@ from difftest.runs.stats import RunStats, TargetStats
 from difftest.runs.summary import Summary
 from difftest.store.finding import Finding
 from difftest.store.findings import FindingStore
+from difftest.triage.filer import Filer
 from difftest.triage.harness_errors import guarded
 from difftest.triage.intermittent import replay
-from difftest.triage.pipeline import Triage
-from difftest.triage.registry import FindingRegistry
+from difftest.triage.modes import MinimizeModel
+from difftest.triage.pipeline import RecheckTriage, Triage
+from difftest.triage.registry import FreshRegistry
 
 
 @dataclass(frozen=True)
@@ -86,10 +83,13 @@ def check(request: Request) -> Summary:
         selected = selected or [target_for(compiled)] * (request.outputs is None)
     stats = RunStats.empty(choice.target.name for choice in selected)
     stats.cases, stats.nodes = 1, len(opened.model.graph.nodes)
-    stats.baseline, pool = baseline, Peers(selected, baseline)
+    stats.baseline, pool = baseline, TesterPool(selected)
     private = opened.finding is None or opened.finding.private or request.inputs is not None
-    registry = _ForgivingDesk(FindingStore(request.out))
-    triage = Triage(registry, stats, pool, lambda: False, TIME_BUDGET, private, opened.finding, one_model=True)
+    registry = FreshRegistry(FindingStore(request.out))
+    filer = Filer(registry, stats, private)
+    triage = Triage(filer, pool, MinimizeModel())
+    if opened.finding:
+        triage = RecheckTriage(filer, pool, MinimizeModel(), opened.finding)
     origin = f"{request.path.resolve().name}, which has {stats.nodes} node{'s' * (stats.nodes != 1)}"
     notes, distances, captured = opened.model.notes, list[Distance](), dict[str, Array]()
     if opened.errors:
@@ -105,10 +105,12 @@ def check(request: Request) -> Summary:
                     with closing(pool), guarded(tester, stats, origin) as target:
                         inspect: Callable[[], Coverage] = partial(checker.run, tester)
                         if opened.finding and opened.finding.rate and request.inputs is None:
-                            inspect = partial(_replay_intermittent, tester, forms.judged, triage, origin, inspect)
+                            inspect = partial(
+                                _replay_intermittent, tester, forms.judged, opened.finding, triage, origin, inspect
+                            )
                         elif forms.judged.defect:
-                            inspect = partial(_replay_invalid, tester, forms.judged, triage, origin)
-                        elif compiled and isinstance(tester.target.definition, EthosU):
+                            inspect = partial(_replay_invalid, tester, forms.judged, opened.finding, triage, origin)
+                        elif compiled and tester.target.capabilities.runs_compiled_models:
                             inspect = partial(judge_compiled, tester, compiled, forms.judged, triage, origin, inspect)
                         target.record(inspect())
                 distances = checker.distances(captured if opened.inputs else {})
@@ -118,21 +120,6 @@ def check(request: Request) -> Summary:
     return Summary(
         stats, seconds, tuple(names), notes=notes, problems=problems, failure=registry.failure, distances=distances
     )
-
-
-class _ForgivingDesk(FindingRegistry):
-    """A folder that cannot be written must not cost the user the verdict. `failure` says what went wrong."""
-
-    failure = ""
-
-    def write(
-        self, finding: Finding, case: Case, files: Mapping[str, bytes], examined: Collection[str] | None
-    ) -> Finding | None:
-        try:
-            return super().write(finding, case, files, examined)
-        except UsageError as error:
-            self.failure = str(error)
-            return structs.replace(finding, path=f"{finding.id} (not written)")
 
 
 def _forms(request: Request, path: Path, opened: OpenedModel) -> Forms:
@@ -151,24 +138,30 @@ def _forms(request: Request, path: Path, opened: OpenedModel) -> Forms:
 
 
 def _replay_intermittent(
-    tester: Tester, prepared: PreparedCase, triage: Triage, origin: str, inspect: Callable[[], Coverage]
+    tester: Tester,
+    prepared: PreparedCase,
+    finding: Finding,
+    triage: Triage,
+    origin: str,
+    inspect: Callable[[], Coverage],
 ) -> Coverage:
     """Replay the finding as often as its rate calls for. If it does not fail, judge its case like any other."""
-    assert triage.replayed
-    result = replay(tester, prepared, triage.replayed)
-    if result.kind and triage.handle(tester, CaseResult(Status.FAILED, failure=result), origin):
+    result = replay(tester, prepared, finding)
+    if result.kind and triage.handle(tester, result, origin):
         return Coverage(
             Status.FAILED, len(prepared.case.graph.nodes), reason=f"the intermittent {result.kind} came again"
         )
-    return _replay_invalid(tester, prepared, triage, origin) if prepared.defect else inspect()
+    return _replay_invalid(tester, prepared, finding, triage, origin) if prepared.defect else inspect()
 
 
-def _replay_invalid(tester: Tester, prepared: PreparedCase, triage: Triage, origin: str) -> Coverage:
+def _replay_invalid(
+    tester: Tester, prepared: PreparedCase, finding: Finding | None, triage: Triage, origin: str
+) -> Coverage:
     """A finding with a planted defect. Running it without complaint fails only if that was the finding."""
     result, nodes = tester.run(prepared), len(prepared.case.graph.nodes)
     reason = f"the model is invalid on purpose: {result.outcome.status}: {result.outcome.message}"
-    tolerated = result.kind == Kind.ACCEPTED_INVALID and triage.replayed and triage.replayed.kind != result.kind
-    if result.kind and not tolerated and triage.handle(tester, CaseResult(Status.FAILED, failure=result), origin):
+    tolerated = result.kind == Kind.ACCEPTED_INVALID and finding and finding.kind != result.kind
+    if result.kind and not tolerated and triage.handle(tester, result, origin):
         return Coverage(Status.FAILED, nodes, reason=reason, invalid=True)
     statuses: dict[str, Status] = {Status.REFUSED: Status.PASSED, Status.UNSUPPORTED: Status.UNSUPPORTED}
     status = statuses.get(result.outcome.status, Status.UNDECIDED)
@@ -205,7 +198,7 @@ def _show_refusals(opened: OpenedModel, selected: list[SelectedTarget], stats: R
         with closing(Tester(choice)) as tester, guarded(tester, stats, "an invalid model") as target:
             reason = "not run: an invalid model has no translation"
             if source and source.format in choice.target.reads and graph.inputs:
-                result = tester.supervisor.call(source.data, generated_inputs(graph, seed), graph.outputs)
+                result = tester.supervisor.run_file(source.data, generated_inputs(graph, seed), graph.outputs)
                 reason = "ran it without complaint"
                 if isinstance(result, Outcome):
                     verb = {"crash": "crashed", "timeout": "hung", Status.DOWN: "is down"}.get(

@@ -10,7 +10,6 @@ from msgspec import structs
 
 from difftest.adapters.selection import SelectedTarget, select
 from difftest.execution.prepared import PreparedCase
-from difftest.execution.result import CaseResult
 from difftest.execution.tester import Tester
 from difftest.formats.model import Shapes
 from difftest.formats.tensors import reading
@@ -72,7 +71,7 @@ def judge_compiled(
     result, nodes = tester.run_and_judge(PreparedCase(source.case, {"tflite": data})), len(source.case.graph.nodes)
     notes = list(result.outcome.notes)
     if result.kind:
-        filed = triage.handle(tester, CaseResult(Status.FAILED, failure=result), origin)
+        filed = triage.handle(tester, result, origin)
         return Coverage(Status.FAILED if filed else Status.UNDECIDED, nodes, notes=notes)
     if result.verdict is None:
         return Coverage(Status.UNSUPPORTED, nodes, reason=result.outcome.message)

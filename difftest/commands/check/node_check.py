@@ -9,7 +9,7 @@ import numpy as np
 from difftest.commands.check.extent import extent
 from difftest.execution.differential import is_like_exposed
 from difftest.execution.prepared import PreparedCase
-from difftest.execution.result import CaseResult, RunResult
+from difftest.execution.result import RunResult
 from difftest.execution.tester import Tester
 from difftest.graph import OPAQUE, Array, Case, Node, Values
 from difftest.models import scope
@@ -182,7 +182,7 @@ class Inspection:
         self._alarms.append(alarm)
         variant = self._variant(alarm)
         origin = f"a variant that difftest made ({variant}) of {self._origin}" if variant else self._origin
-        if self._triage.handle(self._tester, CaseResult(Status.FAILED, failure=alarm, layers=layers), origin):
+        if self._triage.handle(self._tester, alarm, origin, layers):
             self._failures.append(variant)
             if node:
                 self._wrong[node.name] = f"{alarm.kind} by {alarm.excess:.4g}" if alarm.verdict else str(alarm.kind)

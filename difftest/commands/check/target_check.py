@@ -10,7 +10,7 @@ from difftest.commands.check.node_check import Inspection, Reference
 from difftest.execution.differential import Comparison, allowed_around
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.references import ReferenceTargets
-from difftest.execution.result import CaseResult, RunResult
+from difftest.execution.result import RunResult
 from difftest.execution.tester import Tester
 from difftest.graph import OPAQUE, Case, Values
 from difftest.models import scope
@@ -109,7 +109,7 @@ class TargetCheck:
         return coverage
 
     def _file(self, tester: Tester, result: RunResult) -> bool:
-        return self._triage.handle(tester, CaseResult(Status.FAILED, failure=result), self._origin) is not None
+        return self._triage.handle(tester, result, self._origin) is not None
 
     def _unseen_outputs(self, whole: RunResult) -> list[str]:
         """Those that no bounds cover: a constant that is not as difftest folded it, or one of a surprising shape."""

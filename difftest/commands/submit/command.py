@@ -12,7 +12,7 @@ from difftest.commands.submit.candidates import Candidate
 from difftest.commands.submit.github import MAX_BODY, Rejected
 from difftest.commands.submit.tickets import Mark
 from difftest.commands.submit.trackers import GitHub, Program, Ticket
-from difftest.execution.pool import Benches
+from difftest.execution.pool import TesterPool
 from difftest.execution.result import RunResult
 from difftest.execution.tester import Tester
 from difftest.results.errors import TargetUnavailable, UsageError
@@ -31,7 +31,7 @@ class Submitter:
     """
 
     tracker: GitHub | Program
-    testers: Benches
+    testers: TesterPool
     limit: int
     dry: bool
     former: FormerIds
@@ -81,7 +81,7 @@ class Submitter:
         failing = next((rerun for rerun in reruns if rerun.fails_as_before), None)
         is_fixed = all(rerun.observed.is_rid_of(rerun.candidate.result) for rerun in reruns)
         platform = tester.machine.platform
-        mark = Mark.of(filed_as, "fixed" if is_fixed else "failing", tester.supervisor.version, platform)
+        mark = Mark.of(filed_as, "fixed" if is_fixed else "failing", tester.version, platform)
         if ticket:
             if ticket.last and (failing or is_fixed) and mark.is_news_after(ticket.last):
                 return self._comment(id, ticket, mark, platform)
@@ -101,7 +101,7 @@ class Submitter:
         return Action(id, Verb.COMMENTED, f"{change} in {mark.version}: {ticket.place}")
 
     def _file(self, id: str, tester: Tester, finding: Finding, failure: RunResult, mark: Mark) -> Action:
-        finding = msgspec.structs.replace(finding, version=tester.supervisor.version, platform=tester.machine.platform)
+        finding = msgspec.structs.replace(finding, version=tester.version, platform=tester.machine.platform)
         title, body = tickets.issue(finding, evidence.gather(tester, failure), mark)
         if isinstance(self.tracker, GitHub) and len(body) > MAX_BODY:
             return Action(id, Verb.FAILED, f"with its reproducer it has {len(body):,} characters, and {MAX_BODY:,} fit")

@@ -1,6 +1,5 @@
 """Turns OpenVINO's list of an IR's operators into a graph."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,7 +30,7 @@ def _constant(name: str, values: Array, type_in_file: str | None) -> Tensor:
     return Tensor(name, dtype, values.shape, None, values, from_quantized)
 
 
-def read(dump: Sequence[Array], net: Element, weights: bytes, notes: list[str]) -> Model:
+def read(dump: tuple[Any, Sequence[Array]], net: Element, weights: bytes, notes: list[str]) -> Model:
     """Build the model from the `dump` of ir_dump.py: JSON that lists the layers, then the constants' values."""
     rows, types, parameters, results = json.loads(dump[0].tobytes())
     constants = dump[1:]
