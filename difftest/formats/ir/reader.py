@@ -31,9 +31,8 @@ def _constant(name: str, values: Array, type_in_file: str | None) -> Tensor:
 
 
 def read(dump: tuple[Any, Sequence[Array]], net: Element, weights: bytes, notes: list[str]) -> Model:
-    """Build the model from the `dump` of ir_dump.py: JSON that lists the layers, then the constants' values."""
-    rows, types, parameters, results = json.loads(dump[0].tobytes())
-    constants = dump[1:]
+    """Build the model from the `dump` of ir_dump.py: the list of layers, and the constants' values."""
+    (rows, types, parameters, results), constants = dump
     assembler = Assembler()
     places: dict[str, tuple[str, int]] = {}  # each tensor's layer and port
     aliases: dict[str, str] = {}  # the IR's own names for tensors
