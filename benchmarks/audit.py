@@ -35,7 +35,7 @@ def witness_for(stored: StoredFinding, testers: TesterPool) -> str | None:
     for name in dict.fromkeys([*own, "ort-noopt", "tvm", "npu"]):
         with suppress(TargetUnavailable):
             if observe(testers.get(name), PreparedCase(stored.case, stored.models))[0].result == PASS:
-                return name + ", as a translation" * (name not in own)
+                return name if name in own else f"{name}, as a translation"
     return None
 
 

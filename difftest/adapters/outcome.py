@@ -58,7 +58,7 @@ def outcome_of(case: Case, results: list[Array], reply: Mapping[str, Any] | None
             return Outcome(Kind.MISMATCH, message=fault)
         else:
             left_out.append(f"The {fault}, so it was not compared.")
-    kernels, notes, on_cpu = (tuple(reply[key] if reply else ()) for key in ("kernels", "notes", "on_cpu"))
+    kernels, notes, on_cpu = (tuple((reply or {}).get(key, ())) for key in ("kernels", "notes", "on_cpu"))
     return Outcome(Status.RAN, outputs, kernels=kernels, notes=(*notes, *left_out), on_cpu=on_cpu)
 
 

@@ -22,7 +22,7 @@ _UV_INDEX_KEYS = {"index", "index-url", "extra-index-url", "find-links", "no-ind
 
 
 def index_settings() -> tuple[list[str], dict[str, str]]:
-    """The options for `uv pip`, and its environment. A user who has told uv itself about an index keeps that."""
+    """Return the options and the environment for `uv pip`. An index that the user has set for uv itself stays."""
     environment = dict(os.environ)
     settings = {} if _uv_has_an_index() else _pip_settings()
     for key, variable in _UV_VARIABLES.items():  # an address may hold a password, so it is not put on a command line
@@ -42,7 +42,7 @@ def _absolute(place: str) -> str:
 
 
 def _pip_settings() -> dict[str, str]:
-    """What `pip install` would use. Later files go before earlier ones, and the environment before all."""
+    """Read the settings that `pip install` would use. Later files override earlier ones, and variables override all."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     files = [Path(folder, "pip.conf") for folder in site_config_dir("pip", multipath=True).split(os.pathsep)]
     files.append(Path("/etc/pip.conf"))

@@ -32,7 +32,7 @@ _SETTINGS_IN_ENV = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
 _CREDENTIAL = re.compile(r"(?i)token|secret|passw|credential|auth|licen[sc]e|key\b")
 _COMMON_WORDS = ("true", "false", "yes", "no", "on", "off", "none", "auto", "default", "cpu", "gpu", "npu", "root")
 _SHORTEST, _LONG = 4, 8
-"""A shorter value cannot be told from ordinary text. A long one is removed even from the middle of a word."""
+"""Lengths of secrets. One under _SHORTEST cannot be told from ordinary text. One from _LONG on goes even mid-word."""
 
 _NAME = r"[^\s/\"'`:,;()<>\[\]]+"
 _START = r"(?<![\w.])"
@@ -75,14 +75,20 @@ def _private_values(target: Target) -> Iterator[str]:
     for key, value in msgspec.to_builtins(target.definition).items():
         if key.endswith("command") and isinstance(value, list | tuple):
             yield from _private_words(*value)
-            continue
-        for entry, each in value.items() if isinstance(value, dict) else [("", value)]:
-            if is_private(key, each, entry):
-                yield from _texts(each)
+        else:
+            yield from private_texts(key, value)
+
+
+def private_texts(key: str, value: Any) -> Iterator[str]:
+    """The texts under one key of a definition that may be secrets."""
+    entries = value if isinstance(value, dict) else {"": value}
+    for entry, each in entries.items():
+        if is_private(key, each, entry):
+            yield from _texts(each)
 
 
 def _private_words(program: str, *arguments: str) -> Iterator[str]:
-    """The words of a command. Those of `echo` are meant to be read, as in a `version_command`."""
+    """The words of a command that may be secrets. The arguments of `echo` are meant to be read, so they are not."""
     if "/" in program:
         yield program
     if program != "echo":
@@ -90,15 +96,18 @@ def _private_words(program: str, *arguments: str) -> Iterator[str]:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
+    """All the scalars in a TOML value, as text."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for each in value:
             yield from _texts(each)
     elif value is not None:
         yield str(value)
 
 
 def _parts(value: str) -> Iterator[str]:
-    """The value, and what a program may print of it alone: the host of `user@host`, or the end of `--token=X`.
+    """Split a value into what a program may print of it: all, the host of `user@host`, or the end of `--token=X`.
 
     In a script or a sentence, a lower-case word counts only after an option.
     """
@@ -116,7 +125,7 @@ def _parts(value: str) -> Iterator[str]:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As it is, and as Python, JSON and a URL write it."""
+    """The forms in which a secret may be printed: as it is, and as Python, JSON and a URL escape it."""
     return {secret, repr(secret)[1:-1], msgspec.json.encode(secret).decode()[1:-1], quote(secret, safe="")}
 
 
@@ -126,7 +135,7 @@ def _pattern(secret: str) -> str:
 
 
 def _without_paths(text: str, target: Target | None) -> str:
-    """A path inside an installed package keeps that part. Paths of a vendor's own build stay as they are."""
+    """Cut local paths down to the file's name, or to their part inside an installed package. A vendor's own stay."""
     if "/" not in text:
         return text
     folders = sorted(_local_folders(target), key=len, reverse=True)

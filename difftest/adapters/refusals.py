@@ -14,7 +14,7 @@ _ERRORS = (Kind.COMPILE_ERROR, Kind.RUN_ERROR)
 
 
 def message_of(definition: Definition, reply: Mapping[str, Any]) -> str:
-    """The message of a worker's failed reply, with the printed reason if this runtime only prints it."""
+    """Return the message of a worker's failed reply, with the printed reason if this runtime only prints it."""
     if not (definition.error_rules.reason_is_printed and reply["status"] in _ERRORS):
         return reply["message"]
     return reply["message"] + BEFORE_PRINTED + _printed_error(definition, reply["printed"])
@@ -34,7 +34,7 @@ def _printed_error(definition: Definition, printed: str) -> str:
 
 
 def refusing_phrases(definition: Definition, reply: Mapping[str, Any], graph: Graph | None) -> list[str]:
-    """The parts of a reply's error that say "not implemented". There are none if it is a failure.
+    """Return the parts of a reply's error that say "not implemented". There are none if it is a failure.
 
     Without a graph to test, the errors in `declines_if` count as refusals.
     """
@@ -48,7 +48,7 @@ def refusing_phrases(definition: Definition, reply: Mapping[str, Any], graph: Gr
 
 
 def masked(request: bytes, phrases: list[str]) -> bytes:
-    """The request with other letters wherever its model holds one of the phrases, as a tensor's or node's name may.
+    """Scramble the phrases wherever the request's model holds them, as a tensor's or a node's name may.
 
     The names keep their lengths, so the file stays valid in any format.
     """

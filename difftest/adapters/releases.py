@@ -25,19 +25,22 @@ from difftest.results.errors import TargetUnavailable, UsageError
 _OWN = f"{sys.version_info.major}.{sys.version_info.minor}"
 _PYTHONS = [f"3.{minor}" for minor in range(14, 7, -1)]
 _FROM_SOURCE = ("ethos-u-vela",)
-"""Old releases of these have no wheels, and need only a C compiler."""
+"""Packages whose old releases have no wheels, and can be built with only a C compiler."""
 
 _OVERRIDDEN = "Look for an override in UV_OVERRIDE or in your own uv.toml"
 
 _SETTLING = timedelta(days=14)
-"""Dependencies are as they stood so long after the release, since later ones often break it.
+"""Dependencies are installed as they stood this long after the release, since later ones often break it.
 
 Releases before 2025 also get NumPy 1: some were built for it without saying so.
 """
 
 
 def environment(package: str, release: str, companions: Sequence[str], workspace: Path) -> Path:
-    """The Python that has `package` at `release`, which is a version or the path of a wheel."""
+    """Return the Python that has `package` at `release`, which is a version or the path of a wheel.
+
+    Its environment is built on first use, with the `companions` installed too.
+    """
     requirement, folder = _requirement_and_folder(package, release, workspace)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
@@ -59,6 +62,7 @@ def is_installed(package: str, release: str, workspace: Path) -> bool:
 
 
 def _requirement_and_folder(package: str, release: str, workspace: Path) -> tuple[str, Path]:
+    """Return what uv is to install, and the folder in the cache that it goes to."""
     requirement, label = f"{package}=={release}", release
     if release.endswith(".whl"):
         wheel = (workspace / os.path.expanduser(release)).resolve()
@@ -86,7 +90,7 @@ def _holds(folder: Path, package: str, release: str) -> bool:
 
 
 def published(package: str) -> dict[str, Version]:
-    """The releases that this Python can install from the user's index, oldest first. uv tells one at a time."""
+    """List the releases that this Python can install from the user's index, oldest first. uv tells one at a time."""
     found: list[str] = []
     while not (locked := _locked(f"{package}<{found[0]}" if found else package, _OWN)).returncode:
         release = tomllib.loads(locked.stdout)["packages"][0]["version"]
@@ -101,7 +105,7 @@ def published(package: str) -> dict[str, Version]:
 
 
 def in_folder(package: str, folder: Path) -> dict[str, Version]:
-    """The package's wheels there and in its subfolders, by path. They are ordered by version, build tag, then path."""
+    """List the package's wheels in the folder and below, by path. They are ordered by version, build tag, then path."""
     try:
         wheels = [(*parse_wheel_filename(path.name)[:3], str(path)) for path in folder.rglob("*.whl")]
     except InvalidWheelFilename as error:
@@ -112,7 +116,8 @@ def in_folder(package: str, folder: Path) -> dict[str, Version]:
 
 
 def _locked(requirement: str, python: str) -> subprocess.CompletedProcess[str]:
-    wheels = ["--only-binary=:all:"] * (not requirement.startswith(_FROM_SOURCE))
+    """Have uv resolve one requirement for a version of Python, without installing anything."""
+    wheels = [] if requirement.startswith(_FROM_SOURCE) else ["--only-binary=:all:"]
     options = ("--no-deps", *wheels, "--format=pylock.toml", "--python", sys.executable)
     return _uv("pip", "compile", "-", *options, f"--python-version={python}", stdin=requirement)
 
@@ -120,11 +125,14 @@ def _locked(requirement: str, python: str) -> subprocess.CompletedProcess[str]:
 def _uv(*words: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
     """Run uv in the root folder. There it finds the user's own settings, but no project's `[tool.uv]` or uv.toml."""
     options, environment = index_settings()
-    command = [find_uv_bin(), "--quiet", "--color=never", *words, *(options if words[0] == "pip" else ())]
+    command = [find_uv_bin(), "--quiet", "--color=never", *words]
+    if words[0] == "pip":
+        command += options
     return subprocess.run(command, input=stdin, capture_output=True, text=True, cwd="/", env=environment)
 
 
 def _build(folder: Path, requirement: str, companions: Sequence[str]) -> None:
+    """Install the requirement into a new environment, under the first version of Python that it supports."""
     suitable, complaint = [], ""
     for version in dict.fromkeys([_OWN, *_PYTHONS]):
         locked = _locked(requirement, version)

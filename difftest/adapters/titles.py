@@ -54,11 +54,12 @@ def _one_line(text: str) -> str:
 
 
 def _joined(blanked: str) -> str:
+    """Merge blanks that follow each other into one."""
     return re.sub(rf"{BLANK}(?:[ ,x]*{BLANK})+", BLANK, blanked)
 
 
 def scrub(text: str) -> str:
-    """Blanks names, numbers and folders. A failed check keeps its condition and file, however late it comes."""
+    """Blank the names, numbers and folders in an error. A failed check keeps its condition and file, however late."""
     title = _joined(_KEPT_OR_VARYING.sub(lambda match: match["kept"] or BLANK, _one_line(text)))
     checks = list(_CHECK.finditer(title))
     if not checks or checks[-1].end() <= _LENGTH:
@@ -68,7 +69,7 @@ def scrub(text: str) -> str:
 
 
 def title_of(outcome: Outcome) -> str:
-    """The scrubbed error. A Python exception with no words of its own is known by the statement that raised it."""
+    """Return a failure's title. A Python exception without words of its own is known by the line that raised it."""
     title = _title(outcome, scrub)
     if _SAYS_NOTHING.search(title) and (frame := _LAST_FRAME.search(outcome.log)):
         file, function, statement = frame.groups("")
@@ -77,7 +78,10 @@ def title_of(outcome: Outcome) -> str:
 
 
 def _title(outcome: Outcome, scrubbed: Callable[[str], str]) -> str:
-    """Corrupted memory dies in many ways, by chance. Any other crash is known by its signal and last complaint."""
+    """Scrub a failure's message. A crash is known by its signal and its last complaint.
+
+    Corrupted memory kills a process in many ways, by chance, so all of those get one title.
+    """
     if outcome.status != Kind.CRASH:
         return scrubbed(outcome.message)
     if _DAMAGE.search(outcome.message + outcome.log):

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from difftest.adapters.captured.definition import Captured
 from difftest.adapters.outcome import Outcome
-from difftest.adapters.redaction import is_private, redacted
+from difftest.adapters.redaction import private_texts, redacted
 from difftest.adapters.registry import known_targets
 from difftest.adapters.target import Target
 from difftest.artifacts.folder import Evidence, render
@@ -189,7 +189,4 @@ def _settings_in(files: Mapping[str, bytes]) -> dict[str, Any] | None:
 def _secrets(settings: Mapping[str, Any]) -> Iterator[str]:
     """Yield the private values among the settings of an older repro.py."""
     for key, value in settings.items():
-        entries = value if isinstance(value, dict) else {"": value}
-        for entry, each in entries.items():
-            if is_private(key, each, entry):
-                yield from map(str, each if isinstance(each, list | tuple) else [each])
+        yield from private_texts(key, value)

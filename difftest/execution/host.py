@@ -1,4 +1,4 @@
-"""The machine on which a failure is seen."""
+"""Describes the machine on which a target computes, for its findings."""
 
 import platform
 import re
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-_TELLING = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm", "sve")
+_EXTENSIONS = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm", "sve")
 """The extensions by which runtimes choose their integer kernels."""
 
 QUESTION = "cat /proc/cpuinfo; echo difftest-system: $(uname -sm)"
@@ -35,7 +35,7 @@ def from_answer(text: str) -> Machine:
 
 
 def _parsed(cpuinfo: str) -> tuple[str, frozenset[str]]:
-    """Arm's 64-bit processors give no name, only the numbers of their maker and their parts."""
+    """Return the processor's name and flags. Arm's 64-bit ones have no name, only numbers for their maker and part."""
     lines = re.findall(r"^(model name|flags|Features|CPU implementer|CPU part)\s*: (.*)$", cpuinfo, re.MULTILINE)
     fields, parts = dict(lines), sorted({value for key, value in lines if key == "CPU part"})
     name = fields.get("model name", "")
@@ -45,8 +45,8 @@ def _parsed(cpuinfo: str) -> tuple[str, frozenset[str]]:
 
 
 def _with_extensions(name: str, flags: frozenset[str]) -> str:
-    telling = ", ".join(flag for flag in _TELLING if flag in flags)
-    return f"{name} ({telling})" if telling else name
+    present = ", ".join(flag for flag in _EXTENSIONS if flag in flags)
+    return f"{name} ({present})" if present else name
 
 
 @cache
@@ -59,6 +59,7 @@ def cpu_info() -> tuple[str, frozenset[str]]:
 
 @cache
 def cpu() -> str:
+    """This machine's processor, with the extensions that matter to integer kernels."""
     name, flags = cpu_info()
     return _with_extensions(name or platform.machine(), flags)
 

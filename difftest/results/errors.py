@@ -1,7 +1,9 @@
-"""The ways in which work stops without a verdict."""
+"""The ways in which work stops without a verdict. Stored repro.py files import these from here."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
+
+_MOST_LISTED = 64
 
 
 class UsageError(Exception):
@@ -21,10 +23,8 @@ class Stopped(Exception):
 
 
 def unknown(what: str, name: str, known: Collection[str]) -> str:
-    """The message for a mistyped name."""
+    """Return the message for a mistyped name, with a suggestion and the names that are known."""
     close = get_close_matches(name.lower(), known, n=1)
-    return (
-        f"unknown {what} {name!r}. "
-        + (f"Did you mean {close[0]!r}? " if close else "")
-        + f"Known: {', '.join(list(known)[:64])}{' ...' * (len(known) > 64)}"
-    )
+    suggestion = f"Did you mean {close[0]!r}? " if close else ""
+    more = " ..." if len(known) > _MOST_LISTED else ""
+    return f"unknown {what} {name!r}. {suggestion}Known: {', '.join(list(known)[:_MOST_LISTED])}{more}"

@@ -14,7 +14,7 @@ from difftest.store.finding import Finding
 
 
 class FormerIds:
-    """Several errors may share one former id, so the id alone never shows that two failures are the same."""
+    """Compares findings with those stored under former ids. Several errors may share one, so the id is not enough."""
 
     def __init__(self, workspace: Path) -> None:
         self._workspace = workspace
@@ -36,6 +36,7 @@ class FormerIds:
         return finding.title in titles or finding.title == self._title_today(finding, message)
 
     def _title_today(self, finding: Finding, message: str) -> str:
+        """The title that a stored error message gets today."""
         target = self._targets.get(finding.target.partition("@")[0])
         message = redacted(message, target)
         exception, _, reason = finding.message.rpartition(BEFORE_PRINTED)

@@ -1,4 +1,4 @@
-"""The arithmetic of one wrong element, to be checked on paper."""
+"""Writes out the arithmetic of one wrong element, so that a reader can check it on paper."""
 
 from collections.abc import Iterator
 from math import prod
@@ -14,7 +14,7 @@ Index = tuple[int, ...]
 
 
 def worked_example(errors: WrongValues) -> str:
-    """For the first wrong element of the last wrong sample. Empty where the operands are too large to search."""
+    """Work out the first wrong element of the last wrong sample. Return "" if the operands are too large to search."""
     graph, node, y = errors.case.graph, errors.node, errors.y
     if sum(prod(x.shape) for x in graph.inputs_of(node)) > _MOST_ELEMENTS:
         return ""
@@ -41,7 +41,7 @@ def _parameters(tensor: Tensor, index: Index) -> tuple[float, int]:
 
 
 def _operands(errors: WrongValues, sample: int, index: Index) -> Iterator[str]:
-    """An element takes part if a NaN in its place changes the result."""
+    """Describe the input elements that one result depends on: those that change it when they are replaced by NaN."""
     graph, node = errors.case.graph, errors.node
     inputs, outputs = graph.inputs_of(node), graph.outputs_of(node)
     stored = [errors.values[x.name][sample, ...] if x.data is None else x.data for x in inputs]

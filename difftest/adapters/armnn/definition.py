@@ -1,4 +1,4 @@
-"""The settings of a target that runs on Arm NN, and how to read its errors."""
+"""The settings of a target that runs on Arm NN."""
 
 import os
 import subprocess

@@ -19,7 +19,7 @@ class Down(Exception):
 
 
 def _runtime() -> Any:
-    """Debian keeps the back ends in a folder of their own."""
+    """Return Arm NN's runtime, which is made once. Debian keeps the back ends in a folder of their own."""
     if not RUNTIMES:
         settings = pyarmnn.CreationOptions()
         for folder in glob.glob("/usr/lib/*/armnn[0-9]*")[:1]:

@@ -21,7 +21,7 @@ import numpy as np
 
 STATUSES = {10: "unsupported", 11: "compile-error", 12: "down"}
 TAIL = 4096
-"""So many bytes are kept of what a program prints."""
+"""How many bytes are kept of what a program prints."""
 
 KEPT: dict[str, Any] = {}
 """The programs that stay alive between cases."""
@@ -35,9 +35,10 @@ echo 'difftest: started' >&2
 (cat <&3; rm -rf "$d"; kill -9 -$$ || kill -9 $p) >/dev/null 2>&1 &
 wait $p; printf '\\ndifftest: %s\\n' $?; (cd "$d" && tar -cf - outputs*); rm -rf "$d"
 """
-"""It answers with the program's status and its outputs. When the connection ends, it ends a program that hangs.
+"""The script that runs a case on the board. It answers with the program's status and its outputs.
 
-What comes before its `difftest:` line, in either stream, was printed by the board's shell as it started.
+When the connection ends, it ends a program that hangs. What comes before its `difftest:` line, in either stream, was
+printed by the board's shell as it started.
 """
 
 
@@ -67,13 +68,15 @@ class Printed:
                     self._ended.set()
 
     def __exit__(self, *_: object) -> None:
-        """The end is marked, since a server that the program has left running may hold the pipe open for good."""
+        """Mark the end and wait for the reader. A server that the program has left may hold the pipe open for good."""
         os.write(self.pipe, self._end)
         os.close(self.pipe)
         self._ended.wait()
 
 
 def _start(command: list[str], folder: str, **streams: Any) -> Any:
+    """Start a program that ends when this process does."""
+
     def end_with_us() -> None:
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(1, signal.SIGKILL)
@@ -84,7 +87,8 @@ def _start(command: list[str], folder: str, **streams: Any) -> Any:
         raise CommandError("down", f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def _judge(code: int, printed: bytes, stage: str = "run") -> None:
+def _raise_for_status(code: int, printed: bytes, stage: str = "run") -> None:
+    """Log what a program printed, and raise the CommandError that its exit status stands for, if any."""
     text = printed.decode(errors="replace").strip()
     print(text, file=sys.stderr)
     if code < 0:
@@ -94,17 +98,19 @@ def _judge(code: int, printed: bytes, stage: str = "run") -> None:
 
 
 def _filled(command: list[str], paths: dict[str, str]) -> list[str]:
+    """Put the paths in place of the command's placeholders."""
     return [re.sub(r"\{(" + "|".join(paths) + r")\}", lambda match: paths[match[1]], word) for word in command]
 
 
 def _here(command: list[str], paths: dict[str, str], folder: str, stage: str = "run") -> None:
+    """Run the command once, on this machine."""
     with Printed() as printed:
         code = _start(_filled(command, paths), folder, stdout=printed.pipe, stderr=printed.pipe).wait()
-    _judge(code, printed.tail, stage)
+    _raise_for_status(code, printed.tail, stage)
 
 
 def _answer_in(stream: Any) -> tuple[int | None, bytes]:
-    """Reads up to a line that ends in `difftest: STATUS`. Gives the status, if one came, and the lines before it."""
+    """Read up to a line that ends in `difftest: STATUS`. Return the status, if one came, and the lines before it."""
     printed = b""
     while text := stream.readline(TAIL):
         printed = printed[-TAIL:] + text
@@ -115,7 +121,7 @@ def _answer_in(stream: Any) -> tuple[int | None, bytes]:
 
 
 def _kept_alive(command: list[str], paths: dict[str, str], folder: str) -> None:
-    """It reads a line with three paths, and answers with the line `difftest: STATUS`."""
+    """Give a case to a persistent program. It reads a line with three paths, and answers with `difftest: STATUS`."""
     if "program" not in KEPT or KEPT["program"].poll() is not None:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         KEPT["program"] = _start(command, folder, **pipes)
@@ -127,15 +133,15 @@ def _kept_alive(command: list[str], paths: dict[str, str], folder: str) -> None:
         complaint = b"it did not wait for a case\n"
     status, printed = _answer_in(program.stdout)
     if status is not None:
-        return _judge(status, complaint + printed)
-    _judge(program.wait(), complaint + printed)
+        return _raise_for_status(status, complaint + printed)
+    _raise_for_status(program.wait(), complaint + printed)
     raise CommandError("run-error", "it ended without an answer")
 
 
 def _over_ssh(command: list[str], paths: dict[str, str], folder: str, ssh: list[str]) -> None:
-    """One connection serves all cases. Whatever goes wrong with it means that the board is down."""
+    """Run the command on the board. One connection serves all cases, and any trouble with it counts as down."""
     socket = KEPT.get("socket") or KEPT.setdefault("socket", os.path.join(tempfile.mkdtemp(), "s"))
-    shared = ["-S", socket] * (len(socket) < 80)
+    shared = ["-S", socket] if len(socket) < 80 else []  # a socket's path cannot be much longer
     if shared and ("master" not in KEPT or KEPT["master"].poll() is not None):
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         KEPT["master"] = _start([*SSH, "-M", "-N", "-o", "ControlPersist=no", *shared, *ssh], folder, **quiet)
@@ -159,7 +165,7 @@ def _over_ssh(command: list[str], paths: dict[str, str], folder: str, ssh: list[
     if client.returncode or status is None:
         raise CommandError("down", "ssh: " + log.tail.decode(errors="replace").strip().rpartition("\n")[2])
     printed = re.sub(rb"(?m)^tar: .*\n?", b"", log.tail.rpartition(b"difftest: started\n")[2])
-    _judge(128 - status if 128 < status < 160 else status, printed)
+    _raise_for_status(128 - status if 128 < status < 160 else status, printed)
     with tarfile.open(fileobj=io.BytesIO(received or bytes(1024))) as archive:
         for member in archive:  # only files with the names that are expected
             if member.isfile() and re.fullmatch(r"outputs(\.npz|/output_\d+\.bin)", member.name):
@@ -168,7 +174,7 @@ def _over_ssh(command: list[str], paths: dict[str, str], folder: str, ssh: list[
 
 
 def npz(arrays: dict[str, Any]) -> bytes:
-    """An .npz file. np.savez would take a tensor named "file" or "allow_pickle" for its own argument."""
+    """Return the bytes of an .npz file. np.savez would take a tensor named "file" for its own argument."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
@@ -178,8 +184,12 @@ def npz(arrays: dict[str, Any]) -> bytes:
 
 
 def write_inputs(folder: str, inputs: dict[str, Any], layouts: list[Any] | None) -> dict[str, str]:
-    """Raw files if there are `layouts`: the name, type and shape of each output. Gives the paths of both ends."""
-    paths = {role: os.path.join(folder, role + ".npz" * (layouts is None)) for role in ("inputs", "outputs")}
+    """Write the inputs for a program, and return the paths of its inputs and of its outputs.
+
+    They are raw files if there are `layouts`, which give the name, type and shape of each output. Otherwise an .npz.
+    """
+    suffix = ".npz" if layouts is None else ""
+    paths = {role: os.path.join(folder, role + suffix) for role in ("inputs", "outputs")}
     if layouts is None:
         with open(paths["inputs"], "wb") as archive:
             archive.write(npz(inputs))
@@ -195,6 +205,7 @@ def write_inputs(folder: str, inputs: dict[str, Any], layouts: list[Any] | None)
 
 
 def read_outputs(path: str, outputs: list[str], layouts: list[Any] | None) -> list[Any]:
+    """Read what a program has written. `layouts` are as for `write_inputs`."""
     try:
         if layouts is None:
             with np.load(path) as results:  # by member, or a tensor named "x.npy" would get the values of "x"
@@ -227,8 +238,10 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
             paths = {**models, **write_inputs(scratch, inputs, layouts)}
             if options["ssh"]:
                 _over_ssh(options["command"], paths, folder, options["ssh"])
+            elif options["persistent"]:
+                _kept_alive(options["command"], paths, folder)
             else:
-                (_kept_alive if options["persistent"] else _here)(options["command"], paths, folder)
+                _here(options["command"], paths, folder)
             return read_outputs(paths["outputs"], outputs, layouts)
 
     return run

@@ -1,4 +1,4 @@
-"""The settings of a target that runs on LiteRT, and how to read its errors."""
+"""The settings of a target that runs on LiteRT."""
 
 import os
 from pathlib import Path
@@ -14,6 +14,8 @@ from difftest.adapters.runtime import Runtime
 
 
 class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
+    """LiteRT's interpreter, with one of its three sets of `kernels`, and perhaps a device's `delegate`."""
+
     packages = ("ai-edge-litert",)
     declines = errors.DECLINES
 

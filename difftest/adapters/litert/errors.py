@@ -14,7 +14,6 @@ TFLITE_DECLINES = (
     r"Didn't find op for builtin opcode",
 )
 
-
 DECLINES = (*TFLITE_DECLINES, r"Encountered unresolved custom op")
 
 RULES = ErrorRules(
@@ -25,6 +24,5 @@ RULES = ErrorRules(
     printed_reason_may_decline=False,
     shared_checks=("no_integer_overflow_from_quantization", "output_multiplier_exponent <= "),
 )
-
 
 DELEGATE_RULES = replace(RULES, reason_is_printed=True)

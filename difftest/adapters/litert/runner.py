@@ -21,7 +21,7 @@ class Unsupported(Exception):
 
 
 def _delegates(options: dict[str, Any]) -> list[Any]:
-    """Loaded once, since a driver may take seconds to start."""
+    """Return the target's delegate, if it has one. It is loaded once, since a driver may take seconds to start."""
     if options["delegate"] and not DELEGATES:
         try:
             DELEGATES.append(api.load_delegate(options["delegate"], options["delegate_options"]))
@@ -47,9 +47,8 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
             raise Unsupported("the delegate takes only static shapes, and the model has a dynamic tensor") from None
         raise
     interpreter.allocate_tensors()
-    sources, results = (
-        [d["index"] for d in ds] for ds in (interpreter.get_input_details(), interpreter.get_output_details())
-    )
+    sources = [details["index"] for details in interpreter.get_input_details()]
+    results = [details["index"] for details in interpreter.get_output_details()]
 
     def run(inputs: dict[str, Any]) -> list[Any]:
         for index, values in zip(sources, inputs.values()):
@@ -58,7 +57,7 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
         return [interpreter.get_tensor(index) for index in results]
 
     def placed() -> list[tuple[Any, bool]]:
-        """A delegate stands for the nodes between its inputs and its outputs, which stay listed before it."""
+        """Each node, and whether a delegate has taken it: those between a delegate's inputs and its outputs."""
         nodes, taken = interpreter._get_ops_details(), set()
         own = [node for node in nodes if node["op_name"] != "DELEGATE"]
         for delegate in nodes[len(own) :]:
@@ -71,7 +70,7 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
 
     def kernels() -> list[str]:
         types = {tensor["index"]: tensor["dtype"].__name__ for tensor in interpreter.get_tensor_details()}
-        return [f"{n['op_name']} {types[n['outputs'][0]]}" + " delegated" * taken for n, taken in placed()]
+        return [f"{n['op_name']} {types[n['outputs'][0]]}" + (" delegated" if taken else "") for n, taken in placed()]
 
     vars(run).update(kernels=kernels)
     if delegates:

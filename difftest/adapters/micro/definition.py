@@ -1,4 +1,4 @@
-"""The settings of a target that runs on TensorFlow Lite Micro, and how to read its errors."""
+"""The settings of a target that runs on TensorFlow Lite Micro."""
 
 from typing import Literal
 
@@ -10,6 +10,8 @@ from difftest.adapters.runtime import Runtime
 
 
 class Micro(Definition, tag="micro", kw_only=True, frozen=True):
+    """TensorFlow Lite Micro's interpreter. It shares its kernels, and so its arithmetic, with LiteRT's reference."""
+
     packages = ("tflite-micro",)
     declines = errors.DECLINES
     capabilities = Capabilities(unsupported_dtypes=("uint8",))

@@ -16,6 +16,8 @@ from difftest.ops import OPERATORS
 
 
 class NPU(Definition, tag="npu", kw_only=True, frozen=True):
+    """The reference NPU, with a `hardware` profile and the `faults` that are planted in it."""
+
     declines = (r"^Unsupported",)
     capabilities = Capabilities(is_vendor_runtime=False, emulated=True)
 

@@ -9,7 +9,7 @@ from onnx import version_converter
 from onnx.reference import ReferenceEvaluator
 
 OLDEST_OPSET = 19
-"""It has no DequantizeLinear of an earlier one."""
+"""The evaluator has no DequantizeLinear of an earlier opset, so older models are converted to this one."""
 
 
 def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:

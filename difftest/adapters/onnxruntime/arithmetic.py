@@ -23,7 +23,6 @@ from difftest.oracle.shortcuts import (
 
 MERGED_PAIRS = "two Q/DQ pairs merged into one"
 
-
 ROUNDED_WEIGHTS = "float weights or bias rounded to integers"
 
 
@@ -67,6 +66,7 @@ def merged_pairs(graph: Graph) -> Iterator[Shortcut]:
 
 
 def _can_merge(a: Tensor, b: Tensor) -> bool:
+    """Whether ONNX Runtime merges the two: they have one type, and one scale each."""
     return a.dtype == b.dtype and all(t.quantization and t.quantization.axis is None for t in (a, b))
 
 

@@ -1,4 +1,4 @@
-"""The settings of a target that runs on ONNX Runtime, and how to read its errors."""
+"""The settings of a target that runs on ONNX Runtime."""
 
 from typing import Literal
 
@@ -25,9 +25,7 @@ _REWRITES = (
 )
 """The optimizer passes that rewrite a graph and choose no kernel. A finding that one cures is named after it."""
 
-
 _ACCURACY_LEVEL = "session.qdq_matmulnbits_accuracy_level"
-
 
 _OTHER_PASSES = """
     QDQSelectorActionTransformer QDQFinalCleanupTransformer EnsureUniqueDQForNodeUnit Avx2WeightS8ToU8Transformer
@@ -40,6 +38,8 @@ _OTHER_PASSES = """
 
 
 class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
+    """ONNX Runtime, on the CPU or on a device's execution `provider`. `session` holds its configuration entries."""
+
     packages = ("onnxruntime",)
     declines = errors.DECLINES
     capabilities = Capabilities(saturates_without_vnni=True)

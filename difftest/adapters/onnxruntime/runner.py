@@ -51,7 +51,7 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
     profiled: list[Any] = []
 
     def nodes() -> list[Any]:
-        """Those that are left after fusion."""
+        """The nodes that ran, as the profile lists them. Fusion has changed them from the model's."""
         if path := session.end_profiling():
             with open(path) as file:
                 os.unlink(path)

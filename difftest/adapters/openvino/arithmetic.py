@@ -23,18 +23,13 @@ from difftest.oracle.shortcuts import (
 
 SKIPPED_ROUNDING = "a rounding skipped between fused nodes"
 
-
 UNROUNDED_REQUANTIZE = "a rounding skipped before a requantize"
-
 
 STRIPPED_PAIR = "a 16-bit rounding skipped"
 
-
 ROUNDED_AVERAGE = "a float average rounded to its input's steps"
 
-
 DROPPED_REQUANTIZE = "a requantize to nearly the same range dropped"
-
 
 _KEEP_PARAMETERS = tuple(operators_where(lambda op: op.keeps_parameters))
 

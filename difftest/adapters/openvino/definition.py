@@ -1,4 +1,4 @@
-"""The settings of a target that runs on OpenVINO, and how to read its errors."""
+"""The settings of a target that runs on OpenVINO."""
 
 from typing import Literal
 
@@ -13,6 +13,8 @@ from difftest.adapters.runtime import Runtime
 
 
 class OpenVINO(Definition, tag="openvino", kw_only=True, frozen=True):
+    """OpenVINO's CPU plugin. `config` holds the properties with which models are compiled."""
+
     packages = ("openvino",)
     declines = errors.DECLINES
     capabilities = Capabilities(

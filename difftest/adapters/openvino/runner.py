@@ -34,15 +34,16 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
         return [tensor.data.copy() for tensor in request.output_tensors]  # by position: equal outputs share one name
 
     def kernels() -> list[str]:
-        """An integer kernel's name ends in _i8 or _I8."""
-        layers = [op.get_rt_info() for op in compiled.get_runtime_model().get_ops()]
-        rows = [
-            [layer[key].astype(str) for key in ("layerType", "primitiveType", "originalLayersNames")]
-            for layer in layers
-        ]
-        return [
-            f"{kind} {kernel}" + " fused" * ("," in names) for kind, kernel, names in rows if kernel[:7] != "unknown"
-        ]
+        """The kernels that were chosen. An integer kernel's name ends in _i8 or _I8."""
+        found = []
+        for op in compiled.get_runtime_model().get_ops():
+            info = op.get_rt_info()
+            kind, kernel, names = (
+                info[key].astype(str) for key in ("layerType", "primitiveType", "originalLayersNames")
+            )
+            if not kernel.startswith("unknown"):
+                found.append(f"{kind} {kernel} fused" if "," in names else f"{kind} {kernel}")
+        return found
 
     vars(run).update(kernels=kernels)
     return run

@@ -1,4 +1,4 @@
-"""The settings of a target that runs on Tengine, and how to read its errors."""
+"""The settings of a target that runs on Tengine."""
 
 import os
 from pathlib import Path

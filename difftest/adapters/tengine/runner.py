@@ -22,7 +22,7 @@ PRECISIONS = {"uint8": 3, "int8": 4, "float16": 1}
 
 
 class Handle(c_void_p):
-    """A subclass stays a pointer when a function returns it."""
+    """A pointer to one of Tengine's objects. ctypes would turn a plain c_void_p result into an int."""
 
 
 class Settings(ctypes.Structure):
@@ -42,6 +42,7 @@ VERSION = LIBRARY.get_tengine_version().decode()
 
 
 def _call(name: str, *arguments: Any) -> Any:
+    """Call a function of the library, and raise if it reports a failure."""
     result = getattr(LIBRARY, name)(*arguments)
     if not result if isinstance(result, Handle) else result < 0:
         raise RuntimeError(f"{name} failed")
@@ -49,6 +50,7 @@ def _call(name: str, *arguments: Any) -> Any:
 
 
 def _like(tensor: Handle) -> Any:
+    """Return a zeroed array with the tensor's shape and type."""
     dims = (c_int * 8)()
     return np.zeros(
         dims[: LIBRARY.get_tensor_shape(tensor, dims, 8)] or 0, DTYPES[LIBRARY.get_tensor_data_type(tensor)]
@@ -56,7 +58,7 @@ def _like(tensor: Handle) -> Any:
 
 
 def _backed(tensor: Handle) -> Any:
-    """An array that Tengine takes for the tensor's memory, if the file gives its shape."""
+    """Give the tensor an array as its memory, if the file states its shape. Return that array."""
     array = _like(tensor)
     if array.size:
         _call("set_tensor_buffer", tensor, c_void_p(array.ctypes.data), array.nbytes)

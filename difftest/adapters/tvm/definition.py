@@ -1,4 +1,4 @@
-"""The settings of a target that runs on TVM, and how to read its errors."""
+"""The settings of a target that runs on TVM."""
 
 from typing import Literal
 
@@ -10,6 +10,8 @@ from difftest.adapters.tvm import errors
 
 
 class TVM(Definition, tag="tvm", kw_only=True, frozen=True):
+    """TVM's Relax front ends, with LLVM as the back end. Without `codegen`, that is drawn with each case."""
+
     packages = ("apache-tvm", "tflite", "onnx")
     declines = errors.DECLINES
     capabilities = Capabilities(candidates_per_case=8)

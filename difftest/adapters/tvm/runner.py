@@ -10,7 +10,7 @@ import tvm
 from tvm import relax
 
 for _front_end in ("onnx", "tflite"):
-    with suppress(ImportError):  # ahead of time, or each renewed worker would import it again
+    with suppress(ImportError):  # ahead of time, or each restarted worker would import it again
         import_module(f"tvm.relax.frontend.{_front_end}")
 
 
@@ -27,7 +27,7 @@ def _imported(model: bytes, format: str) -> Any:
 
 
 def _compiled(module: Any, codegen: str) -> Any:
-    """`quick` takes a quarter of the time: LLVM does not optimize, and kernels do not check their arguments."""
+    """Compile for the CPU. `quick` takes a quarter of the time: LLVM does not optimize, and kernels check nothing."""
     if codegen != "quick":
         return tvm.compile(module, target="llvm")
     known = tvm.transform.PassContext.list_configs()

@@ -1,4 +1,4 @@
-"""The settings of an Ethos-U target, and how to read its errors."""
+"""The settings of an Ethos-U target."""
 
 from pathlib import Path
 from typing import Annotated, Literal

@@ -38,7 +38,7 @@ def load(model: bytes, options: dict[str, Any], outputs: list[str]) -> Any:
         raise Unsupported(" ".join(["Vela leaves it all to the CPU.", *reasons[:1]]))
 
     def run(inputs: dict[str, Any]) -> list[Any]:
-        """An output is only its bytes to a driver, and Vela does not always keep its dimensions of 1."""
+        """Run the model, and give each output the source's shape: Vela does not always keep dimensions of 1."""
         results = compiled.run(inputs)
         return [y.reshape(shape) if y.size == np.prod(shape) else y for y, shape in zip(results, shapes)]
 

@@ -6,8 +6,9 @@ from functools import cached_property
 from itertools import combinations
 
 from difftest.adapters.target import Target
+from difftest.commands.check.comparison import Comparison
 from difftest.commands.check.node_check import Inspection, Reference
-from difftest.execution.differential import Comparison, allowed_around
+from difftest.execution.differential import allowed_around
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.references import ReferenceTargets
 from difftest.execution.result import RunResult
