@@ -100,7 +100,7 @@ class WrongValues:
         kinds = [pattern for pattern in self.predictions if self._fits(pattern).any()]
         return ["", *kinds] if unexplained.any() else kinds
 
-    def has_habit(self, pattern: str) -> bool:
+    def has_pattern(self, pattern: str) -> bool:
         """Whether an error pattern shows in nearly every element in which it could.
 
         A few values may look truncated by chance, so truncation needs several distinct ones.

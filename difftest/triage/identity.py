@@ -91,7 +91,7 @@ def _proven_pattern(tester: Tester, failure: RunResult) -> str:
     wrong = tester.run_and_judge(failure.prepared.like(Case(case.graph, inputs))).wrong_values
     assert failure.wrong_values
     for pattern in failure.wrong_values.kinds:
-        if (pattern == TRUNCATES or case.graph.ops == ["quantize"]) and wrong and wrong.has_habit(pattern):
+        if (pattern == TRUNCATES or case.graph.ops == ["quantize"]) and wrong and wrong.has_pattern(pattern):
             return pattern
     return ""
 

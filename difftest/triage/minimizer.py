@@ -273,5 +273,5 @@ def _shows_same_error(result: RunResult, wanted: Array | None, error_pattern: st
     if result.wrong_values is None:
         return False
     if wanted is None:
-        return result.wrong_values.has_habit(error_pattern)
+        return result.wrong_values.has_pattern(error_pattern)
     return np.array_equal(result.wrong_values.actual.ravel(), np.ravel(wanted))

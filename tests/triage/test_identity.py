@@ -54,13 +54,13 @@ def ramp(out_scale):
 def test_habits_are_told_from_each_other():
     floored = errors_of(ramp(1.7), lambda y: np.floor(np.arange(-128, 128) / 3.4)[None].astype(y.dtype))
     capped = errors_of(ramp(0.25), lambda y: np.minimum(y, 126))
-    assert [floored.has_habit(TRUNCATES), floored.has_habit(STOPS_SHORT)] == [True, False]
-    assert [capped.has_habit(TRUNCATES), capped.has_habit(STOPS_SHORT)] == [False, True]
+    assert [floored.has_pattern(TRUNCATES), floored.has_pattern(STOPS_SHORT)] == [True, False]
+    assert [capped.has_pattern(TRUNCATES), capped.has_pattern(STOPS_SHORT)] == [False, True]
 
 
 def test_one_element_that_fits_a_habit_proves_none():
     errors = errors_of(ramp(1.7), lambda y: y - (np.arange(256) == 130).astype(y.dtype))
-    assert errors.kinds == [TRUNCATES] and not errors.has_habit(TRUNCATES)
+    assert errors.kinds == [TRUNCATES] and not errors.has_pattern(TRUNCATES)
 
 
 def test_wrapping_is_named():

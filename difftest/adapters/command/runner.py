@@ -87,14 +87,19 @@ def _start(command: list[str], folder: str, **streams: Any) -> Any:
         raise CommandError("down", f"cannot run {command[0]}: {error.strerror}") from None
 
 
+def error_for(code: int, printed: str, stage: str = "run") -> CommandError:
+    """Return the error that a program's exit status stands for. It is not 0, and a negative one is a signal."""
+    if code < 0:
+        return CommandError("crash", f"killed by {signal.Signals(-code).name}", stage)
+    return CommandError(STATUSES.get(code, stage + "-error"), f"exit status {code}: " + printed.rpartition("\n")[2])
+
+
 def _raise_for_status(code: int, printed: bytes, stage: str = "run") -> None:
-    """Log what a program printed, and raise the CommandError that its exit status stands for, if any."""
+    """Log what a program printed, and raise unless its exit status is 0."""
     text = printed.decode(errors="replace").strip()
     print(text, file=sys.stderr)
-    if code < 0:
-        raise CommandError("crash", f"killed by {signal.Signals(-code).name}", stage)
     if code:
-        raise CommandError(STATUSES.get(code, stage + "-error"), f"exit status {code}: " + text.rpartition("\n")[2])
+        raise error_for(code, text, stage)
 
 
 def _filled(command: list[str], paths: dict[str, str]) -> list[str]:
