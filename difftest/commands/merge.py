@@ -1,4 +1,4 @@
-"""Brings the output folders of shards, or of any runs, together."""
+"""`difftest merge`: brings the output folders of shards, or of any runs, together in one."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from difftest.artifacts.sharing import Copy, Redactor
 from difftest.fuzzing import checkpoints
 from difftest.results.errors import UsageError
-from difftest.results.status import STANDINGS, Standing
+from difftest.results.status import Standing
 from difftest.runs import records as run_records
 from difftest.runs import shortfalls
 from difftest.runs.records import Run
 from difftest.runs.shortfalls import Shortfall
-from difftest.runs.stats import TargetStats
+from difftest.runs.stats import TargetStats, by_urgency
 from difftest.store import entries, findings
 from difftest.store.finding import Finding, Mention
 from difftest.store.findings import FindingStore, StoredFinding
@@ -25,18 +25,23 @@ from difftest.store.folders import naming
 
 @dataclass(frozen=True)
 class Merged:
-    """`read` counts the merged findings before they were deduplicated.
-
-    `shortfalls` say why this is less than a whole campaign. `left_out` are findings that the merged folder lacks.
-    """
+    """The result of `merge`."""
 
     runs: list[Run]
     targets: dict[str, TargetStats]
     findings: list[Finding]
+
     read: int
+    """The number of findings that were merged, before they were deduplicated."""
+
     shortfalls: list[Shortfall]
+    """The ways in which this is less than a whole campaign."""
+
     damaged: list[str]
+    """A message for each file or folder that could not be read."""
+
     left_out: list[Mention]
+    """Findings that the runs met, but that the merged folder lacks."""
 
     @property
     def cases(self) -> int:
@@ -44,10 +49,12 @@ class Merged:
 
     @property
     def gaps(self) -> list[str]:
+        """The shortfalls that mean that not everything was judged, and so give exit code 3."""
         return [each.text for each in self.shortfalls if each.status == 3]
 
     @property
     def notes(self) -> list[str]:
+        """The other shortfalls."""
         return [each.text for each in self.shortfalls if each.status != 3]
 
     @property
@@ -60,12 +67,28 @@ class Merged:
 
 @dataclass
 class _Sources:
-    """What the folders hold. `own` are the names of the records that are in the merged folder already."""
+    """What the folders to be merged hold. `own` are the names of the records that are in the merged folder already."""
 
     findings: list[StoredFinding] = field(default_factory=list)
     records: dict[str, Run] = field(default_factory=dict)
     own: set[str] = field(default_factory=set)
     damaged: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Copied:
+    """What became of the sources' findings."""
+
+    merged: list[Finding] = field(default_factory=list)
+
+    withheld: list[Finding] = field(default_factory=list)
+    """Private findings, which were not copied."""
+
+    notes: list[str] = field(default_factory=list)
+    """What was left out of the copies."""
+
+    refused: list[str] = field(default_factory=list)
+    """A message for each file that could not be read."""
 
 
 def merge(
@@ -76,96 +99,100 @@ def merge(
     private: bool = False,
     is_stored_as: entries.IsStoredAs | None = None,
 ) -> Merged:
-    """The sources are left as they are, and merging them again changes nothing.
+    """Merge the findings and the records of runs in `folders` into `out`.
 
-    Unless `private` is set, a user's models stay behind: their findings, their names and their layers. So do boards'
-    logs, which can show them.
+    The sources are left as they are, and merging them again changes nothing. Unless `private` is set, a user's models
+    stay behind: their findings, their names and their layers. So do boards' logs, which can show them.
     """
-    sources, store = _read(folders, out), FindingStore(out)
+    sources = _read(folders, out)
     records = {name: redactor.run(run if private else run.without_model()) for name, run in sources.records.items()}
-    groups, withheld = defaultdict[tuple[str, str], list[StoredFinding]](list), list[Mention]()
-    private_findings = []
-    for each in sources.findings:
-        f = redactor.finding(each)
-        if f.private and not private and not Path(f.path).resolve().is_relative_to(store.root.resolve()):
-            withheld.append(Mention(f.id, Standing.NEW, f.target, f.kind, f.version))
-            private_findings.append(f)
-        else:
-            groups[f.id, f.version].append(each)
-    store.prepare()
-    merged, notes, damaged = list[Finding](), list[str](), sources.damaged
-    logs_left_out = 0
+    copied = _copy_findings(sources.findings, out, redactor, private)
+    damaged = sources.damaged + copied.refused
     with naming(out):
-        for group in groups.values():
-            finding, copy = _merge_one(store, group, redactor, private)
-            merged.append(finding)
-            notes, damaged = notes + copy.notes, damaged + copy.refused
-            if copy.withholds_log and not Path(finding.path, findings.BOARD_LOG).exists():
-                logs_left_out += 1
         _write_records(out, records, sources.own, [redactor.text(message) for message in damaged])
 
     mentions = [mention for run in records.values() for mention in run.findings]
-    mentioned, ids = {mention.id for mention in mentions}, {finding.id for finding in merged}
-    absent = [each for each in mentions if each.id not in ids] + [each for each in withheld if each.id not in mentioned]
-    known, unreadable = entries.known(workspace, [*merged, *absent, *private_findings], is_stored_as)
+    absent = _absent_findings(mentions, copied)
+    known, unreadable = entries.known(workspace, [*copied.merged, *absent, *copied.withheld], is_stored_as)
     standings = run_records.standings(mentions)
 
     def standing(id: str) -> Standing:
-        then = standings.get(id, Standing.NEW)
-        return Standing.KNOWN if then == Standing.NEW and id in known else then
+        """The standing that the runs gave a finding, unless it was new and the corpus now expects it."""
+        in_runs = standings.get(id, Standing.NEW)
+        return Standing.KNOWN if in_runs == Standing.NEW and id in known else in_runs
 
-    merged = [replace(finding, standing=standing(finding.id)) for finding in merged]
-    merged.sort(key=lambda finding: (STANDINGS.index(finding.standing), finding.order))
     left_out = list({each.id: replace(each, standing=standing(each.id)) for each in absent}.values())
-    done = [run for run in records.values() if run.command not in ("verify", "merge")]
-    found = [*shortfalls.missing_shards(done), *(each for run in records.values() for each in shortfalls.of_run(run))]
-    if not any(target.judged for run in done for target in run.targets.values()):
-        found.append(Shortfall("nothing was judged", 3))
-    found += shortfalls.of_absent_findings([each for each in left_out if each.id not in {w.id for w in withheld}])
-    found += _of_withheld(withheld, {each.id for each in withheld if standing(each.id) == Standing.NEW})
-    if logs_left_out:
-        notes.append(
-            f"board logs left out: {logs_left_out}. They may show any model that the board ran. "
-            "--include-private merges them too"
-        )
-    found += [Shortfall(note, 0) for note in notes]
+    withheld = {finding.id: standing(finding.id) for finding in copied.withheld}
+    runs = [run for run in records.values() if run.command not in ("verify", "merge")]
+    undone = shortfalls.missing_shards(runs)
+    for run in records.values():
+        undone += shortfalls.of_run(run)
+    if not any(target.judged for run in runs for target in run.targets.values()):
+        undone.append(Shortfall("nothing was judged", 3))
+    undone += shortfalls.of_absent_findings([each for each in left_out if each.id not in withheld])
+    undone += _of_withheld(list(withheld.values()))
+    undone += [Shortfall(note, 0) for note in copied.notes]
     return Merged(
-        done, run_records.totals(done), merged, sum(map(len, groups.values())), found, damaged + unreadable, left_out
+        runs=runs,
+        targets=run_records.totals(runs),
+        findings=by_urgency(replace(finding, standing=standing(finding.id)) for finding in copied.merged),
+        read=len(sources.findings) - len(copied.withheld),
+        shortfalls=undone,
+        damaged=damaged + unreadable,
+        left_out=left_out,
     )
 
 
-def _of_withheld(withheld: Sequence[Mention], new: set[str]) -> list[Shortfall]:
-    if not withheld:
+def _absent_findings(mentions: Sequence[Mention], copied: _Copied) -> list[Mention]:
+    """The findings that the runs mention and the merged folder lacks, and the withheld ones that no run mentions."""
+    merged = {finding.id for finding in copied.merged}
+    mentioned = {mention.id for mention in mentions}
+    absent = [mention for mention in mentions if mention.id not in merged]
+    return absent + [Mention.of(finding, Standing.NEW) for finding in copied.withheld if finding.id not in mentioned]
+
+
+def _of_withheld(standings: Sequence[Standing]) -> list[Shortfall]:
+    """A shortfall for the private findings that were not copied, given the standing of each."""
+    if not standings:
         return []
-    count = len({each.id for each in withheld})
-    text = f"private findings left out: {count}, of which {len(new)} new. They may hold a model's weights"
-    return [Shortfall(f"{text}. --include-private merges them too", int(bool(new)))]
+    new = standings.count(Standing.NEW)
+    text = f"private findings left out: {len(standings)}, of which {new} new. They may hold a model's weights"
+    return [Shortfall(f"{text}. --include-private merges them too", 1 if new else 0)]
 
 
 def _read(folders: Sequence[Path], out: Path) -> _Sources:
+    """Read the findings and records of each distinct folder. Raises UsageError for one that has neither."""
     sources = _Sources()
     for folder in {folder.resolve(): folder for folder in folders}.values():
-        (stored, bad), (records, more) = FindingStore(folder).everything(), checkpoints.with_killed_runs(folder)
-        if not (stored or records or bad or more):
+        stored, damaged_findings = FindingStore(folder).everything()
+        records, damaged_records = checkpoints.with_killed_runs(folder)
+        if not (stored or records or damaged_findings or damaged_records):
             cause = "holds no findings and no runs" if folder.is_dir() else "is not a folder"
             raise UsageError(f"{folder} {cause}. Give the --out folder of each shard")
         sources.findings += stored
-        sources.damaged += bad + more
-        for name, run in records.items():  # a run that was resumed may be in several folders, at several stages
-            sources.records[name] = max(run, sources.records.get(name, run), key=_progress)
-            if folder.resolve() == out.resolve() and sources.records[name] is run:
+        sources.damaged += damaged_findings + damaged_records
+        for name, run in records.items():
+            # A run that was resumed may be in several folders, at several stages. The furthest counts.
+            if name in sources.records and _progress(sources.records[name]) > _progress(run):
+                continue
+            sources.records[name] = run
+            if folder.resolve() == out.resolve():
                 sources.own.add(name)
-            elif sources.records[name] is run:
+            else:
                 sources.own.discard(name)
     return sources
 
 
 def _progress(run: Run) -> tuple[int, bool]:
+    """How far a run had come: its cases, and whether it had finished."""
     return run.cases, not (run.killed or run.interrupted)
 
 
 def _write_records(out: Path, records: dict[str, Run], own: set[str], damaged: list[str]) -> None:
-    """Only the fields that a report needs are copied. What could not be read gets a record too, for `report`."""
+    """Write the runs' records to `out`, as one group. Only the fields that a report needs are copied.
+
+    What could not be read is listed in a record of the merge itself, so that `report` names it too.
+    """
     group = max(records, default="0")
     for name, run in records.items():
         if name in own and not run.killed:
@@ -175,34 +202,74 @@ def _write_records(out: Path, records: dict[str, Run], own: set[str], damaged: l
     name = f"{group.removesuffix('-merge')}-merge"
     if damaged:
         ended = max((run.ended for run in records.values()), default="")
-        run_records.write(
-            out, name, Run("merge", ended, notes=[f"could not read {each}" for each in damaged], group=group)
-        )
+        notes = [f"could not read {each}" for each in damaged]
+        run_records.write(out, name, Run("merge", ended, notes=notes, group=group))
     elif name not in records:
         (out / "runs" / f"{name}.json").unlink(missing_ok=True)
 
 
-def _merge_one(
+def _copy_findings(stored: Sequence[StoredFinding], out: Path, redactor: Redactor, private: bool) -> _Copied:
+    """Write one folder to `out` for each id and runtime version. Private findings are copied only with `private`."""
+    store, copied = FindingStore(out), _Copied()
+    groups = defaultdict[tuple[str, str], list[StoredFinding]](list)
+    for each in stored:
+        finding = redactor.finding(each)
+        if finding.private and not private and not Path(finding.path).resolve().is_relative_to(store.root.resolve()):
+            copied.withheld.append(finding)
+        else:
+            groups[finding.id, finding.version].append(each)
+    store.prepare()
+    logs_left_out = 0
+    with naming(out):
+        for group in groups.values():
+            finding, copy = _merge_group(store, group, redactor, with_board_log=private)
+            copied.merged.append(finding)
+            copied.notes += copy.notes
+            copied.refused += copy.refused
+            if copy.withholds_log and not Path(finding.path, findings.BOARD_LOG).exists():
+                logs_left_out += 1
+    if logs_left_out:
+        copied.notes.append(
+            f"board logs left out: {logs_left_out}. They may show any model that the board ran. "
+            "--include-private merges them too"
+        )
+    return copied
+
+
+def _merge_group(
     store: FindingStore, group: list[StoredFinding], redactor: Redactor, with_board_log: bool
 ) -> tuple[Finding, Copy]:
-    """The best case stands for all: public, reduced, the latest of its id in its folder, with the fewest nodes."""
+    """Merge findings of one id and version into one folder, with the best of their cases and the hits of all.
 
-    def rank(each: StoredFinding) -> tuple[bool, bool, int, int]:
-        f, number = each.finding, re.search(r"\.(\d+)$", each.finding.path)
-        return f.private, not f.reduced, -int(number[1] if number else 1), len(each.case.graph.nodes)
-
-    chosen, hits = min(group, key=rank), Counter[str]()
+    If the store has a folder that is as good already, only its counts change.
+    """
+    chosen = min(group, key=_preference)
     best, copy = redactor.finding(chosen), redactor.copy(chosen, with_board_log)
-    for each in group:
-        hits |= Counter(each.hits_by_run)
     with store.locked():
-        there = [
-            other
-            for other in (redactor.finding(findings.load(folder)) for folder in store.folders(best.id))
-            if other.version == best.version and other.reduced >= best.reduced and (best.private or not other.private)
-        ]
-        finding = there[-1] if there else store.put(best, copy.files)
-    also_in, cpus = (sorted({x for each in group for x in getattr(each.finding, key)}) for key in ("also_in", "cpus"))
-    finding = replace(finding, hits=max(1, hits.total()), also_in=also_in, cpus=cpus)
+        present = [redactor.finding(findings.load(folder)) for folder in store.folders(best.id)]
+        as_good = [other for other in present if _can_stand_for(other, best)]
+        finding = as_good[-1] if as_good else store.put(best, copy.files)
+    hits = Counter[str]()
+    for each in group:
+        hits |= Counter(each.hits_by_run)  # a run that is in several folders counts once
+    finding = replace(
+        finding,
+        hits=max(1, hits.total()),
+        also_in=sorted({op for each in group for op in each.finding.also_in}),
+        cpus=sorted({cpu for each in group for cpu in each.finding.cpus}),
+    )
     store.count_hits(finding, hits)
     return finding, copy
+
+
+def _preference(stored: StoredFinding) -> tuple[bool, bool, int, int]:
+    """A sort key that puts the best case first: public, reduced, the latest of its id in its folder, and smallest."""
+    finding = stored.finding
+    suffix = re.search(r"\.(\d+)$", finding.path)
+    number = int(suffix[1]) if suffix else 1
+    return finding.private, not finding.reduced, -number, len(stored.case.graph.nodes)
+
+
+def _can_stand_for(present: Finding, new: Finding) -> bool:
+    """Whether a finding in the merged folder is of the same version as a new one, and no less reduced or public."""
+    return present.version == new.version and present.reduced >= new.reduced and (new.private or not present.private)

@@ -45,7 +45,7 @@ class Coverage:
     which an optimizer could fuse. A node is opaque if difftest does not know its operator.
     """
 
-    status: str
+    status: Status
     nodes: int
     opaque: int = 0
     tight_nodes: int = 0

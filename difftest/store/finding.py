@@ -1,8 +1,9 @@
-"""A failure worth reporting, and what makes two failures the same."""
+"""A finding, which is a failure worth reporting, and the signature that tells whether two failures are the same."""
 
 import hashlib
 import math
 import re
+from enum import IntEnum
 from typing import Annotated
 
 import msgspec
@@ -10,7 +11,23 @@ import msgspec
 from difftest.features import EXTREMES
 from difftest.results.status import Kind, Standing
 
-MOST_PRECEDING, PRECEDING_FOLDER = 64, "before"
+MOST_PRECEDING = 64
+"""The most cases that an intermittent finding keeps of those that its worker ran before the failure."""
+
+PRECEDING_FOLDER = "before"
+"""Where in the finding's folder those cases are."""
+
+
+class Rank(IntEnum):
+    """The classes of findings. Each is the index of its name in RANKS."""
+
+    WRONG_RESULT = 0
+    CRASH_OR_HANG = 1
+    WRONG_ON_EXTREMES = 2
+    ERROR = 3
+    DISPUTED = 4
+    INVALID_INPUT = 5
+    INTERMITTENT = 6
 
 
 RANKS = (
@@ -22,26 +39,35 @@ RANKS = (
     "invalid input",
     "intermittent",
 )
-"""The classes of findings, gravest first, except that intermittent ones are listed right after crashes and hangs."""
+"""The name of each Rank, as it is printed and stored."""
 
-_LISTING_ORDER = (0, 1, 6, 2, 3, 4, 5)
+_GRAVEST_FIRST = (
+    Rank.WRONG_RESULT,
+    Rank.CRASH_OR_HANG,
+    Rank.INTERMITTENT,
+    Rank.WRONG_ON_EXTREMES,
+    Rank.ERROR,
+    Rank.DISPUTED,
+    Rank.INVALID_INPUT,
+)
 
 INTERMITTENT = "intermittent"
-"""Stands for the operators and needs in the signature of an intermittent failure, which may strike any case."""
+"""Takes the place of the operators and `needs` in the signature of an intermittent failure, which any case may meet."""
 
 _MOST_REPLAYED_CASES = 2000
+"""A limit on the work of replaying an intermittent finding. The preceding cases count too."""
 
 
 class Rate(msgspec.Struct, frozen=True):
-    """How often an intermittent failure came, when its case was run after the preceding cases that are kept."""
+    """How often an intermittent failure came: in `failures` of `runs` of its case, each after the preceding cases."""
 
     failures: Annotated[int, msgspec.Meta(ge=1)]
     runs: Annotated[int, msgspec.Meta(ge=1)]
 
     def replays(self, preceding: int, samples: int = 1) -> int:
-        """How many replays miss a failure of this rate less than once in 1,000 times, within a limit on the work.
+        """The number of replays that miss a failure of this rate less than once in 1,000 times, if the limit allows.
 
-        Where only one of the case's `samples` is judged, the failure is so many times rarer.
+        If only one of the case's `samples` is judged, the failure is that many times rarer.
         """
         wanted = math.ceil(7 * samples * self.runs / self.failures)
         return min(wanted, _MOST_REPLAYED_CASES // (1 + preceding))
@@ -89,75 +115,112 @@ class Signature(msgspec.Struct, frozen=True):
 
 
 class Diagnosis(msgspec.Struct, kw_only=True):
-    """Each of the settings in `vanishes` is enough to make the case legal. It failed in `reproduced` of `runs`.
-
-    `others` and `instruction_sets` say what it gives elsewhere. `arithmetic` works out one wrong element.
-    """
+    """What further experiments with a finding's case have shown."""
 
     vanishes: list[str] = []
+    """Settings of the runtime, each of which is enough to make the failure go away."""
+
     patterns: list[str] = []
+    """Regularities in the wrong values, in words."""
+
     others: dict[str, str] = {}
+    """What the case gives on other targets, by target."""
+
     instruction_sets: dict[str, str] = {}
+    """What the case gives when the runtime is limited to an instruction set, by the set's name."""
+
     reproduced: int = 1
+    """In how many of the `runs` the case failed."""
+
     runs: int = 1
+
     arithmetic: str = ""
+    """One wrong element, worked out step by step."""
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
-    """`node` is the one whose output is wrong. `origin` says where the case came from.
-
-    `defect` says what was planted, if the case is invalid on purpose. A `private` case may hold a user's weights.
-    `also_in` are other operators whose failures came down to this one, and `cpus` those that it was seen on.
-    `standing` belongs to one run: "new", "known" to the corpus, or against a baseline "unchanged" or "fixed".
-    Only an intermittent finding has a `rate`. `former` is an error's signature with the title that older findings have.
-    """
+    """One case that fails on one target, as finding.json and the --json output describe it."""
 
     id: str
     target: str
     kind: Kind
     ops: list[str]
     max_error: int | float | None
+
     hits: int = 1
+    """How many failures came down to this finding."""
+
     reduced: bool
     path: str = ""
+
     node: str | None
+    """The node whose output is wrong."""
+
     message: str
+
     title: str
+    """The error's text, scrubbed of names and numbers."""
+
     stage: str
     version: str
     platform: str
+
     origin: str
+    """Where the case came from, in words."""
+
     notes: list[str]
+
     needs: list[str] = []
+    """The required features: those without which the failure goes away."""
+
     defect: str | None = None
+    """What was planted in the case, if it is invalid on purpose."""
+
     private: bool = True
+    """Whether the case may hold a user's weights."""
+
     diagnosis: Diagnosis | None = None
+
     also_in: list[str] = []
+    """Other operators whose failures came down to this one."""
+
     cpus: list[str] = []
+    """The CPUs that it was seen on."""
+
     standing: Standing = Standing.NEW
+    """Whether it is news in the run that reports it."""
+
     rate: Rate | None = None
+    """How often it fails, if it is intermittent."""
+
     former: Signature | None = None
+    """For an error, its signature with the coarser title that earlier releases gave it."""
 
     @property
-    def rank(self) -> int:
-        """An index into RANKS."""
+    def rank(self) -> Rank:
         if self.rate:
-            return RANKS.index(INTERMITTENT)
-        if self.defect or "negative-scale" in self.needs:
-            return 5 if self.defect else 4
-        if self.kind == Kind.DISAGREEMENT:
-            return RANKS.index("disputed")
+            return Rank.INTERMITTENT
+        if self.defect:
+            return Rank.INVALID_INPUT
+        if "negative-scale" in self.needs or self.kind == Kind.DISAGREEMENT:
+            return Rank.DISPUTED
         if self.kind == Kind.MISMATCH:
-            return 0 if EXTREMES.isdisjoint(self.needs) else 2
-        return 1 if self.kind in (Kind.CRASH, Kind.TIMEOUT) else 3
+            return Rank.WRONG_RESULT if EXTREMES.isdisjoint(self.needs) else Rank.WRONG_ON_EXTREMES
+        if self.kind in (Kind.CRASH, Kind.TIMEOUT):
+            return Rank.CRASH_OR_HANG
+        return Rank.ERROR
 
     @property
     def order(self) -> tuple[int, str, str]:
-        return _LISTING_ORDER.index(self.rank), self.target, self.id
+        """A sort key that puts the gravest findings first."""
+        return _GRAVEST_FIRST.index(self.rank), self.target, self.id
 
 
 class Mention(msgspec.Struct):
-    """A finding that a run met, without anything of its model."""
+    """A reference to a finding in the record of a run. It holds nothing of the finding's model.
+
+    `kind` is the value of a Kind. It, `target` and `version` are empty if the record lacks them.
+    """
 
     id: str
     standing: Standing

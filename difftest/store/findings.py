@@ -1,4 +1,4 @@
-"""Writes finding folders whole, and reads them back."""
+"""Writes the folders of findings, each all at once, and reads them back."""
 
 import glob
 import hashlib
@@ -40,9 +40,11 @@ _OTHER_FILES = ("finding.json", "report.md", "repro.py", "expected.npz", "bounds
 
 
 class _Record(msgspec.Struct, frozen=True):
-    """finding.json. `digest` ties the model file to case.json. `runs` says where the finding's hits come from.
+    """The contents of finding.json.
 
-    A folder that is `redacted` was written without its target's secrets and without local paths.
+    `digest` is a hash of case.json and the model file, and shows whether either was edited since. `runs` gives the
+    finding's hits by the name of the run. A `redacted` folder was written without its target's secrets and without
+    local paths.
     """
 
     version: int
@@ -52,14 +54,17 @@ class _Record(msgspec.Struct, frozen=True):
     redacted: bool = False
 
     def hits_by_run(self) -> dict[str, int]:
-        """Hits that no run is named for go by the case's digest."""
+        """The finding's hits by run. Those of no named run go under the digest, so that they count once."""
         unnamed = self.finding.hits - sum(self.runs.values())
         return {**self.runs, self.digest: unnamed} if unnamed > 0 else self.runs
 
 
 @dataclass(frozen=True)
 class StoredFinding:
-    """`models` holds the folder's own model file by format, unless it or the case was edited since."""
+    """A finding as read from its folder, with its case.
+
+    `models` holds the folder's model file by format. It is empty if that file or the case was edited since.
+    """
 
     finding: Finding
     case: Case
@@ -69,34 +74,42 @@ class StoredFinding:
 
 
 class FindingStore:
+    """The findings of one output folder, in OUT/findings. Several runs may write there at the same time."""
+
     def __init__(self, out: Path) -> None:
         self.root = out / "findings"
 
     def prepare(self) -> None:
+        """Make sure that findings can be written, or raise UsageError. Remove what killed runs left half written."""
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.root.parent).close()
         except OSError as error:
             raise UsageError(f"cannot write findings to {self.root}: {error.strerror}") from None
-        for left in self.root.parent.glob(".partial-*"):  # by a run that was killed while it wrote
+        for partial in self.root.parent.glob(".partial-*"):
             with suppress(OSError):
-                if left.stat().st_mtime < time.time() - 3600:
-                    shutil.rmtree(left)
+                if partial.stat().st_mtime < time.time() - 3600:  # a newer one may belong to a run that still goes on
+                    shutil.rmtree(partial)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Against other jobs and other runs."""
+        """Hold the lock that keeps other runs from changing the findings."""
         self.root.mkdir(parents=True, exist_ok=True)
         with lock_folder(self.root):
             yield
 
     def folders(self, id: str) -> list[Path]:
-        """A folder is never overwritten, so a finding whose old case no longer fails gets a numbered one."""
+        """The folders with this id, the oldest first: ID, ID.2, ID.3 and so on.
+
+        A folder is never overwritten, so a finding whose old case no longer fails gets a numbered one.
+        """
         numbered = sorted(self.root.glob(f"{glob.escape(id)}.*"), key=lambda folder: (len(folder.name), folder.name))
-        return [self.root / id] * (self.root / id).exists() + numbered
+        if (self.root / id).exists():
+            return [self.root / id, *numbered]
+        return numbered
 
     def everything(self) -> tuple[list[StoredFinding], list[str]]:
-        """The gravest first, and what is wrong with the folders that cannot be read."""
+        """Read all findings. Return them, the gravest first, and a message for each folder that cannot be read."""
         found, damaged = [], []
         for folder in self.root.glob("[!.]*/"):
             try:
@@ -106,9 +119,14 @@ class FindingStore:
         return sorted(found, key=lambda each: (each.finding.order, each.finding.path)), sorted(set(damaged))
 
     def write(self, finding: Finding, case: Case, files: Mapping[str, bytes]) -> Finding:
+        """Write a finding's folder: `files`, case.json and finding.json. Return the finding with its `path`."""
         return self.put(finding, with_record(finding, case, files))
 
     def put(self, finding: Finding, contents: Mapping[str, bytes]) -> Finding:
+        """Write a folder with exactly these contents, under the first free name. Return the finding with its `path`.
+
+        If a folder of this id has the same case and report already, that one is used instead.
+        """
         if Path(finding.id).name != finding.id or finding.id.startswith("."):
             raise UsageError(f"{finding.path}: {finding.id!r} is no finding's id")
         same = {name: contents.get(name, b"") for name in ("case.json", "report.md")}
@@ -119,15 +137,22 @@ class FindingStore:
         return replace(finding, path=str(folder))
 
     def count_hits(self, finding: Finding, by_run: Mapping[str, int]) -> None:
-        """finding.json adds up all runs that met the finding, each once. The user may have taken the folder away."""
+        """Add the hits of these runs to a finding's finding.json, with its CPUs and other operators.
+
+        A run that is there already counts once, with its larger number. Nothing happens if the folder is gone.
+        """
         path = Path(finding.path, "finding.json")
         with self.locked():
             if not path.exists():
                 return
             record = _record(path)
-            earlier, runs = record.finding, Counter(record.hits_by_run()) | Counter(by_run)
-            also_in, cpus = sorted({*earlier.also_in, *finding.also_in}), sorted({*earlier.cpus, *finding.cpus})
-            total = replace(earlier, hits=runs.total(), also_in=also_in, cpus=cpus)
+            runs = Counter(record.hits_by_run()) | Counter(by_run)
+            total = replace(
+                record.finding,
+                hits=runs.total(),
+                also_in=sorted({*record.finding.also_in, *finding.also_in}),
+                cpus=sorted({*record.finding.cpus, *finding.cpus}),
+            )
             replace_file(path, _encoded(replace(record, finding=total, runs=runs)))
 
 
@@ -139,26 +164,33 @@ def is_own_file(name: str) -> bool:
 
 
 def with_record(finding: Finding, case: Case, files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """All the files of a finding's folder."""
+    """All the files of a finding's folder: `files`, with case.json and finding.json added."""
     contents = {**files, "case.json": stored.dumps(case)}
     return {**contents, "finding.json": _encoded(_Record(stored.VERSION, _digest(contents), finding, redacted=True))}
 
 
 def redacted_record(data: bytes, finding: Finding) -> bytes:
-    """A finding.json that `load` has accepted, with the redacted finding in place of its own."""
+    """Rewrite a finding.json that `load` has accepted, with the redacted `finding` in place of its own."""
     return _encoded(replace(_decoded(data), finding=replace(finding, path=""), redacted=True))
 
 
 def _holds(folder: Path, contents: Mapping[str, bytes]) -> bool:
+    """Whether the folder has each of these files, with these very bytes."""
     return all((folder / name).is_file() and (folder / name).read_bytes() == data for name, data in contents.items())
 
 
 def load(folder: Path) -> StoredFinding:
-    """Raises UsageError with the cause."""
+    """Read a finding's folder. Raises UsageError with the cause."""
     if not (folder / "case.json").is_file():
-        cause = "has no case.json" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
+        if folder.is_dir():
+            cause = "has no case.json"
+        elif folder.exists():
+            cause = "is not a folder"
+        else:
+            cause = "does not exist"
         raise UsageError(f"{folder} {cause}. Give a finding's folder, such as reports/findings/NAME")
-    (case, contents), record = read_case(folder), _record(folder / "finding.json")
+    case, contents = read_case(folder)
+    record = _record(folder / "finding.json")
     models = models_in(contents) if record.digest == _digest(contents) else {}
     return StoredFinding(replace(record.finding, path=str(folder)), case, models, record.hits_by_run(), record.redacted)
 

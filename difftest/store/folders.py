@@ -1,4 +1,4 @@
-"""What findings and corpus entries share: a folder with case.json, and perhaps the model's own file."""
+"""Safe reading and writing of the folders of findings and corpus entries: case.json, and perhaps a model file."""
 
 import errno
 import os
@@ -9,25 +9,23 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from difftest.formats import FORMATS
 from difftest.graph import Case, stored
 from difftest.ops import validate
 from difftest.ops.cost import excess_of_case
 from difftest.results.errors import UsageError
 
 MAX_FILE_BYTES = 256 << 20
-MODEL_FILES = {
-    "onnx": ("model.onnx",),
-    "tflite": ("model.tflite",),
-    "tmfile": ("model.tmfile",),
-    "ir": ("model.xml", "model.bin"),
-}
-"""A runner gets a format's files joined by a zero byte."""
+
+MODEL_FILES = {name: format.files for name, format in FORMATS.items() if format.files}
+"""The names of a model's files in a folder, by format. In memory, a model is its files joined by a zero byte."""
+
 ALL_MODEL_FILES = [name for names in MODEL_FILES.values() for name in names]
 
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Turns what is wrong with a file into one message."""
+    """Turn an OSError or ValueError into a UsageError whose message names `path`."""
     try:
         yield
     except OSError as error:
@@ -55,10 +53,10 @@ def read(path: Path) -> bytes:
 
 
 def read_all(folder: Path) -> tuple[dict[str, bytes], list[str]]:
-    """Every file in the folder and below by its relative path, and what is wrong with those that were not read."""
+    """Read all files in a folder and below. Return them by relative path, and a message for each refused one."""
     files, refused = {}, []
-    for parent, folders, names in os.walk(folder):
-        for path in (Path(parent, name) for name in sorted([*folders, *names])):
+    for root, folders, names in os.walk(folder):
+        for path in (Path(root, name) for name in sorted([*folders, *names])):
             if path.is_symlink() or not path.is_dir():
                 try:
                     files[str(path.relative_to(folder))] = read(path)
@@ -68,7 +66,10 @@ def read_all(folder: Path) -> tuple[dict[str, bytes], list[str]]:
 
 
 def read_case(folder: Path) -> tuple[Case, dict[str, bytes]]:
-    """The case, and the bytes of case.json and of the model files. Raises UsageError with the cause."""
+    """Read and validate a folder's case. Return it, and the bytes of case.json and of the model files.
+
+    Raises UsageError with the cause.
+    """
     names = ("case.json", *(name for name in ALL_MODEL_FILES if os.path.lexists(folder / name)))
     contents = {name: read(folder / name) for name in names}
     with naming(folder / "case.json"):
@@ -81,7 +82,7 @@ def read_case(folder: Path) -> tuple[Case, dict[str, bytes]]:
 
 
 def models_in(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """By format."""
+    """The models among a folder's files, by format."""
     return {
         format: b"\0".join(files[name] for name in names)
         for format, names in MODEL_FILES.items()
@@ -90,15 +91,19 @@ def models_in(files: Mapping[str, bytes]) -> dict[str, bytes]:
 
 
 def files_of(models: Mapping[str, bytes]) -> dict[str, bytes]:
-    return {
-        name: part
-        for format, model in models.items()
-        for name, part in zip(MODEL_FILES[format], model.split(b"\0", len(MODEL_FILES[format]) - 1))
-    }
+    """The files that hold these models, by file name. It is the inverse of `models_in`."""
+    files: dict[str, bytes] = {}
+    for format, model in models.items():
+        names = MODEL_FILES[format]
+        files.update(zip(names, model.split(b"\0", len(names) - 1)))
+    return files
 
 
 def write_whole(folder: Path, files: Mapping[str, bytes], scratch: Path) -> bool:
-    """The folder appears at once, by a move from within `scratch`. False if something is there already."""
+    """Create a folder with all its files at once. Return False if a folder with files is there already.
+
+    The files are written in a temporary folder in `scratch`, which must be on the same file system, and then moved.
+    """
     staging = scratch / f".partial-{uuid.uuid4().hex}"
     try:
         for name, data in files.items():
@@ -115,7 +120,7 @@ def write_whole(folder: Path, files: Mapping[str, bytes], scratch: Path) -> bool
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """A reader sees the old content or the new, never a part."""
+    """Write a file so that a reader sees the old content or the new, never a part."""
     staged = path.with_name(f".partial-{uuid.uuid4().hex}")
     try:
         staged.write_bytes(data)

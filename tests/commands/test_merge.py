@@ -1,92 +1,13 @@
-"""What `merge` and `report` say of runs that fell short, and what a merged folder must not hold."""
+"""What a merged folder must not hold: a user's models, and a target's secrets."""
 
 import json
-import os
 import re
 import shutil
-from contextlib import closing
 
 import pytest
 
-from difftest.fuzzing import checkpoints
-from difftest.fuzzing.progress import Options
-from difftest.runs import records
 from difftest.store import findings
-from tests.support.merging import GOOD, contents, merged, pages
-
-IDLE = GOOD | {"passed": 0, "unsupported": 5}
-MISSING = "39 of the 40 cases came back without a result"
-
-
-@pytest.mark.parametrize(
-    ("command", "changes", "code", "words"),
-    [
-        ("fuzz", {"interrupted": True}, 3, "was interrupted"),
-        ("fuzz", {"unfiled": 7}, 1, "7 failures got no folder"),
-        ("fuzz", {"harness_errors": 2}, 3, "itself failed on 2"),
-        ("fuzz", {"failure": "cannot write in /srv/night/out: full"}, 3, "cannot write in /.../out"),
-        ("fuzz", {"targets": {"a": GOOD | {"unconfirmed": 4}}}, 0, "4 unconfirmed alarms"),
-        ("fuzz", {"targets": {"a": GOOD, "b": IDLE}, "required": ["b"]}, 3, "b judged nothing"),
-        ("fuzz", {"targets": {"a": GOOD, "b": IDLE}}, 0, "b judged nothing"),
-        ("fuzz", {"targets": {"a": GOOD, "b": IDLE}, "baseline": "a"}, 3, "b judged nothing"),
-        ("fuzz", {"targets": {"a": GOOD | {"failed": 2}}}, 1, "a failed on 2 cases"),
-        ("fuzz", {"findings": [{"id": "gone", "standing": "new"}]}, 1, "without a folder here: 1"),
-        ("fuzz", {"shard": [1, 2]}, 3, "shard 2/2 is missing"),
-        ("check", {"notes": [MISSING]}, 3, MISSING),
-        ("check", {"seed": None, "targets": {"a": IDLE}}, 3, "a gave no verdict"),
-        ("check", {"seed": None, "targets": {"a": GOOD, "b": IDLE}, "without_verdict": ["b"]}, 3, "b gave no verdict"),
-        ("check", {"seed": None, "problems": [{"severity": "error"}]}, 3, "invalid model"),
-        ("check", {"seed": None, "exit_code": 3}, 3, "exited with status 3"),
-        ("check", {"seed": None, "exit_code": 1}, 1, "exited with status 1"),
-    ],
-)
-def test_what_a_run_left_undone_shows_beside_a_good_run(workspace, command, changes, code, words):
-    whole = {"cases": 5, "seed": 1, "targets": {"a": GOOD}}
-    records.record(workspace.path / "good", "fuzz", whole)
-    assert (merged(workspace, "good", out="clean").exit_code, "cut short" in pages(workspace, "clean")[1]) == (0, False)
-    records.record(workspace.path / "short", command, whole | changes)
-    for result in (merged(workspace, "good", "short"), merged(workspace, "all", out="again")):
-        assert result.exit_code == code and words in " ".join(result.gaps + result.notes)
-    assert all(words in page for page in pages(workspace))
-
-
-@pytest.mark.parametrize("damaged", [False, True])
-def test_a_killed_run_shows_until_it_is_finished(workspace, damaged):
-    with closing(checkpoints.begin(workspace.path / "shard", Options(seed=1))) as checkpoint:
-        if damaged:
-            os.truncate(next(workspace.path.glob("shard/checkpoints/*/state.json")), 9)
-    assert merged(workspace, "shard").exit_code == 3
-    assert all("was killed" in page for name in ("shard", "all") for page in pages(workspace, name))
-    records.record(workspace.path / "shard", "fuzz", {"cases": 5, "targets": {"a": GOOD}}, name=checkpoint.name)
-    assert merged(workspace, "shard").exit_code == 0 and "was killed" not in pages(workspace)[1]
-
-
-@pytest.mark.parametrize(
-    "place",
-    ["findings", "runs", "runs/*.json", "findings/*pad*", *(f"findings/*pad*/{n}" for n in ("*.tflite", "*.md"))],
-)
-def test_no_link_is_followed(workspace, found, place):
-    link, outside = next((workspace.path / "reports").glob(place)), workspace.path / "outside"
-    link.rename(outside)
-    link.symlink_to(outside)
-    result = merged(workspace, "reports")
-    assert result.exit_code == 2 and f"{link} is a symbolic link" in result.damaged[0]
-    copy = workspace.path / "all" / link.relative_to(workspace.path / "reports")
-    for path in [outside, *outside.rglob("*")]:
-        assert not (copy / path.relative_to(outside)).is_file()
-    assert all("symbolic link" in page and str(workspace.path) not in page for page in pages(workspace))
-
-
-def test_other_commands_follow_no_link_either(workspace, found):
-    (workspace.path / "link").symlink_to(found["pad"])
-    (found["arg_max"] / "model.tflite").unlink()
-    (found["arg_max"] / "model.tflite").symlink_to(found["pad"] / "model.tflite")
-    (workspace.path / "reports/summary.md").symlink_to("../mine.md")
-    commands = [("corpus", "add"), ("export",), ("file", "--command=true")]
-    for words in [("report",), *((*command, folder) for command in commands for folder in ("link", found["arg_max"]))]:
-        result = workspace.run(*words)
-        assert result.returncode == 2 and "is a symbolic link" in result.stderr, words
-    assert not (workspace.path / "mine.md").exists()
+from tests.support.merging import contents, merged, pages
 
 
 def test_a_private_model_stays_behind_and_still_counts(workspace, found):

@@ -4,12 +4,17 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import psutil
 import pytest
 
 from difftest.execution.host import cpu
+from difftest.fuzzing import checkpoints
 from difftest.fuzzing import cluster as cluster_module
+from difftest.fuzzing.manager import fuzz
+from difftest.fuzzing.plan import plan_for, settled
+from difftest.fuzzing.progress import Options
 from tests.support.processes import FUZZ, counts, survivors
 
 
@@ -52,20 +57,22 @@ def cluster(tmp_path_factory):
     started.close()
 
 
-def job_on(worker, run):
-    """Wait until a job on the worker tests cases, and return its processes."""
-    while len(family := worker.children(recursive=True)) < 5:  # a job, and two targets' workers with their forks
-        assert run.poll() is None
-        time.sleep(0.05)
-    return family
+def fuzz_on(cluster, workspace, **options):
+    """Be the manager of a run on the cluster, in this process."""
+    options, out = settled(Options(**options)), workspace.path / "reports"
+    with closing(cluster_module.Cluster(cluster.address, jobs=None)) as pool:
+        plan = plan_for(options, workspace.path, out, time.monotonic(), max_findings=1, remote=True)
+        with closing(checkpoints.begin(out, options)) as checkpoint:
+            return fuzz(plan, pool, checkpoint, lambda *_: None)
 
 
 def test_a_cluster_whose_workers_come_and_go_gives_what_one_machine_does(workspace, cluster):
     first = cluster.add_worker()
     workspace.chip("pad-with-zero")
-    _, whole = workspace.json(*FUZZ, "--cases=200", "--jobs=1", "--out=whole")
-    with workspace.start(*FUZZ, "--cases=200", "--scheduler", cluster.address, "--json") as run:
-        family = job_on(first, run)
+    _, whole = workspace.json(*FUZZ, "--cases=400", "--out=whole")
+    with workspace.start(*FUZZ, "--cases=400", "--scheduler", cluster.address, "--json") as run:
+        next(line for line in run.stderr if "mismatch" in line)
+        family = first.children(recursive=True)
         first.kill()
         second = cluster.add_worker()
         out, err = run.communicate(timeout=200)
@@ -77,30 +84,27 @@ def test_a_cluster_whose_workers_come_and_go_gives_what_one_machine_does(workspa
     assert not survivors([*family, *second.children(recursive=True)])
     assert not list(cluster.home.glob("*/reports"))
 
-    # The board's script is in the workspace, which the workers do not have.
-    workspace.board()
-    workspace.define("board", 'adapter = "command"\nformat = "onnx"\ncommand = ["./board.py", "{outputs}"]')
-    code, result = workspace.json("fuzz", "--targets=board", "--cases=3", "--scheduler", cluster.address)
-    assert (code, result["findings"]) == (3, []) and "is not found" in result["targets"]["board"]["error"]
 
-
-def test_no_job_outlives_its_manager_and_no_run_passes_without_a_worker(workspace, cluster, monkeypatch):
+def test_no_job_outlives_its_manager_and_no_run_passes_that_could_not_work(workspace, cluster, monkeypatch):
     worker = cluster.add_worker()
     workspace.chip()
     with workspace.start(*FUZZ, "--time=1h", "--scheduler", cluster.address) as run:
-        family = job_on(worker, run)
+        while len(family := worker.children(recursive=True)) < 3:  # a job, and a target's worker with its fork
+            assert run.poll() is None
+            time.sleep(0.05)
         run.kill()
-    assert not survivors(family) and worker.is_running()
+    assert not survivors(family) and worker.status() != psutil.STATUS_ZOMBIE
+
+    workspace.board()  # its script is in the workspace, which the worker does not have
+    workspace.define("board", 'adapter = "command"\nformat = "onnx"\ncommand = ["./board.py", "{outputs}"]')
+    summary = fuzz_on(cluster, workspace, targets=("board",), cases=3)
+    assert (summary.exit_code, summary.findings) == (3, []) and "is not found" in summary.targets["board"].error
 
     monkeypatch.setattr(cluster_module, "source_digest", lambda: "of another version")
-    pool = cluster_module.Cluster(cluster.address, jobs=None)
-    try:
-        (job,) = pool.spawn()
-        assert list(pool.receive(timeout=60)) == [(job, None)]
-        assert "another version of difftest" in job.finish() and not pool.may_spawn_later()
-    finally:
-        pool.close()
+    summary = fuzz_on(cluster, workspace, targets=("chip",), cases=3)
+    (error,) = summary.stats.harness_errors
+    assert summary.exit_code == 3 and "another version of difftest" in error
 
     worker.kill()
-    result = workspace.run(*FUZZ, "--time=3s", "--scheduler", cluster.address)
-    assert result.returncode == 3 and "no machine was left" in result.stdout
+    summary = fuzz_on(cluster, workspace, targets=("chip",), seconds=3)
+    assert summary.exit_code == 3 and "no machine was left" in summary.failure

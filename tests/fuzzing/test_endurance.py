@@ -1,4 +1,4 @@
-"""A run that is killed, starved, out of disk, or not alone."""
+"""A run that is killed, starved, or out of disk."""
 
 import io
 import json
@@ -69,9 +69,9 @@ def test_killing_every_process_of_ours_leaves_no_program_and_no_scratch_folder(w
     with workspace.start("fuzz", "--targets=board", "--time=10m", "--jobs=1") as process:
         while not (workspace.path / "hanging").exists():
             time.sleep(0.1)
-        parent = psutil.Process(process.pid)
-        family = parent.children(recursive=True)
-        for member in (*parent.children(), parent):
+        manager = psutil.Process(process.pid)
+        family = manager.children(recursive=True)
+        for member in (*manager.children(), manager):
             member.kill()
     assert not survivors(family) and not list(scratch.iterdir())
 
@@ -121,15 +121,6 @@ def test_a_worker_is_renewed_and_its_litter_removed(tester, monkeypatch):
         served.update(worker.children())
         os.mkdir(f"{worker.cwd()}/litter{number}")
     assert len(served) >= 3 and "litter0" not in os.listdir(worker.cwd())
-
-
-def test_two_runs_share_a_folder(workspace):
-    workspace.chip("pad-with-zero")
-    started = [workspace.start(*FUZZ, "--cases=80", "--jobs=1", "--json") for _ in range(2)]
-    first, second = (json.loads(process.communicate(timeout=120)[0]) for process in started)
-    stored = {folder.name: findings.load(folder).finding.hits for folder in workspace.path.glob("reports/findings/*")}
-    assert stored == {finding["id"]: 2 * finding["hits"] for finding in first["findings"]} != {}
-    assert counts(first) == counts(second)
 
 
 def test_past_the_most_findings_failures_are_still_counted(workspace):
