@@ -40,7 +40,8 @@ class TargetRecord(msgspec.Struct):
     @staticmethod
     def of(target: TargetCounts) -> "TargetRecord":
         """The record of a target of which only the counts are known."""
-        counts: dict[str, Any] = {key: target.counts[key] for key in (*STATUSES, Count.UNCONFIRMED, Status.DOWN)}
+        keys: tuple[Status | Count, ...] = (*STATUSES, Count.UNCONFIRMED, Status.DOWN)
+        counts: dict[str, Any] = {key: target.counts[key] for key in keys}
         return TargetRecord(target.version, **counts)
 
     @property

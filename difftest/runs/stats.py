@@ -43,8 +43,8 @@ class TargetCounts:
 
     version: str = ""
 
-    counts: Counter[str] = field(default_factory=Counter)
-    """By Status or Count. A case for which the device was down also counts as undecided."""
+    counts: Counter[Status | Count] = field(default_factory=Counter)
+    """The cases by Status, and each Count. A case for which the device was down also counts as undecided."""
 
     declined: Counter[str] = field(default_factory=Counter)
     """Cases without a verdict, by the reason that was given."""

@@ -6,23 +6,29 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from difftest.formats import FileFormat
 from difftest.store.folders import naming, read
 
 VERSION = 1
-MANIFEST, CANARY = "batch.json", "canary"
+MANIFEST = "batch.json"
+
+CANARY = "canary"
+"""The folder of a case that any working board gets right. If it fails, the setup is at fault and not the runtime."""
+
 FIRST_ATTEMPT = "first-"
-"""run.sh puts this before the names of the status and the log of a failure, when it runs the case again."""
+"""When run.sh runs a failed case again, it keeps the first attempt's status and log under names with this prefix."""
 
 
 class Batch(msgspec.Struct, frozen=True):
-    """`cases` are the folders' names. Without a `target`, the arithmetic is the widest.
+    """The contents of a batch's batch.json.
 
-    It is `private` if it was drawn around a user's model. One that does not say is taken to be.
+    `cases` are the names of the cases' folders. `target` names the arithmetic to judge by, and without one the widest
+    is used. A batch is `private` if it was drawn around a user's model. One that does not say is taken to be private.
     """
 
     version: int
     target: str | None
-    format: Literal["onnx", "tflite", "tmfile"]
+    format: FileFormat
     tensors: Literal["npz", "raw"]
     seed: int
     cases: list[Annotated[str, msgspec.Meta(pattern=r"\A[0-9]+\Z")]]
@@ -31,13 +37,17 @@ class Batch(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Return:
-    """What run.sh leaves beside the outputs. Without a `status`, the outputs alone tell whether it ran."""
+    """The exit status and the end of the log that run.sh left for one case.
+
+    Without a `status`, only the outputs tell whether the case ran.
+    """
 
     status: int | None
     log: str
 
 
 def load(folder: Path) -> Batch:
+    """Read a batch's batch.json. Raises UsageError with the cause."""
     with naming(folder / MANIFEST):
         batch = msgspec.json.decode(read(folder / MANIFEST).decode("utf-8-sig"), type=Batch)
         if batch.version != VERSION:
@@ -46,13 +56,17 @@ def load(folder: Path) -> Batch:
 
 
 def returned(folder: Path, prefix: str = "") -> Return:
-    """Raises UsageError if the status is damaged."""
-    paths = folder / f"{prefix}status", folder / f"{prefix}log"
-    status, log = (read(path).decode("utf-8-sig", "replace") if path.exists() else "" for path in paths)
-    with naming(paths[0]):
+    """Read what run.sh left in a case's folder. Raises UsageError if the status is damaged."""
+    status_file = folder / f"{prefix}status"
+    status, log = _text(status_file), _text(folder / f"{prefix}log")
+    with naming(status_file):
         return Return(int(status) if status.strip() else None, log[-4096:].strip())
 
 
+def _text(path: Path) -> str:
+    return read(path).decode("utf-8-sig", "replace") if path.exists() else ""
+
+
 def holds_links(folder: Path) -> bool:
-    """A link in a batch that came back could bring any file of this machine into a finding."""
+    """Whether a folder is or holds a symbolic link, which could bring any file of this machine into a finding."""
     return folder.is_symlink() or any(path.is_symlink() for path in folder.rglob("*"))

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from difftest.results.status import Kind, Status
 
-Result = str
+Result = Status | Kind
 """What a stored case gives: a pass, a kind of failure, `unsupported` or `undecided`."""
 
-PASS = "pass"
+PASS = Status.PASSED
 
 
 def word_for(result: Result) -> str:
@@ -15,7 +15,9 @@ def word_for(result: Result) -> str:
     return "pass" if result == Status.PASSED else str(result)
 
 
-RESULTS: dict[str, Result] = {word_for(each): each for each in (PASS, *Kind, Status.UNSUPPORTED, Status.UNDECIDED)}
+_EXPECTABLE: tuple[Result, ...] = (Status.PASSED, *Kind, Status.UNSUPPORTED, Status.UNDECIDED)
+
+RESULTS: dict[str, Result] = {word_for(each): each for each in _EXPECTABLE}
 """Each result that an entry can expect, by its word."""
 
 
@@ -57,7 +59,7 @@ class Observation:
             return failure in (Kind.CRASH, Kind.TIMEOUT, Kind.COMPILE_ERROR, Kind.RUN_ERROR, Kind.DISAGREEMENT)
         if self.result == Kind.ACCEPTED_INVALID:
             return failure in (Kind.CRASH, Kind.TIMEOUT)
-        return self.result == PASS
+        return self.result == Status.PASSED
 
     def __str__(self) -> str:
         if self.unknown_ops:
