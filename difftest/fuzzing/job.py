@@ -151,14 +151,9 @@ class Job:
 
 def taker_of(choice: SelectedTarget) -> Capabilities:
     """What a target declares about itself, for the guide to draw cases that suit it."""
-    definition = choice.target.definition
+    declared = choice.target.definition.capabilities
     hardware = choice.declared if isinstance(choice.declared, Hardware) else None
-    return Capabilities(
-        choice.target.format,
-        definition.capabilities.unsupported_dtypes,
-        definition.capabilities.candidates_per_case,
-        hardware,
-    )
+    return Capabilities(choice.target.format, declared.unsupported_dtypes, declared.candidates_per_case, hardware)
 
 
 def _setting_choices(plan: Plan) -> list[tuple[Setting | None, ...]]:

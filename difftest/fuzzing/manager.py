@@ -72,7 +72,7 @@ class Manager:
         registry = FindingRegistry(self._store, self._plan.max_findings)
         for signature, finding in self._stats.filed.items():
             if finding.reduced or finding.rate or not self._plan.reduce:
-                registry.claim(signature, False)
+                registry.claim(signature, provisional=False)
         return registry
 
     @property

@@ -102,11 +102,13 @@ class Signature(msgspec.Struct, frozen=True):
 
     @property
     def id(self) -> str:
+        """The finding's id and folder name: TARGET-KIND-WORDS-DIGEST. The words only help people to tell it apart."""
         identity = self.target, self.kind, self.title, self.ops, self.needs, self.error_pattern, self.guilty
         digest = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:8]
         where = self.guilty.rpartition(" ")[2] or "-".join(self.ops[:3])
         words = "+".join(filter(None, (where, *self.needs[:2], self.error_pattern.partition(" ")[0])))[:120]
-        return "-".join((re.sub(r"[^\w.+-]", "_", self.target)[:48], self.kind, words, digest)).replace("--", "-")
+        target = re.sub(r"[^\w.+-]", "_", self.target)[:48]
+        return "-".join((target, self.kind, words, digest)).replace("--", "-")
 
     def explains(self, other: "Signature") -> bool:
         """Whether `other`, from a case that was not reduced, may be a repeat of this one."""

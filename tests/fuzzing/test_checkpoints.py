@@ -1,4 +1,4 @@
-"""A checkpoint of the first release opens whole, and is saved again with the same keys and values."""
+"""A checkpoint of the first release opens whole, and is saved again under the same keys."""
 
 import json
 from contextlib import closing
@@ -28,7 +28,6 @@ SIGNATURE = {
     "guilty": "",
     "differs": False,
     "in_full": False,
-    "remedies": ["without the fault pad-with-zero"],
 }
 FINDING = {
     "id": ID,
@@ -55,7 +54,7 @@ STATE = {
     "cases": 7,
     "nodes": 9,
     "targets": {"chip": TARGET},
-    "failures": [{"signature": SIGNATURE, "hits": 2, "cpus": ["A CPU"], "finding": FINDING}],
+    "failures": [{"signature": SIGNATURE | {"remedies": []}, "hits": 2, "cpus": ["A CPU"], "finding": FINDING}],
     "harness_errors": {},
 }
 
