@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+from difftest import adapters
 from difftest.adapters.base import Definition
 from difftest.oracle.arithmetic import Arithmetic
 
@@ -29,6 +30,7 @@ class Runtime:
 
 @cache
 def runtimes() -> list[Runtime]:
-    folders = sorted(path.parent.name for path in Path(__file__).parent.glob("*/definition.py"))
+    """All built-in runtimes, by their `order`."""
+    folders = sorted(path.parent.name for root in adapters.__path__ for path in Path(root).glob("*/definition.py"))
     found = [import_module(f"{__package__}.{folder}.definition").RUNTIME for folder in folders]
     return sorted(found, key=lambda runtime: runtime.order)

@@ -2,11 +2,10 @@
 
 from difftest.graph.case import OPAQUE, Case, Defect, Graph, Node, Setting, Spelling, Values
 from difftest.graph.dtype import DTYPES, OTHER, Array, DType, dtype_named
-from difftest.graph.tensor import INTEGER_RANGE, Quantization, Shape, Tensor
+from difftest.graph.tensor import Quantization, Shape, Tensor
 
 __all__ = [
     "DTYPES",
-    "INTEGER_RANGE",
     "OPAQUE",
     "OTHER",
     "Array",

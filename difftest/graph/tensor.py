@@ -6,14 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from difftest.graph.dtype import DTYPES as DTYPES
-from difftest.graph.dtype import OTHER as OTHER
-from difftest.graph.dtype import Array, DType, dtype_named
+from difftest.graph.dtype import OTHER, Array, DType, dtype_named
 
 Shape = tuple[int, ...]
-
-SUB_BYTE = {name: dtype.storage for name, dtype in DTYPES.items() if dtype.is_sub_byte}
-INTEGER_RANGE: dict[str, tuple[int, int]] = {name: dtype.range for name, dtype in DTYPES.items() if dtype.is_integer}
 
 
 @dataclass(frozen=True)

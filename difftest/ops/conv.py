@@ -171,4 +171,3 @@ OPERATORS = {
     ),
     "batch_matmul": _products(TWO, _batch_matmul_shapes, _batch_matmul, {"transpose_a": _OFF, "transpose_b": _OFF}),
 }
-WEIGHTED = {name: operator for name, operator in OPERATORS.items() if operator.has_weights}

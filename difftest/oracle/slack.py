@@ -180,6 +180,8 @@ def interpolated_table(hardware: Hardware) -> Rule:
 
     def rule(site: Site) -> Any:
         x = site.inputs[0]
+        if np.ndim(x.scale) or np.ndim(site.output.scale):  # no one table fits several scales, so the CPU runs it
+            return 0.0
         if not (gap := table_gap(x, hardware)):
             return 0.0
         exact = table_knots(site.node, x, site.output, 0)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from difftest.adapters.arithmetics import ARITHMETICS, on_processor
 from difftest.adapters.npu.arithmetic import of_hardware
 from difftest.generators import cases
-from difftest.graph import Case
+from difftest.graph import Case, Quantization
 from difftest.npu.hardware import Hardware
 from difftest.ops import OPERATORS, evaluate
 from difftest.ops.evaluate import exact_of
@@ -154,3 +154,12 @@ def test_the_slack_of_the_table_is_not_granted_on_x86():
     case = single("softmax", [[0, 100]], np.log(256 / 69.5013 - 1) / 100, 1 / 256, -128, axis=1)
     lowest = [Judge(case, on_processor("xnnpack", m)).envelope()["t1"].lo.flat[0] + 128 for m in ("x86_64", "aarch64")]
     assert lowest == [70, 69]
+
+
+def test_a_table_operator_with_a_scale_per_channel_is_judged_as_the_cpu_computes_it():
+    sketch = Sketch()
+    y = sketch.op("tanh", [sketch.input([[500, 500]], 0.001, 0, "int16")], 0.001, 0, "int16")
+    sketch.tensors[y] = replace(sketch.tensors[y], quantization=Quantization((0.001, 0.002), (0, 0), axis=1))
+    judge = Judge(sketch.case(), of_hardware(Hardware()))
+    assert not judge.whole({y: np.array([[[462, 231]]], "int16")}).violations
+    assert judge.whole({y: np.array([[[462, 233]]], "int16")}).violations

@@ -7,8 +7,7 @@ from functools import cached_property, partial
 from difftest.formats.base import Format, ModelFile, Runtimes
 from difftest.formats.model import Model
 from difftest.formats.spelling import GRAPH_FLAGS, NODE_FLAGS
-from difftest.graph import OPAQUE, Defect, Graph, Tensor
-from difftest.graph.tensor import DTYPES, OTHER
+from difftest.graph import DTYPES, OPAQUE, OTHER, Defect, Graph, Tensor
 
 _USUAL_START = rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"
 """The field ir_version, then another field of ModelProto."""
