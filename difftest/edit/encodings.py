@@ -134,7 +134,7 @@ def retyped(case: Case, types: Mapping[str, str]) -> Case:
         producer = graph.producers.get(tensor.name)
         if portable and producer and (fixed := PORTABLE.fixed_parameters(producer.op, dtype)):
             return replace(tensor, dtype=dtype, quantization=fixed)
-        return in_type(tensor, dtype, symmetric=portable and dtype == "int16")
+        return in_type(tensor, dtype, symmetric=portable and PORTABLE.is_symmetric(dtype))
 
     # A bias is widened before the scales change and narrowed after, so that its values fit on the way.
     wide, narrow = [], []

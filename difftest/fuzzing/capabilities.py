@@ -31,10 +31,6 @@ class Capabilities:
     """The hardware profile that it follows, if it has one."""
 
     @property
-    def choices(self) -> int:
-        return self.candidates
-
-    @property
     def is_slow(self) -> bool:
         """Whether running a case costs so much more than drawing one that it pays to choose among several."""
         return self.candidates > 1

@@ -63,8 +63,6 @@ class Feedback:
 FeedbackByTarget = dict[str, Feedback]
 """The feedback of a whole run, by target name."""
 
-Lessons = FeedbackByTarget
-
 
 def keep_first(examples: dict[_Key, Example], key: _Key, example: Example) -> None:
     """Store `example` under `key`, unless the one that is there has a lower or equal case number."""

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from difftest.features import features
 from difftest.formats import FORMATS
 from difftest.formats.defects import defect_of
-from difftest.fuzzing.capabilities import Capabilities as Capabilities
+from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.learning import acceptance_probability, novelty
 from difftest.generators.config import GeneratorConfig
@@ -58,9 +58,6 @@ class DrawnCase:
 
     case: Case
     features: Set[str]
-
-
-Drawn = DrawnCase
 
 
 @dataclass(frozen=True)
@@ -136,9 +133,6 @@ class Guide:
         if not self._uses_feedback:
             return 1.0
         return acceptance_probability(drawn.features, known, avoid_failures=self._around is None)
-
-    reconsider = feedback_changed
-    appeal = acceptance_probability
 
     def _candidates(self, number: int, capabilities: Capabilities, known: Feedback, rng: Random) -> Iterator[DrawnCase]:
         """Draw one candidate after another for case `number`."""

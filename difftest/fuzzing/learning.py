@@ -56,9 +56,6 @@ class Observation:
     """The kernels that the runtime ran, if it was asked for them."""
 
 
-Lesson = Observation
-
-
 def learn(observation: Observation, known: Feedback, *into: Feedback) -> None:
     """Record an observation in each of the feedback states `into`.
 

@@ -21,7 +21,7 @@ CHANNELS = (1, 2, 3, 4, 5, 7, 8, 8, 9, 12, 15, 16, 16, 17, 24, 32, 33)
 """The usual channel counts: small ones, and those around the widths of vector registers."""
 
 _MANY_CHANNELS = (31, 47, 48, 49, 63, 64, 65, 96, 127, 128, 129, 255, 256, 257)
-"""The further channel counts of a large graph."""
+"""The channel counts that only a large graph has."""
 
 _RANKS = (4, 4, 4, 4, 4, 4, 4, 4, 4, 4, 1, 2, 2, 3, 3, 5)
 _LARGE_RANKS = (4, 4, 4, 1, 2, 2, 2, 3, 5, 5)
@@ -116,7 +116,7 @@ class Builder:
         if x.is_float:
             return self._input(Tensor(self._name("x"), x.dtype, x.shape), lambda real: np.abs(real) + 0.01)
         scale = abs(self.style.for_input(self.rng, x.storage).scale[0])
-        lowest = 0 if x.dtype == "int16" else DTYPES[x.storage].lowest
+        lowest = 0 if PORTABLE.is_symmetric(x.dtype) else DTYPES[x.storage].lowest
         tensor = Tensor(self._name("x"), x.storage, x.shape, Quantization.per_tensor(scale, lowest))
         return self._input(tensor, lambda stored: np.maximum(stored, lowest + 1))
 

@@ -84,7 +84,7 @@ def _rescale(choose: Choices, rng: Generator, case: Case, config: GeneratorConfi
     if not (q := tensor.quantization) or has_bias_type(tensor):
         return None
     zero_points = None
-    if tensor.data is None and tensor.dtype != "int16" and choose.chance(0.5):
+    if tensor.data is None and not PORTABLE.is_symmetric(tensor.dtype) and choose.chance(0.5):
         zero_points = rng.integers(tensor.type.lowest, tensor.type.highest, len(q.scale), endpoint=True)
     return reencoded(case, tensor, q.holding(np.array(q.scale) * numbers.log_uniform(rng, 0.4, 2.5), zero_points))
 

@@ -58,7 +58,7 @@ class Style:
 
         Where the zero point must move to the middle of the type, the scale grows so that the same values still fit.
         """
-        if self.symmetric or (self.portable and dtype == "int16"):
+        if self.symmetric or self.constraints.is_symmetric(dtype):
             lowest, middle = DTYPES[dtype].lowest, DTYPES[dtype].middle
             growth = 1 + abs(quantization.zero_point[0] - middle) / (middle - lowest)
             quantization = Quantization.per_tensor(quantization.scale[0] * growth, middle)
