@@ -117,6 +117,7 @@ class Shapes:
         return {name: self._fixed(name, i, dims, notes) for i, (name, dims) in enumerate(declared.items())}
 
     def _fixed(self, name: str, position: int, dims: Dimensions, notes: list[str]) -> Shape:
+        """One input's shape: as given, or as that of its values, or else with its dynamic dimensions assumed."""
         shape = self.given.get(name, self.given.get(None))
         spelled = str(list(dims)).replace("None", "?")
         seen = _given(self.seen, name, position)

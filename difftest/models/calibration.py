@@ -83,6 +83,7 @@ class _Quantizer:
             self._tensors.update((tensor.name, _stored(tensor, tensor.name, dtype, quantization)) for tensor in members)
 
     def graph(self) -> Graph:
+        """Build the quantized graph."""
         original = self._float
         for node in original.nodes:
             if node.op in (OPAQUE, "cast") or not PORTABLE.has_kernel(node.op, "int8"):

@@ -70,7 +70,8 @@ class Inputs:
 
         An array with no name belongs to the input that its file is named after, or else to the input at its position.
         """
-        graph, found = model.graph, dict[str, Array]()
+        graph = model.graph
+        found: dict[str, Array] = {}
         by_file = {tensors.plain_name(name): name for name in graph.inputs}
         for position, (name, values, source) in enumerate(self._items):
             if name is None or re.fullmatch(r"arr_\d+", name):

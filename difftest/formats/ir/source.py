@@ -41,6 +41,7 @@ class IrSource:
                 edges.remove(edge)
 
         def add(kind: str, *operands: tuple[str, str], **data: str) -> tuple[str, str]:
+            """Append a layer, and return its id and output port. Each operand is such a pair too."""
             nonlocal count
             count += 1
             layer = SubElement(layers, "layer", id=str(count), name=f"difftest{count}", type=kind, version="opset5")

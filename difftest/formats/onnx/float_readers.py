@@ -144,6 +144,7 @@ def _arg_max(call: Call) -> None:
 
 
 def _resize(call: Call) -> None:
+    """Read a bilinear or nearest Resize of the height and width of an image, in either layout."""
     x, shape, mode = call.tensor(0), call.inferred()[0].shape, call.get("mode", "nearest")
     require(call.context.opset >= 11 and len(x.shape) == 4 and mode != "cubic", "it is old, cubic or not on images")
     require(

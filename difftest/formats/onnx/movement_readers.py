@@ -27,6 +27,7 @@ def _split(call: Call) -> None:
 
 
 def _pad(call: Call) -> None:
+    """Read a Pad. A graph pads only with real zero, so on stored values the fill becomes the zero point."""
     x, mode, flat = call.tensor(0), call.get("mode", "constant"), call.get("pads", (), position=1)
     axes = [call.axis(axis) for axis in call.get("axes", range(len(x.shape)), position=3)]
     given = dict(zip(axes, zip(flat[: len(axes)], flat[len(axes) :], strict=True)))

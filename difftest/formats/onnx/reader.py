@@ -85,7 +85,8 @@ class _Reader:
         `original` and `data` are the model as runtimes get it, with sparse constants and local functions. `checked` is
         the form of it that ONNX's checker is given.
         """
-        body, context, notes = self._model.graph, self._context, list[str]()
+        body, context = self._model.graph, self._context
+        notes: list[str] = []
         try:
             onnx.checker.check_model(checked, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, UnicodeDecodeError) as error:

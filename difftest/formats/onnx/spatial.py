@@ -72,6 +72,7 @@ def _transpose_conv(writer: Writer, node: Node) -> None:
 
 
 def _fully_connected(writer: Writer, node: Node) -> None:
+    """Write a Gemm if the result has rank 2 and the spelling allows it, or else a MatMul and an Add."""
     (x, weights, *bias), attrs = writer.graph.inputs_of(node), node.attrs
     rows, depth = writer.real(x), weights.shape[1]
     if not (attrs["keep_dims"] or attrs["transpose_input"]) and x.shape[1:] != (depth,):

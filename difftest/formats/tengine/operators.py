@@ -59,6 +59,7 @@ def _padding(pads: Shape) -> str | Shape:
 
 
 def _conv(call: Call) -> None:
+    """Read a Convolution as conv_2d or depthwise_conv_2d, with its fused activation."""
     x, weights, *_ = call.inputs
     *sizes, groups, activation, top, left, bottom, right = call.parameters("14i")
     stride, dilation, units = tuple(sizes[2:4]), tuple(sizes[4:6]), weights.shape[0]

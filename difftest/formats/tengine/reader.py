@@ -41,7 +41,8 @@ def _read(file: File, shapes: Shapes, seed: int) -> Model:
     fixed = shapes.fixed(
         {name: tuple(n if n and n > 0 else None for n in dims) for name, dims in stated.items()}, notes
     )
-    assembler, guessed = Assembler(), list[str]()
+    assembler = Assembler()
+    guessed: list[str] = []
     for tensor in declared:
         if tensor.name in fixed or tensor.data is not None:
             assembler.declare(replace(tensor, shape=fixed.get(tensor.name, tensor.shape)))

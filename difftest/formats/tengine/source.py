@@ -22,9 +22,11 @@ class TengineSource:
         return name in self._index
 
     def cut(self, graph: Graph) -> bytes:
+        """Write the piece that computes `graph`. Its tables are appended to the file, and share its weights."""
         if not all(map(self.shows, (*graph.inputs, *graph.outputs))):
             raise Unsupported("the piece ends inside one of the file's operators")
-        inputs, nodes = [self._index[name] for name in graph.inputs], list[NodeEntry]()
+        inputs = [self._index[name] for name in graph.inputs]
+        nodes: list[NodeEntry] = []
         needed = {self._index[name] for name in graph.producers if self.shows(name)}
         for node in reversed(self._file.nodes):
             if node.inputs and not needed.isdisjoint(node.outputs):

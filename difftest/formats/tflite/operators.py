@@ -186,6 +186,7 @@ def _slice(call: Call) -> None:
 
 
 def _strided_slice(call: Call) -> None:
+    """Read a strided_slice. If it shrinks axes away, a reshape follows it."""
     x, options = call.tensor(0), call.options
     spans, kept = [], []  # `kept` has the lengths of the axes that are not shrunk away
     require(not (options.ellipsisMask or options.newAxisMask or options.offset), "uses an ellipsis or a new axis")

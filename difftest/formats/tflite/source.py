@@ -53,7 +53,8 @@ class TfliteSource:
         """Copies of the file's operators that compute the graph's tensors from its inputs."""
         everything = self.model.subgraphs[0].operators
         given = {*constants, *(self._index[name] for name in graph.inputs)}
-        needed, operators = {self._index[name] for name in graph.producers if self.shows(name)}, list[Any]()
+        needed = {self._index[name] for name in graph.producers if self.shows(name)}
+        operators: list[Any] = []
         for operator in reversed(everything):
             if not needed.isdisjoint(indices(operator.outputs)):
                 operators.insert(0, copy(operator))
@@ -65,6 +66,7 @@ class TfliteSource:
         return operators
 
     def cut(self, graph: Graph) -> bytes:
+        """Write the piece that computes `graph`, with only the operators, tensors and buffers that it uses."""
         if not all(map(self.shows, (*graph.inputs, *graph.outputs))):
             raise Unsupported("the piece ends inside one of the file's operators")
         model, body = copy(self.model), copy(self.model.subgraphs[0])

@@ -19,7 +19,8 @@ from difftest.results.errors import Unsupported
 def _named_padding(node: Node, x: Tensor, kernel: Shape) -> str | None:
     """The name of the padding that gives the node's windows, if there is one."""
     own = Window.over(node.attrs, x.shape[1:3], kernel)
-    for name in ("same", "valid") if node.attrs["padding"] == "same" else ("valid", "same"):
+    preferred_first = ("same", "valid") if node.attrs["padding"] == "same" else ("valid", "same")
+    for name in preferred_first:
         with suppress(Invalid):
             named = Window.over({**node.attrs, "padding": name, "ceil_mode": False}, x.shape[1:3], kernel)
             if (named.before, named.output) == (own.before, own.output):
@@ -58,6 +59,7 @@ def _zero_bias(writer: Writer, node: Node, x: Tensor, weights: Tensor) -> Tensor
 
 
 def _conv(writer: Writer, node: Node) -> None:
+    """Write a convolution. Padding that is neither same nor valid becomes a PAD before it."""
     x, weights, *bias = writer.graph.inputs_of(node)
     padding = _named_padding(node, x, weights.shape[1:3])
     if padding is None:

@@ -37,7 +37,8 @@ class LoggedNode:
 
 def parse(text: str, notes: list[str]) -> tuple[list[LoggedNode], list[re.Match[str]]]:
     """Return the nodes of a log, and the lines that tell of a failure. What was assumed is added to `notes`."""
-    logged, failures = list[LoggedNode](), list[re.Match[str]]()
+    logged: list[LoggedNode] = []
+    failures: list[re.Match[str]] = []
     for line in _COLOUR.sub("", unicodedata.normalize("NFKC", text)).splitlines():
         line = line[-1000:]
         if node := _NODE.search(line):
