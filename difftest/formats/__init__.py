@@ -37,6 +37,3 @@ def format_of(model: Model) -> Format:
 def encode(graph: Graph, format: str) -> bytes:
     """Write the graph as a model in the named format. Raises Unsupported if the format cannot express it."""
     return FORMATS[format].encode(graph)
-
-
-CHANNELS_FIRST = {name: each.channels_first for name, each in FORMATS.items() if each.channels_first is not None}

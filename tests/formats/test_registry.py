@@ -64,13 +64,9 @@ def test_a_format_declares_just_the_defects_that_it_can_plant(name, module):
     assert set(FORMATS[name].defects) == module.PLANTERS.keys()
 
 
-def python(*words, cwd=ROOT):
-    return subprocess.run([sys.executable, *words], cwd=cwd, capture_output=True, text=True)
-
-
 def test_the_registry_imports_no_heavy_library():
     script = "import sys, difftest.formats; print(sorted({'onnx', 'ai_edge_litert', 'flatbuffers'} & set(sys.modules)))"
-    assert python("-c", script).stdout.strip() == "[]"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
 TOY = """
@@ -107,13 +103,20 @@ FORMAT = Toy()
 """
 
 
-def test_a_new_format_takes_only_its_own_folder(tmp_path):
-    shutil.copytree(ROOT / "difftest", tmp_path / "difftest")
-    (tmp_path / "difftest/formats/toy").mkdir()
-    (tmp_path / "difftest/formats/toy/definition.py").write_text(TOY)
+def test_a_new_format_takes_only_its_own_folder(workspace, monkeypatch):
+    package = shutil.copytree(ROOT / "difftest", workspace.path / "copy" / "difftest")
+    (package / "formats" / "toy").mkdir()
+    (package / "formats" / "toy" / "definition.py").write_text(TOY)
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
 
     sketch = Sketch()
     sketch.op("relu", [sketch.input([1], 0.1, 0)], 0.1, 3)
-    (tmp_path / "m.toy").write_bytes(b"TOY" + stored.dumps(sketch.case()))
-    linted = python("-m", "difftest", "lint", "m.toy", cwd=tmp_path)
-    assert linted.returncode == 1 and "in Toy, zero points are 0" in linted.stdout
+    (workspace.path / "m.toy").write_bytes(b"TOY" + stored.dumps(sketch.case()))
+    code, result = workspace.json("lint", "m.toy")
+    assert (code, [problem["message"] for problem in result["problems"]]) == (1, ["in Toy, zero points are 0"])
+
+    command = '["sh", "-c", "echo broken; exit 1", "{outputs}"]'
+    workspace.define("toy", f'adapter = "command"\nformat = "toy"\ncanary = false\ncommand = {command}')
+    code, result = workspace.json("fuzz", "--targets", "toy", "--cases", 2, "--seed", 1, "--jobs", 1)
+    assert code == 1
+    assert (workspace.path / result["findings"][0]["path"] / "model.toy").read_bytes().startswith(b"TOY")

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import onnx
-
 from difftest.formats.defects import plant
 from difftest.formats.layout import with_layout
 from difftest.formats.onnx import defects, integer, movement, pointwise, reduction, spatial
@@ -25,8 +23,3 @@ def write(graph: Graph) -> bytes:
             WRITERS[node.op](writer, node)
     plant(writer, defects.PLANTERS)
     return writer.model.SerializeToString()
-
-
-def check(model: bytes) -> None:
-    """Raises if ONNX's own checker and shape inference reject the model."""
-    onnx.checker.check_model(model, full_check=True)
