@@ -10,8 +10,9 @@ from collections import Counter
 from pathlib import Path
 
 from difftest.features import EXTREMES
+from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
-from difftest.fuzzing.guide import Capabilities, Guide
+from difftest.fuzzing.guide import Guide
 from difftest.fuzzing.profiles import load_profile
 from difftest.ops import evaluate
 

@@ -24,8 +24,9 @@ from msgspec.structs import replace
 from difftest.adapters.onnxruntime import runner
 from difftest.adapters.registry import known_targets
 from difftest.formats import encode
+from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
-from difftest.fuzzing.guide import Capabilities, Guide
+from difftest.fuzzing.guide import Guide
 from difftest.fuzzing.profiles import load_profile
 from difftest.results.errors import Unsupported
 

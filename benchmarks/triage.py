@@ -23,8 +23,9 @@ from difftest.adapters.selection import select
 from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.tester import Tester
+from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
-from difftest.fuzzing.guide import Capabilities, Guide
+from difftest.fuzzing.guide import Guide
 from difftest.fuzzing.profiles import load_profile
 from difftest.npu.faults import FAULTS
 from difftest.runs.stats import RunStats

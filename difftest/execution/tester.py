@@ -50,7 +50,7 @@ class Tester:
         self.canary: CanaryExecutor | None = None
         if device := self.target.device:
             self._board = Board(self.supervisor, device, stopping)
-            self._executor = self.canary = CanaryExecutor(self._worker, self._board, self.judge)
+            self._executor = self.canary = CanaryExecutor(self._batching, self._board, self.judge)
 
     @property
     def version(self) -> str:
@@ -71,7 +71,7 @@ class Tester:
 
     @property
     def is_quick(self) -> bool:
-        """Whether a case takes so little time that `run_ahead` pays."""
+        """Whether a case takes so little time that `run_ahead` pays. A board never runs ahead: others share it."""
         return 0 < self.seconds_per_run < _QUICK_SECONDS and not self._board
 
     def start(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from difftest.formats import format_of
 from difftest.formats.model import STORED_CASE, Model, Shapes
-from difftest.graph import OPAQUE, Array, Case, Shape
+from difftest.graph import OPAQUE, OTHER, Array, Case, Shape
 from difftest.graph.validity import INCOMPLETE, Problem
 from difftest.models.calibration import quantized
 from difftest.models.lint import lint
@@ -117,5 +117,8 @@ def calibrated(model: Model, case: Case, seed: int) -> tuple[Model, Case]:
     model.notes.append(
         f"The model is float. The verdict is on a copy that was quantized to {dtype} by calibration on the inputs."
     )
-    inputs = {name: graph.tensors[name].store(model.graph.tensors[name].real(x)) for name, x in case.inputs.items()}
+    inputs = dict(case.inputs)
+    for name, values in case.inputs.items():
+        if graph.tensors[name].dtype != OTHER:
+            inputs[name] = graph.tensors[name].store(model.graph.tensors[name].real(values))
     return replace(model, graph=graph, source=None), Case(graph, inputs)

@@ -84,7 +84,8 @@ def test_cases_that_run_ahead_together_keep_their_own_results_and_logs(workspace
     workspace.board(
         "if b'Sigmoid' in model: print('no tile fits'); sys.exit(11)\n"
         "if b'Tanh' in model: os.kill(os.getppid(), 11); sys.exit()\n"
-        "open('runs', 'a').write('.')"
+        "open('runs', 'a').write('.')",
+        "canary = false",
     )
     ops = ["relu", "logistic", "abs", "tanh", "tanh", "logistic", "relu"]
     target, prepared_cases = tester("board"), [PreparedCase(single(op, [-3, 5], 0.1, 0.1)) for op in ops]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from difftest.adapters.arithmetics import ARITHMETICS
 from difftest.formats import encode
 from difftest.generators import CaseStream, cases
 from difftest.generators.builder import Strategy
@@ -12,7 +13,6 @@ from difftest.npu.compiler import compile_graph
 from difftest.npu.hardware import Hardware
 from difftest.ops import OPERATORS, evaluate, validate
 from difftest.ops.operator import ONE, Operator, same_shape
-from difftest.oracle.arithmetic import ARITHMETICS
 from difftest.oracle.intervals import rule_for
 from difftest.oracle.judge import Judge
 from difftest.results.errors import Unsupported

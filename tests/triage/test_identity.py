@@ -18,7 +18,8 @@ from difftest.oracle.judge import Judge
 from difftest.oracle.patterns import STOPS_SHORT, TRUNCATES, WrongValues
 from difftest.reduce.operators import equivalents
 from difftest.store import entries, findings
-from difftest.triage.identity import LIMIT_OVERFLOWS, RESULT_OVERFLOWS, broadened, cause_of, signature_of
+from difftest.triage.diagnosis import curing_ablations
+from difftest.triage.identity import LIMIT_OVERFLOWS, RESULT_OVERFLOWS, broadened, final_signature, signature_of
 from difftest.triage.worked_example import worked_example
 from tests.support.graphs import Sketch, single
 from tests.support.models import save
@@ -51,14 +52,14 @@ def ramp(out_scale):
     return single("quantize", np.arange(-128, 128), 0.5, out_scale)
 
 
-def test_habits_are_told_from_each_other():
+def test_error_patterns_are_told_from_each_other():
     floored = errors_of(ramp(1.7), lambda y: np.floor(np.arange(-128, 128) / 3.4)[None].astype(y.dtype))
     capped = errors_of(ramp(0.25), lambda y: np.minimum(y, 126))
     assert [floored.has_pattern(TRUNCATES), floored.has_pattern(STOPS_SHORT)] == [True, False]
     assert [capped.has_pattern(TRUNCATES), capped.has_pattern(STOPS_SHORT)] == [False, True]
 
 
-def test_one_element_that_fits_a_habit_proves_none():
+def test_one_element_that_fits_an_error_pattern_proves_none():
     errors = errors_of(ramp(1.7), lambda y: y - (np.arange(256) == 130).astype(y.dtype))
     assert errors.kinds == [TRUNCATES] and not errors.has_pattern(TRUNCATES)
 
@@ -237,7 +238,9 @@ def test_unrelated_bugs_of_the_corpus_get_different_ids(tester, name):
         if name in entry.expected.targets:
             result = target.run_and_judge(PreparedCase(entry.case, entry.models))
             if result.kind:
-                causes_by_id.setdefault(cause_of(target, result).id, set()).add(entry.expected.cause)
+                causes_by_id.setdefault(
+                    final_signature(target, result, curing_ablations(target, result)).id, set()
+                ).add(entry.expected.cause)
     if not causes_by_id:
         pytest.skip("this release has none of the corpus's bugs")
     assert [causes for causes in causes_by_id.values() if len(causes) > 1] == []
