@@ -17,8 +17,8 @@ from difftest.execution.result import CaseResult
 from difftest.execution.tester import PlannedTest, Tester
 from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.guide import DrawnCase, Guide
+from difftest.fuzzing.jobs.manager_client import ManagerClient
 from difftest.fuzzing.learning import Observation, learn
-from difftest.fuzzing.manager_client import ManagerClient
 from difftest.fuzzing.one_case import process
 from difftest.fuzzing.plan import Plan
 from difftest.fuzzing.progress import CaseRange

@@ -23,7 +23,7 @@ class JobProcess:
         self._was_stopped = False
         with jobs_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "difftest.fuzzing.job_main", str(jobs_end.fileno())],
+                [sys.executable, "-P", "-m", "difftest.fuzzing.jobs.main", str(jobs_end.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # standard output belongs to the summary
                 pass_fds=[jobs_end.fileno()],

@@ -5,10 +5,10 @@ import sys
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
-from difftest.fuzzing.counted_loop import run_counted
 from difftest.fuzzing.job import Job
-from difftest.fuzzing.manager_client import ManagerClient
-from difftest.fuzzing.timed_loop import TimedLoop
+from difftest.fuzzing.jobs.counted_loop import run_counted
+from difftest.fuzzing.jobs.manager_client import ManagerClient
+from difftest.fuzzing.jobs.timed_loop import TimedLoop
 from difftest.results.errors import Stopped
 
 
