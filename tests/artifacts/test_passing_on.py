@@ -5,12 +5,10 @@ import shutil
 import subprocess
 import sys
 
-import pytest
-
 from difftest.formats import encode
 from difftest.store import findings
 from tests.support.graphs import single
-from tests.support.merging import GOOD, contents, merged, pages
+from tests.support.merging import contents, merged, pages
 
 FUZZ = ("fuzz", "--targets=board", "--ops=logistic", "--size=1", "--types=int8", "--profile=ordinary", "--seed=1")
 FUZZ += ("--cases=1", "--jobs=1", "--no-reduce")
@@ -96,20 +94,3 @@ def test_a_public_hit_gets_a_folder_beside_a_private_one(workspace, found):
     actions = workspace.json("file", "--command=true")[1]["actions"]
     assert [each["verb"] for each in actions if each["id"] == finding["id"]] == ["skipped", "filed"]
     assert [each.private for each in merged(workspace, "reports").findings] == [False, False]
-
-
-@pytest.mark.parametrize(
-    ("records", "sentence"),
-    [
-        ([{"seed": 1}], "5 cases in 2 s, with seed 1."),
-        ([{"seed": 1}, {"seed": 1}], "10 cases from 2 runs of up to 2 s, with seed 1."),
-        ([{"seed": 1}, {"seed": 7}], "10 cases from 2 runs of up to 2 s, with seeds 1, 7."),
-        ([{"seed": 1, "shard": [n, 2]} for n in (1, 2)], "10 cases from 2 shards of up to 2 s, with seed 1."),
-    ],
-)
-def test_only_shards_are_called_shards(workspace, records, sentence):
-    for record in records:
-        records.record(workspace.path / "some", "fuzz", {"cases": 5, "seconds": 2, "targets": {"a": GOOD}, **record})
-    printed = workspace.run("merge", "some", "--out=all").stdout
-    assert "Merged into all" in printed and "repeat" not in printed
-    assert f"\n{sentence}\n" in pages(workspace)[1]

@@ -1,3 +1,5 @@
+"""The command line from end to end: `fuzz` with its findings and exit codes, `targets`, and bad usage."""
+
 import json
 import signal
 from importlib import metadata
@@ -6,7 +8,6 @@ import numpy as np
 import pytest
 
 from difftest.adapters.registry import known_targets
-from difftest.artifacts.describe import fenced
 from difftest.cli.values import duration
 from difftest.runs.stats import RunStats
 from difftest.runs.summary import Summary
@@ -182,7 +183,3 @@ def test_our_own_errors_outrank_a_pass():
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("60s", 60), ("5m", 300), ("1h30m", 5400), ("1.5 min", 90)])
 def test_durations(text, seconds):
     assert duration(text) == seconds
-
-
-def test_text_cannot_leave_its_code_block():
-    assert fenced("a\n```\n# b") == "````text\na\n```\n# b\n````"

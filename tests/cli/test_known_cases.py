@@ -1,4 +1,4 @@
-"""Public bug reports and real models, which are not part of the project."""
+"""The verdicts on public bug reports and real models. They are kept in ../shared, without which these tests skip."""
 
 import json
 import shutil

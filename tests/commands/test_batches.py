@@ -1,4 +1,4 @@
-"""A batch passes only if all of it came back, and nothing in it is trusted."""
+"""`fuzz --emit` and `check` on its batch. A batch passes only if all of it came back, and nothing in it is trusted."""
 
 import json
 import shutil

@@ -1,3 +1,5 @@
+"""`difftest bisect`: the search itself, and a run over a folder of wheels."""
+
 from hypothesis import given
 from hypothesis import strategies as st
 

@@ -1,3 +1,5 @@
+"""`difftest check` on users' models: finding the wrong node, captured outputs, and bad input."""
+
 import zipfile
 
 import numpy as np
@@ -149,7 +151,7 @@ def test_captured_outputs_are_judged_and_nothing_runs(workspace, network):
     assert workspace.repro(finding).returncode == 2
 
 
-def test_a_deep_output_alone_is_vouched_for_only_when_a_legal_run_gives_it(network):
+def test_a_deep_models_output_alone_passes_only_when_a_legal_run_gives_it(network):
     name = list(network)[-2]
     assert api.check("m.tflite", inputs="inputs.npz", outputs={name: network[name]}).exit_code == 0
     assert api.check("m.tflite", inputs="inputs.npz", outputs={name: network[name] ^ 1}).exit_code == 3

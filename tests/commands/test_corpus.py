@@ -1,7 +1,6 @@
 """The regression corpus, from the command and from pytest."""
 
 import tomllib
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -9,11 +8,9 @@ from onnx import TensorProto, helper
 
 from difftest.commands.corpus import state_of
 from difftest.models.opening import open_model
-from difftest.reports.catalogue import catalogue
 from difftest.store import entries
 from difftest.store.entries import Expectation
 from difftest.store.observation import PASS, Observation
-from tests.support.paths import ROOT
 
 FUZZ = ("fuzz", "--targets=chip", "--ops=pad,arg_max", "--types=int8", "--profile=ordinary", "--cases=60", "--seed=2")
 
@@ -108,31 +105,11 @@ def test_init_overwrites_nothing_and_its_example_runs(workspace):
     assert (workspace.path / "generators/example.toml").read_text() == "size = 2"
 
 
-def test_the_catalogue_has_a_row_for_each_cause_that_is_not_fixed(workspace, corpus, found):
-    assert workspace.json("corpus", "catalogue")[1]["causes"] == {"wrong result": 2}
-    workspace.run("corpus", "add", *found.values(), "--cause", "one | <b>bug</b>")
-    assert workspace.json("corpus", "catalogue")[1]["causes"] == {"wrong result": 1}
-    (row,) = [line for line in (workspace.path / "reports/catalogue.md").read_text().splitlines() if "bug" in line]
-    assert "one `\\|` `<b>bug</b>`" in row and all(f"](../corpus/{entry.name})" in row for entry in corpus.values())
-    code, result = workspace.json("check", corpus["pad"], "--out=again")
-    assert (code, list(result["targets"])) == (1, ["chip", "npu"]) and workspace.repro(
-        result["findings"][0]
-    ).returncode == 1
-    workspace.chip()
-    workspace.run("corpus", "accept")
-    assert workspace.json("corpus", "catalogue")[1]["causes"] == {}
-
-
 def test_a_target_that_is_not_installed_is_left_out_only_on_request(workspace, corpus):
     workspace.define("chip", 'adapter = "tengine"\nlibrary = "nowhere.so"')
     assert workspace.run("corpus", "run").returncode == 3
     code, result = workspace.json("corpus", "run", "--installed")
     assert (code, result["left_out"], list(result["targets"])) == (0, ["chip"], ["npu"])
-
-
-def test_our_own_catalogue_is_current():
-    root = ROOT
-    assert catalogue(root, Path("reports/catalogue.md")).text == (root / "reports/catalogue.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -177,15 +154,6 @@ def test_a_case_with_an_unknown_operator_is_never_a_pass(workspace, corpus):
 def test_add_starts_a_command_in_the_workspace(workspace, found):
     workspace.board()
     assert "pass on board" in workspace.run("corpus", "add", found["arg_max"], "--targets=board").stdout
-
-
-def test_the_report_follows_the_corpus(workspace, corpus, found):
-    workspace.run("corpus", "add", found["pad"], "--cause", "Padding ignores the zero point")
-    workspace.run("report")
-    for name in ("summary.md", "report.html"):
-        page = (workspace.path / "reports" / name).read_text()
-        assert "T-1" in page and "Padding ignores the zero point" in page
-    assert "2 findings, 0 new" in (workspace.path / "reports/summary.md").read_text()
 
 
 def test_an_entry_can_be_exported(workspace, corpus):

@@ -1,4 +1,4 @@
-"""Where difftest has no bounds, targets are compared with each other."""
+"""`difftest check` on operators that have no bounds, where it compares targets with each other."""
 
 from contextlib import closing
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Filing, against a mock on 127.0.0.1."""
+"""`difftest file`, against a mock of GitHub on 127.0.0.1 and against a user's command."""
 
 import json
 import re
