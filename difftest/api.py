@@ -8,18 +8,16 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
-from difftest.commands import lower as _lowering
+from difftest.commands import lint as _lint
+from difftest.commands import lower as _lower
 from difftest.commands import verify as _verify
 from difftest.commands.check import command as _check
+from difftest.commands.check.request import CheckRequest
 from difftest.commands.lint import LintResult
 from difftest.commands.lower import Lowered
 from difftest.commands.verify import Verification
 from difftest.formats.tensors import LAYOUTS
 from difftest.graph import Array, Shape
-from difftest.graph.validity import wiring_problems
-from difftest.models.conversion import losses
-from difftest.models.opening import open_model
-from difftest.models.scope import unjudged
 from difftest.models.user_tensors import UserTensors
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
 from difftest.runs.summary import Summary
@@ -62,49 +60,33 @@ def check(
     if dump_layout is not None and dump_layout.lower() not in LAYOUTS:
         raise UsageError(unknown("layout", dump_layout, LAYOUTS))
     if (_path("model", model) / MANIFEST).exists():
-        from difftest.commands.batch import check_batch
+        from difftest.commands.batch.check import check_batch
 
         if targets or inputs or shape or outputs is not None or source or baseline or dump_layout or waive:
             raise UsageError(f"{model} is a batch, which holds its inputs and outputs. Only --arithmetic goes with it")
         return check_batch(_path("model", model), Path.cwd(), arithmetic, _path("out", out))
-    request = _check.Request(
-        _path("model", model),
-        Path.cwd(),
-        _path("out", out),
-        [targets] if isinstance(targets, str) else targets,
-        inputs,
-        _shapes(shape),
-        outputs if outputs is None or isinstance(outputs, Mapping) else _path("outputs", outputs),
-        arithmetic,
-        dump_names,
-        dump_layout and dump_layout.lower(),
-        seed,
-        None if source is None else _path("source", source),
-        baseline,
-        _waived(waive),
+    request = CheckRequest(
+        path=_path("model", model),
+        workspace=Path.cwd(),
+        out=_path("out", out),
+        targets=[targets] if isinstance(targets, str) else targets,
+        inputs=inputs,
+        shapes=_shapes(shape),
+        outputs=outputs if isinstance(outputs, Mapping) else _optional_path("outputs", outputs),
+        arithmetic=arithmetic,
+        dump_names=dump_names,
+        dump_layout=dump_layout and dump_layout.lower(),
+        seed=seed,
+        source=_optional_path("source", source),
+        baseline=baseline,
+        waived=_waived(waive),
     )
     return _check.check(request)
 
 
 def lint(model: File, *, shape: Shapes = None, against: File | None = None) -> LintResult:
-    """Every problem of a model, and what it has lost `against` the one that it was converted from."""
-    opened = open_model(_path("model", model), None, _shapes(shape), seed=0, any_shape=True)
-    graph, problems, notes = opened.model.graph, opened.problems, opened.model.notes
-    if not opened.errors and (unknown_ops := dict.fromkeys(node.label for node in unjudged(graph))):
-        notes.append(f"Not checked, since difftest does not know these quantized operators: {', '.join(unknown_ops)}.")
-    notes += [f"Not checked: {part}." for part in opened.model.left_out]
-    if against is not None:
-        source = open_model(
-            _path("against", against), None, {}, 0, [graph.tensors[name].shape for name in graph.inputs], True
-        )
-        if "timvx" in (opened.model.format, source.model.format):
-            raise UsageError("--against compares model files: a log holds neither weights nor activations")
-        if not any(any(wiring_problems(each.model.graph)) for each in (opened, source)):
-            lost, note = losses(opened.model, source.model)
-            problems, notes = sorted([*problems, *lost], key=lambda problem: problem.severity), [*notes, note]
-        elif not opened.errors:
-            raise UsageError(f"{against} is invalid: {source.errors[0]}")
-    return LintResult(len(graph.nodes), problems, notes)
+    """List every problem of a model. With `against`, the model that it was converted from, also what it has lost."""
+    return _lint.lint(_path("model", model), _shapes(shape), _optional_path("against", against))
 
 
 def verify(
@@ -119,12 +101,20 @@ def verify(
     seed: int = 0,
     waive: Sequence[str] = (),
 ) -> Verification:
-    """Compare each quantized layer with its float twin."""
+    """Compare each quantized layer with the same layer in float."""
     if not 0 <= tolerance < math.inf:
         raise UsageError(f"the tolerance is a number of steps from 0 up, not {tolerance}")
-    twin = None if float_model is None else _path("float_model", float_model)
-    path, waived = _path("model", model), _waived(waive)
-    return _verify.verify(path, twin, inputs, _shapes(shape), target, whole_model, tolerance, seed, waived)
+    return _verify.verify(
+        _path("model", model),
+        float_path=_optional_path("float_model", float_model),
+        inputs=inputs,
+        shapes=_shapes(shape),
+        target=target,
+        whole_model=whole_model,
+        tolerance=tolerance,
+        seed=seed,
+        waived=_waived(waive),
+    )
 
 
 def lower(
@@ -136,10 +126,8 @@ def lower(
     shape: Shapes = None,
     seed: int = 0,
 ) -> Lowered:
-    """What an emulator compiles a model to."""
-    return _lowering.lower(
-        _path("model", model), target, inputs, _shapes(shape), None if dump is None else _path("dump", dump), seed
-    )
+    """Return what an emulator compiles a model to."""
+    return _lower.lower(_path("model", model), target, inputs, _shapes(shape), _optional_path("dump", dump), seed)
 
 
 def _path(argument: str, value: object) -> Path:
@@ -148,12 +136,19 @@ def _path(argument: str, value: object) -> Path:
     return Path(value)
 
 
+def _optional_path(argument: str, value: object) -> Path | None:
+    return None if value is None else _path(argument, value)
+
+
 def _waived(names: Sequence[str]) -> frozenset[str]:
     return frozenset(name.lower() for name in ([names] if isinstance(names, str) else names))
 
 
 def _shapes(shape: Shapes) -> dict[str | None, Shape]:
-    given = {} if shape is None else {**shape} if isinstance(shape, Mapping) else {None: shape}
+    """Return the shapes by input name. A shape without a name has the key None."""
+    if shape is None:
+        return {}
+    given = {**shape} if isinstance(shape, Mapping) else {None: shape}
     if any(length < 1 for lengths in given.values() for length in lengths):
         raise UsageError("a shape's dimensions are 1 or more")
     return {name: tuple(lengths) for name, lengths in given.items()}

@@ -59,8 +59,8 @@ class Replay(pytest.Item):
         self._target = target
 
     def runtest(self) -> None:
-        from difftest.commands.corpus import replay
-        from difftest.commands.corpus_result import State
+        from difftest.commands.corpus.replay import replay
+        from difftest.commands.corpus.result import State
         from difftest.execution.pool import TesterPool
         from difftest.reports.corpus import explanation, unconfirmed_failure
         from difftest.results.errors import TargetUnavailable, UsageError

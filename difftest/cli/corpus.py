@@ -28,10 +28,10 @@ def add(
     ] = "",
 ) -> None:
     """Add findings to the corpus, and expect the results that their targets give today."""
-    from difftest.commands import corpus as command
+    from difftest.commands.corpus import record
     from difftest.reports.terminal import Text, console, show
 
-    show(console(), map(Text, command.add(Path(), findings, values.names("--targets", targets), ticket, cause)))
+    show(console(), map(Text, record.add(Path(), findings, values.names("--targets", targets), ticket, cause)))
 
 
 @app.command()
@@ -43,10 +43,10 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Say which entries are passing, known, fixed and regressed."""
-    from difftest.commands import corpus as command
+    from difftest.commands.corpus.run import run_corpus
     from difftest.reports import corpus
 
-    result = command.run(Path.cwd(), entries or (), values.names("--targets", targets), installed)
+    result = run_corpus(Path.cwd(), entries or (), values.names("--targets", targets), installed)
     finish(corpus.run_parts(result), corpus.run_object(result), as_json, result.exit_code(strict))
 
 
@@ -60,11 +60,12 @@ def accept(
     as_json: Json = False,
 ) -> None:
     """Record today's results as the expected ones."""
-    from difftest.commands import corpus as command
+    from difftest.commands.corpus import record
+    from difftest.commands.corpus.run import run_corpus
     from difftest.reports import corpus
 
-    result = command.run(Path.cwd(), entries or (), values.names("--targets", targets))
-    changed = command.accept(Path.cwd(), result, per_version)
+    result = run_corpus(Path.cwd(), entries or (), values.names("--targets", targets))
+    changed = record.accept(Path.cwd(), result, per_version)
     code = 0
     if result.damaged:
         code = 2

@@ -137,7 +137,7 @@ def _emit(asked: "Options", folder: Path, as_json: bool) -> NoReturn:
     from msgspec import structs, to_builtins
 
     from difftest.adapters.selection import capturing
-    from difftest.commands.batch import emit
+    from difftest.commands.batch.emit import emit
     from difftest.fuzzing.plan import plan_for, settled
     from difftest.reports.terminal import Text, counted
 

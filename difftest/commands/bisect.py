@@ -1,4 +1,4 @@
-"""Finds the releases between which a failure lives."""
+"""`difftest bisect`: finds the releases in which a failure appeared and was fixed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -13,6 +13,7 @@ from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.models.opening import open_model
 from difftest.results.errors import TargetUnavailable, UsageError, unknown
+from difftest.results.status import Kind
 from difftest.store import entries
 from difftest.store.observation import Result
 from difftest.triage.replay import observe
@@ -20,7 +21,11 @@ from difftest.triage.replay import observe
 
 @dataclass(frozen=True)
 class Bisection:
-    """`tried` is in the order of the releases. Those between two of the four named ones could not be judged."""
+    """The ends of the range of releases that fail. An end that was not found is None.
+
+    `releases` counts all that there are, and `tried` has the result of each that ran, in their order. Any release
+    between the last good and the first bad one, or the last bad and the first fixed one, could not be judged.
+    """
 
     target: str
     releases: int
@@ -33,9 +38,9 @@ class Bisection:
 
 @dataclass
 class Bisector:
-    """`ask` gives True where a release fails, False where it passes, and None where it cannot tell.
+    """A binary search over `count` releases, of which one unbroken range is assumed to fail.
 
-    The failure is taken to live in one stretch of the releases.
+    `ask` gives True for the index of a release that fails, False for one that passes, and None if it cannot tell.
     """
 
     count: int
@@ -48,15 +53,22 @@ class Bisector:
         return self.answers[index]
 
     def any_bad(self, likely: Sequence[int]) -> int | None:
-        return next((i for i in (*likely, self.count - 1, *_spread(0, self.count - 1)) if self._is_bad(i)), None)
+        """Find any release that fails. Try the `likely` ones first, then the newest, then all others."""
+        order = (*likely, self.count - 1, *_spread(0, self.count - 1))
+        return next((index for index in order if self._is_bad(index)), None)
 
     def edge(self, bad: int, step: int) -> tuple[int, int | None]:
-        """From a bad release towards newer (1) or older (-1) ones: the farthest bad one, and the good one beyond."""
-        good, between = None, list(range(bad + step, self.count if step > 0 else -1, step))
+        """Search from a bad release towards newer (`step` 1) or older (-1) ones.
+
+        Return the farthest bad one, and the good one beyond it if there is one.
+        """
+        good = None
+        between = list(range(bad + step, self.count if step > 0 else -1, step))
         while between:
             known = [position for position, index in enumerate(between) if index in self.answers]
             middle = known[0] if known else len(between) // 2
-            is_bad = self._is_bad(index := between.pop(middle))
+            index = between.pop(middle)
+            is_bad = self._is_bad(index)
             if is_bad:
                 bad, between = index, between[middle:]
             elif is_bad is not None:
@@ -65,12 +77,52 @@ class Bisector:
 
 
 def _spread(start: int, stop: int) -> Iterator[int]:
-    """All of a range, each as far from the earlier ones as can be."""
+    """Yield all numbers of a range, each as far from the earlier ones as it can be."""
     spans = [(start, stop)]
     for low, high in spans:
         if low < high:
-            yield (middle := (low + high) // 2)
+            middle = (low + high) // 2
+            yield middle
             spans += [(middle + 1, high), (low, middle)]
+
+
+@dataclass
+class _ReleaseTest:
+    """Runs the case on one release at a time, and tells whether it has the failure that is sought."""
+
+    workspace: Path
+    target: str
+    labels: list[str]
+    """The releases, the oldest first. The methods take an index into these."""
+
+    likely: list[int]
+    prepared: PreparedCase
+    on_result: Callable[[str, str], None]
+    sought: tuple[Result, str | None] | None
+    """The failure's kind and error text. If none is stored, it is the first mismatch, or a likely release's failure."""
+
+    results: dict[str, str] = field(default_factory=dict)
+
+    def is_bad(self, index: int) -> bool | None:
+        """Return None if the release cannot tell: it is unavailable, declines the case, or fails in another way."""
+        label = self.labels[index]
+        name = f"{self.target}@{label}"  # the release is from the user's index or --wheels, never from the finding
+        try:
+            with closing(TesterPool(workspace=self.workspace, named=[name])) as testers:
+                observed, _ = observe(testers.get(name), self.prepared)
+        except TargetUnavailable as error:
+            self._record(label, f"unavailable: {error}")
+            return None
+        self._record(label, str(observed))
+        if observed.failed and not self.sought and (observed.result == Kind.MISMATCH or index in self.likely):
+            self.sought = observed.result, observed.error
+        if observed.unknown_ops or observed.is_rid_of(self.sought[0] if self.sought else None):
+            return False
+        return True if self.sought and observed.shows(*self.sought) else None
+
+    def _record(self, label: str, result: str) -> None:
+        self.results[label] = result
+        self.on_result(label, result)
 
 
 def bisect(
@@ -81,14 +133,19 @@ def bisect(
     span: tuple[str | None, str | None],
     on_result: Callable[[str, str], None],
 ) -> Bisection:
-    """A finding or a corpus entry is looked for as it was stored. For a model, the first failure met is the one."""
+    """Bisect a finding, a corpus entry or a model over the target's releases, or over the builds in `wheels`.
+
+    `span` holds the oldest and the newest version to try. `on_result` is told each release and its result.
+    """
     opened = open_model(path, None, {}, seed=0)
     finding = entries.as_finding(entries.load(path), target) if entries.is_entry(path) else opened.finding
     if finding and finding.rate:
         raise UsageError(f"{path} is intermittent, so a release that passes once cannot be called good")
     if opened.errors:
         raise UsageError(f"{path} is invalid: {opened.errors[0]}")
-    if not (target := target or (finding.target if finding else next(iter(opened.targets), None))):
+    if not target:
+        target = finding.target if finding else next(iter(opened.targets), None)
+    if not target:
         raise UsageError(f"{path} is no finding, so say with --target whose releases to try")
     base, _, named = target.partition("@")
     known = available(workspace)
@@ -96,41 +153,30 @@ def bisect(
         raise UsageError(unknown("target", base, known))
     package = known[base].target.at("0").package
     builds = _within(releases.in_folder(package, wheels) if wheels else releases.published(package), *span)
-    labels, results = list(builds), dict[str, str]()
+    labels = list(builds)
     prepared = PreparedCase(opened.case(0), opened.files, opened.model.source)
-    wanted: list[tuple[Result, str | None]] = []
+    sought = None
     if finding and finding.target.partition("@")[0] == base:
-        wanted.append((finding.kind, finding.title or None))
-
-    def ask(index: int) -> bool | None:
-        name = f"{base}@{labels[index]}"  # the release is from the user's index or --wheels, never from the finding
-        try:
-            with closing(TesterPool(workspace=workspace, named=[name])) as testers:
-                observed = observe(testers.get(name), prepared)[0]
-        except TargetUnavailable as error:
-            results[labels[index]] = f"unavailable: {error}"
-            on_result(labels[index], results[labels[index]])
-            return None
-        results[labels[index]] = str(observed)
-        on_result(labels[index], str(observed))
-        if observed.failed and not wanted and (observed.result == "mismatch" or index in likely):
-            wanted.append((observed.result, observed.error))
-        if observed.unknown_ops or observed.is_rid_of(wanted[0][0] if wanted else None):
-            return False
-        return True if wanted and observed.shows(*wanted[0]) else None
-
+        sought = finding.kind, finding.title or None
     hints = (named, finding.version if finding else "")
-    likely = [i for i, label in enumerate(labels) if str(builds[label]) in hints] + [len(labels) - 1]
-    bisector = Bisector(len(labels), ask)
+    likely = [index for index, label in enumerate(labels) if str(builds[label]) in hints] + [len(labels) - 1]
+
+    test = _ReleaseTest(workspace, base, labels, likely, prepared, on_result, sought)
+    bisector = Bisector(len(labels), test.is_bad)
     bad = bisector.any_bad(likely)
-    ends = [] if bad is None else [*bisector.edge(bad, -1)[::-1], *bisector.edge(bad, 1)]
-    if bad is None and not any(answer is False for answer in bisector.answers.values()):
+    ends: list[int | None] = []
+    if bad is not None:
+        first_bad, last_good = bisector.edge(bad, step=-1)
+        last_bad, first_fixed = bisector.edge(bad, step=1)
+        ends = [last_good, first_bad, last_bad, first_fixed]
+    elif False not in bisector.answers.values():
         raise TargetUnavailable(f"no release of {package} could judge it")
-    tried = {label: results[label] for label in labels if label in results}
+    tried = {label: test.results[label] for label in labels if label in test.results}
     return Bisection(base, len(labels), tried, *(None if index is None else labels[index] for index in ends))
 
 
 def _within(builds: Mapping[str, Version], oldest: str | None, newest: str | None) -> dict[str, Version]:
+    """Return the builds between --from and --to."""
     try:
         low, high = Version(oldest or "0.dev0"), Version(newest or "9999!0")
     except InvalidVersion as error:

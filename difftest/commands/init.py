@@ -24,7 +24,7 @@ command = ["run-on-board", "{model}", "{inputs}", "{outputs}"]
 
 
 def initialize(workspace: Path) -> Iterator[tuple[str, bool]]:
-    """Each file, and whether it is new. None is overwritten."""
+    """Write the starter files and workflows. Yield each one's name, and whether it is new: none is overwritten."""
     workflows = sorted(Path(__file__).with_name("workflows").glob("*.yml"))
     files = _FILES | {f".github/workflows/difftest-{path.name}": path.read_text("utf-8") for path in workflows}
     for name, text in files.items():

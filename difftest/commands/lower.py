@@ -1,4 +1,4 @@
-"""What an emulator makes of a model before it runs it."""
+"""`difftest lower`: shows what an emulator compiles a model to."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -12,6 +12,7 @@ from difftest.adapters.selection import select
 from difftest.adapters.supervisor import Supervisor
 from difftest.adapters.target import Target
 from difftest.commands.check.compiled import compiled_bytes, target_for
+from difftest.commands.lint import require_valid
 from difftest.execution.prepared import PreparedCase
 from difftest.graph import Array, Case, Shape
 from difftest.graph.validity import Problem
@@ -26,7 +27,10 @@ from difftest.results.errors import Unsupported, UsageError
 
 @dataclass(frozen=True)
 class Lowered:
-    """`problems` are the verify stage's: a warning is a node that falls back to the CPU."""
+    """A compiled model as lines of text, or the `error` that kept it from compiling.
+
+    `problems` come from the compiler's verify stage. A warning there is a node that falls back to the CPU.
+    """
 
     problems: list[Problem]
     listing: list[str]
@@ -45,7 +49,7 @@ def lower(
     dump: Path | None,
     seed: int,
 ) -> Lowered:
-    """A file that Vela has compiled is only disassembled."""
+    """Compile a model for the emulator of this `name`. A file that Vela has compiled is only disassembled."""
     compiled = compiled_bytes(path)
     target = (target_for(compiled) if compiled else select(Path.cwd(), [name or "npu"])[0]).target
     emulator = target.definition.emulator()
@@ -54,17 +58,16 @@ def lower(
     if dump and not emulator:
         raise UsageError("--dump is for the steps of an npu target")
     if compiled:
-        return disassembled(target, compiled, target.options)
+        return _disassembled(target, compiled, target.options)
     opened = open_model(path, inputs, shapes, seed, any_shape=inputs is None)
-    if opened.errors:
-        raise UsageError(f"{path} is invalid:" + "".join(f"\n  {problem}" for problem in opened.errors))
+    require_valid(path, opened)
     model, case = calibrated(opened.model, opened.case(seed), seed)
     if emulator is None:
         try:
             _, data = PreparedCase(case, opened.files, model.source).model_for(target)
         except Unsupported as reason:
             return Lowered([], [], str(reason))
-        return disassembled(target, data, target.options_for(case.graph))
+        return _disassembled(target, data, target.options_for(case.graph))
     problems = verify(case.graph, emulator.hardware)
     if any(problem.severity == "error" for problem in problems):
         return Lowered(problems, [], "The model does not pass the verify stage.")
@@ -74,7 +77,8 @@ def lower(
     return Lowered(problems, list(listing(program)))
 
 
-def disassembled(target: Target, model: bytes, options: Mapping[str, object]) -> Lowered:
+def _disassembled(target: Target, model: bytes, options: Mapping[str, object]) -> Lowered:
+    """Have an Ethos-U target list the commands of a TFLite file, which it compiles first if need be."""
     with closing(Supervisor(target)) as supervisor:
         result = supervisor.call("listing", model, options)
     if isinstance(result, Outcome):
@@ -83,7 +87,7 @@ def disassembled(target: Target, model: bytes, options: Mapping[str, object]) ->
 
 
 def _dump(program: Program, case: Case, folder: Path) -> None:
-    """For the first set of inputs, which is saved too."""
+    """Run the program on the case's first sample, and save its listing, its inputs and each step's result."""
 
     def save(number: int, result: Array) -> None:
         narrow = result.dtype.kind != "f" and np.array_equal(result, result.astype(np.int32))

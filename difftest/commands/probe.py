@@ -1,11 +1,11 @@
-"""Finds out what a target takes and how it rounds, by asking it."""
+"""`difftest targets probe`: finds out by small experiments what a target supports and how it rounds."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
 from itertools import product
-from typing import Any, get_args
+from typing import Any, Final, get_args
 
 import numpy as np
 
@@ -21,6 +21,18 @@ from difftest.results.errors import TargetUnavailable
 from difftest.results.status import Status
 
 PROBED_UP_TO = {"max_kernel": 64, "max_stride": 16, "max_dimension": 65536}
+"""The keys of a hardware profile that limit sizes, each with the largest value that is tried."""
+
+_TYPES: Final = ("int8", "uint8", "int16")
+_COMMON_OPS = ("conv_2d", "fully_connected", "relu", "add", "reshape")
+"""A target supports a type if it runs one of these in it."""
+
+_ROUNDING_OPS = ("conv_2d", "depthwise_conv_2d", "fully_connected", "mul", "quantize", "relu")
+_TRIES = 6
+"""How many cases of an operator must be refused before it counts as not supported."""
+
+_TIES = (0.25, 0.125, 0.3, 0.11)
+"""Multipliers that give exact ties of either sign, and some on which rounding twice differs from rounding once."""
 
 
 class Support(StrEnum):
@@ -53,137 +65,157 @@ class ProbeResult:
         return [op for op, found in self.operators.items() if found == support]
 
 
-_TRIES = 6
-_TIES = (0.25, 0.125, 0.3, 0.11)
-"""Multipliers that give exact ties of either sign, and some on which two roundings differ from one."""
-
-
 def probe(tester: Tester, tell: Callable[[str], None]) -> ProbeResult:
+    """Find out a target's types, operators, size limits and rounding. `tell` gets a line on the progress."""
     tester.start()
-    asker, result = _Asker(tester), ProbeResult(tester.target.name, tester.version)
-    plainest = ("conv_2d", "fully_connected", "relu", "add", "reshape")
-    types = [t for t in ("int8", "uint8", "int16") if any(asker.answer(op, [t]) == Support.RUNS for op in plainest)]
+    prober = _Prober(tester)
+    result = ProbeResult(tester.target.name, tester.version)
+    types = [dtype for dtype in _TYPES if any(prober.support(op, [dtype]) == Support.RUNS for op in _COMMON_OPS)]
     if not types:
-        raise TargetUnavailable(f"{tester.target.name} runs none of {', '.join(plainest)}: {asker.last_refusal}")
+        raise TargetUnavailable(f"{tester.target.name} runs none of {', '.join(_COMMON_OPS)}: {prober.last_refusal}")
     tell(f"It runs {', '.join(types)}. Trying {len(OPERATORS)} operators, then limits and rounding.")
-    result.operators = {op: asker.answer(op, types) for op in sorted(OPERATORS)}
-    runs = [op for op, answer in result.operators.items() if answer == Support.RUNS]
-    result.hardware = {
-        "types": types,
-        "missing_ops": [op for op, a in result.operators.items() if a == Support.DECLINED],
-    }
-    result.hardware |= _limits(asker, types[0], runs)
-    result.hardware |= _rounding(asker, types[0], runs, min(32, result.hardware.get("max_dimension", 32)), result)
+    result.operators = {op: prober.support(op, types) for op in sorted(OPERATORS)}
+    runs = result.operators_with(Support.RUNS)
+    limits = _limits(prober, types[0], runs)
+    result.rounding, arithmetic = _rounding(prober, types[0], runs, side=min(32, limits.get("max_dimension", 32)))
+    result.hardware = {"types": types, "missing_ops": result.operators_with(Support.DECLINED), **limits, **arithmetic}
     return result
 
 
-class _Asker:
+class _Prober:
+    """Runs small cases on the target, without judging them."""
+
     def __init__(self, tester: Tester) -> None:
-        self._tester, self.last_refusal = tester, "no case has a form in its format"
+        self._tester = tester
+        self.last_refusal = "no case has a form in its format"
 
-    def result(self, case: Case) -> Array | None:
+    def output(self, case: Case) -> Array | None:
+        """Return the output of a probe case, or None if the target does not run it."""
         result = self._tester.run(PreparedCase(case))
-        outcome = (self._tester.run(result.prepared) if result.kind else result).outcome  # a board may fail by chance
-        if outcome.status == Status.DOWN:
-            raise TargetUnavailable(f"{self._tester.target.name} is down: {outcome.message}")
-        return outcome.outputs.get("y")
+        if result.kind:  # a board may fail by chance
+            result = self._tester.run(result.prepared)
+        if result.outcome.status == Status.DOWN:
+            raise TargetUnavailable(f"{self._tester.target.name} is down: {result.outcome.message}")
+        return result.outcome.outputs.get("y")
 
-    def answer(self, op: str, types: Sequence[str]) -> Support:
-        """ "runs", "declined", "fails", or "not asked" where the format cannot say it. One that runs may be wrong."""
+    def support(self, op: str, types: Sequence[str]) -> Support:
+        """Try a few small quantized cases of an operator. One that runs without falling back to the CPU is enough."""
         small = {"max_kernel": 1, "max_stride": 1, "max_dimension": 8, "channels_first": 0}
         stream = CaseStream(cases((1, 1), [op], 1, types, **small), 0)
-        prepared_cases = [PreparedCase(stream.case(number).sample(0)) for number in range(8 * _TRIES)]
-        quantized = [s for s in prepared_cases if any(t.quantization for t in s.case.graph.tensors.values())]
-        answer = Support.NOT_ASKED
-        for prepared in [s for s in quantized if s.has_form_for(self._tester.target)][:_TRIES]:
+        drawn = [PreparedCase(stream.case(number).sample(0)) for number in range(8 * _TRIES)]
+        quantized = [each for each in drawn if any(tensor.quantization for tensor in each.case.graph.tensors.values())]
+        usable = [each for each in quantized if each.has_form_for(self._tester.target)]
+        support = Support.NOT_ASKED
+        for prepared in usable[:_TRIES]:
             result = self._tester.run(prepared)
             if result.outcome.status == Status.RAN and not result.outcome.on_cpu:
                 return Support.RUNS
-            answer = Support.FAILS if result.kind or answer == Support.FAILS else Support.DECLINED
+            support = Support.FAILS if result.kind or support == Support.FAILS else Support.DECLINED
             self.last_refusal = result.outcome.message
-        return answer
+        return support
 
 
 def _largest(works: Callable[[int], bool], most: int) -> int | None:
-    """None if there is no limit up to `most`, or nothing works. Sizes double, so that none is far too large."""
+    """Return the largest size that works, or None if all up to `most` do, or none does.
+
+    Sizes double until one fails, so that none is far too large. A binary search follows.
+    """
     if not works(1):
         return None
     good = 1
     while works(bad := min(2 * good, most)):
-        if (good := bad) == most:
+        good = bad
+        if good == most:
             return None
     while bad - good > 1:
-        good, bad = (middle, bad) if works(middle := (good + bad) // 2) else (good, middle)
+        middle = (good + bad) // 2
+        if works(middle):
+            good = middle
+        else:
+            bad = middle
     return good
 
 
-def _limits(asker: _Asker, dtype: str, runs: Sequence[str]) -> dict[str, int]:
-    """The smaller of height's and width's. A kernel or stride that needs too long an axis is no limit of its own."""
-    windowed = next((op for op in ("conv_2d", "depthwise_conv_2d", "max_pool_2d") if op in runs), None)
+def _limits(prober: _Prober, dtype: str, runs: Sequence[str]) -> dict[str, int]:
+    """Find the largest dimension, stride and kernel that work along both height and width.
+
+    The dimension comes first, since a kernel or stride that needs too long an axis is no limit of its own.
+    """
+    op = next((op for op in ("conv_2d", "depthwise_conv_2d", "max_pool_2d") if op in runs), None)
+    if op is None:
+        return {}
 
     def works(key: str, size: int) -> bool:
-        assert windowed
         for pair in ((size, 1), (1, size)):
-            kernel, stride = (pair if key == name else (1, 1) for name in ("max_kernel", "max_stride"))
-            weights = None if windowed == "max_pool_2d" else np.ones((1, *kernel, 1), int)
+            kernel = pair if key == "max_kernel" else (1, 1)
+            stride = pair if key == "max_stride" else (1, 1)
+            weights = None if op == "max_pool_2d" else np.ones((1, *kernel, 1), int)
             attrs: dict[str, Any] = {"kernel": kernel} if weights is None else {}
-            if asker.result(probe_case(windowed, dtype, (1, *pair, 1), weights, stride=stride, **attrs)) is None:
+            if prober.output(probe_case(op, dtype, (1, *pair, 1), weights, stride=stride, **attrs)) is None:
                 return False
         return True
 
     found: dict[str, int] = {}
-    for key in reversed(PROBED_UP_TO) if windowed else ():
-        most = PROBED_UP_TO[key]
+    for key, most in reversed(PROBED_UP_TO.items()):
         if limit := _largest(partial(works, key), min(most, found.get("max_dimension", most))):
             found[key] = limit
     return found
 
 
-def _questions(op: str, dtype: str, side: int) -> Iterator[Case]:
-    """The last has sums so fine that a short multiplier shows."""
-    weighted = {"conv_2d": (1, 1, 1, 1), "depthwise_conv_2d": (1, 1, 1, 1), "fully_connected": (1, 1)}
-    weights = np.ones(weighted[op], int) if op in weighted else None
+def _rounding_cases(op: str, dtype: str, side: int) -> Iterator[Case]:
+    """Yield cases whose results tell roundings apart. Those for conv_2d also show a multiplier with few bits."""
+    weight_shapes = {"conv_2d": (1, 1, 1, 1), "depthwise_conv_2d": (1, 1, 1, 1), "fully_connected": (1, 1)}
+    weights = np.ones(weight_shapes[op], int) if op in weight_shapes else None
     shape = (side, 1) if op == "fully_connected" else (1, side, side, 1)
     for multiplier in _TIES * (4 if op == "fully_connected" else 1):
         yield probe_case(op, dtype, shape, weights, multiplier / (32 if op == "mul" else 1))
-    for seed in range(8 if op == "conv_2d" else 0):
-        fine = np.random.default_rng(seed).integers(-127, 128, (min(side, 16), 1, 1, 2))
-        yield probe_case(op, dtype, (1, side, side, 2), fine, 0.0101 + 0.0013 * seed)
+    if op == "conv_2d":
+        for seed in range(8):
+            varied = np.random.default_rng(seed).integers(-127, 128, (min(side, 16), 1, 1, 2))
+            yield probe_case(op, dtype, (1, side, side, 2), varied, 0.0101 + 0.0013 * seed)
 
 
-def _rounding(asker: _Asker, dtype: str, runs: Sequence[str], side: int, result: ProbeResult) -> dict[str, Any]:
-    """For each operator, a setting with which the emulator gives the target's very bits: the usual one, if it does."""
-    bits, usual = 32, None
-    for op in (
-        op for op in ("conv_2d", "depthwise_conv_2d", "fully_connected", "mul", "quantize", "relu") if op in runs
-    ):
-        answers = [(case, y) for case in _questions(op, dtype, side) if (y := asker.result(case)) is not None]
+def _rounding(prober: _Prober, dtype: str, runs: Sequence[str], side: int) -> tuple[dict[str, str], dict[str, Any]]:
+    """For each operator, look for the setting with which the emulator gives exactly the target's results.
+
+    Return how each operator rounds, and the keys of a hardware profile that follow from that. The first rounding found
+    is the profile's default, and is preferred for the other operators.
+    """
+    by_op: dict[str, str] = {}
+    default: Rounding | None = None
+    bits = 32
+    for op in _ROUNDING_OPS:
+        if op not in runs:
+            continue
+        outputs = [(case, y) for case in _rounding_cases(op, dtype, side) if (y := prober.output(case)) is not None]
+        if not outputs:
+            continue
         lengths = (32, *range(16, 25)) if op == "conv_2d" else (bits,)
-        matches = (
-            (length, rounding)
-            for length, rounding in product(lengths, [usual, *get_args(Rounding)] if usual else get_args(Rounding))
-            if all(np.array_equal(_emulated(case, rounding, length), y[0]) for case, y in answers)
-        )
-        if answers and (match := next(matches, None)):
-            bits, result.rounding[op] = match
-            usual = usual or match[1]
-        elif answers:
-            is_float = all(_is_nearest(case, y) for case, y in answers)
-            result.rounding[op] = "to nearest, with ties in a way of its own" if is_float else "unknown"
-    known = {op: rounding for op, rounding in result.rounding.items() if rounding in get_args(Rounding)}
-    if not usual:
-        return {}
-    by_op = {op: rounding for op, rounding in known.items() if rounding != usual}
-    return {"rounding": usual, "rounding_by_op": by_op, "multiplier_bits": bits}
+        roundings = [default, *get_args(Rounding)] if default else get_args(Rounding)
+        for length, rounding in product(lengths, roundings):
+            if all(np.array_equal(_emulated(case, rounding, length), y[0]) for case, y in outputs):
+                bits, by_op[op] = length, rounding
+                default = default or rounding
+                break
+        else:
+            is_nearest = all(_is_nearest(case, y) for case, y in outputs)
+            by_op[op] = "to nearest, with ties in a way of its own" if is_nearest else "unknown"
+    if not default:
+        return by_op, {}
+    exceptions = {op: name for op, name in by_op.items() if name in get_args(Rounding) and name != default}
+    return by_op, {"rounding": default, "rounding_by_op": exceptions, "multiplier_bits": bits}
 
 
 def _emulated(case: Case, rounding: Rounding, bits: int) -> Array:
-    hardware = Hardware(rounding, {}, bits, accumulator_bits=48, types=("int8", "uint8", "int16"))
+    """Return the emulator's output for a probe case, with this rounding and a multiplier of `bits` bits."""
+    hardware = Hardware(rounding, {}, bits, accumulator_bits=48, types=_TYPES)
     return compile_graph(case.graph, hardware).run({"x": case.inputs["x"][0]})["y"]
 
 
 def _is_nearest(case: Case, actual: Array) -> bool:
-    graph, (node,) = case.graph, case.graph.nodes
+    """Whether every element is a nearest integer to the exact result, however ties are broken."""
+    graph = case.graph
+    (node,) = graph.nodes
     y, values = graph.tensors["y"], evaluate(case)
     operands = [x.real(values[x.name]) if x.data is None else x.real_data for x in graph.inputs_of(node)]
     exact = y.clamp(y.steps(OPERATORS[node.op].meaning(node.attrs, *operands)[0]))

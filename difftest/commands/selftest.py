@@ -18,40 +18,53 @@ from difftest.fuzzing.profiles import load_profile
 from difftest.fuzzing.progress import Options
 from difftest.results.errors import Stopped
 
+_CONTROL_CASES = 300
+"""The length of the run without a fault."""
+
 
 @dataclass(frozen=True)
 class FaultResult:
-    """One run of `selftest`. `ops` are those of what it found, if anything."""
+    """The result of fuzzing against one planted `fault`, or against none."""
 
     fault: str | None
     seconds: float
     cases: int
     ops: list[str] | None
+    """The operators of the smallest finding, or None if nothing was found."""
+
     judged: bool
+    """False if the run gave no verdict, as when difftest itself failed."""
 
     @property
     def passed(self) -> bool:
-        return self.judged and (self.ops is None if self.fault is None else self.ops is not None and len(self.ops) <= 2)
-
-
-_CONTROL_CASES = 300
+        """A fault must be found and reduced to at most two nodes. Without a fault, nothing may be found."""
+        if not self.judged:
+            return False
+        if self.fault is None:
+            return self.ops is None
+        return self.ops is not None and len(self.ops) <= 2
 
 
 @dataclass(frozen=True)
 class SelfTest:
+    """Fuzzes the emulator with one planted fault after another, each for at most `seconds`."""
+
     seconds: float
     seed: int
     jobs: int | None
 
     def run(self, faults: Sequence[str]) -> Iterator[FaultResult]:
-        """First with no fault, where anything found is a false alarm. An interrupt ends it early."""
+        """Yield the result without a fault, where any finding is a false alarm, and then that for each fault.
+
+        An interrupt ends it early.
+        """
         for fault in (None, *faults):
             try:
-                yield self._hunt(fault)
+                yield self._fuzz(fault)
             except Stopped:
                 return
 
-    def _hunt(self, fault: str | None) -> FaultResult:
+    def _fuzz(self, fault: str | None) -> FaultResult:
         definition = NPU(faults=(fault,) if fault else ())
         with tempfile.TemporaryDirectory() as scratch:
             selected = [SelectedTarget(Target("npu", definition, Path(scratch)), definition.hardware)]
@@ -72,5 +85,5 @@ class SelfTest:
         if summary.interrupted:
             raise Stopped
         smallest = min(summary.findings, key=lambda finding: (not finding.reduced, len(finding.ops)), default=None)
-        ops, judged = smallest.ops if smallest else None, summary.exit_code != 3
-        return FaultResult(fault, round(summary.seconds, 1), summary.stats.cases, ops, judged)
+        ops = smallest.ops if smallest else None
+        return FaultResult(fault, round(summary.seconds, 1), summary.stats.cases, ops, judged=summary.exit_code != 3)

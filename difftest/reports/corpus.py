@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from rich.console import RenderableType
 
-from difftest.commands.corpus_result import CorpusRun, Replayed, State
+from difftest.commands.corpus.result import CorpusRun, Replayed, State
 from difftest.reports.terminal import Text, counted, shortened, table
 from difftest.results.status import Status
 from difftest.store.entries import Entry

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from difftest.commands.batch import check_batch
+from difftest.commands.batch.check import check_batch
 from difftest.ops import evaluate
 from difftest.results.errors import UsageError
 from difftest.store.finding import Rate

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from onnx import TensorProto, helper
 
-from difftest.commands.corpus import state_of
+from difftest.commands.corpus.replay import state_of
 from difftest.models.opening import open_model
 from difftest.store import entries
 from difftest.store.entries import Expectation

@@ -20,7 +20,9 @@ class Comparison:
     """Compares targets on a model's unknown nodes. Each is cut from the file, and gets equal values everywhere."""
 
     def __init__(self, prepared: PreparedCase, references: ReferenceTargets, waived: Collection[str]) -> None:
-        self._prepared, self._references, self._graph = prepared, references, prepared.case.graph
+        self._prepared = prepared
+        self._references = references
+        self._graph = prepared.case.graph
         self._unknown = [n for n in self._graph.nodes if n.op == OPAQUE and not scope.is_waived(n, waived)]
         self._comparable = [
             node

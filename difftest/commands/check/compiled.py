@@ -1,6 +1,6 @@
 """Judges a model that Vela has already compiled, by the source model that it was made from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -22,7 +22,7 @@ from difftest.triage.pipeline import Triage
 
 
 def compiled_bytes(path: Path) -> bytes | None:
-    """The file's content, if Vela wrote it."""
+    """Return the file's content if Vela wrote it, or else None."""
     if path.suffix.lower() != ".tflite" or not path.is_file():
         return None
     from difftest.formats.tflite.compiled import is_compiled
@@ -33,6 +33,7 @@ def compiled_bytes(path: Path) -> bytes | None:
 
 
 def source_of(path: Path) -> Path:
+    """Find the source of NAME_vela.tflite, which is NAME.tflite beside it."""
     source = path.with_stem(path.stem.removesuffix("_vela"))
     if source == path or not source.is_file():
         beside = "" if source == path else f"put {source.name} beside it, or "
@@ -40,17 +41,21 @@ def source_of(path: Path) -> Path:
     return source
 
 
-def require_same_edges(path: Path, source: Graph) -> None:
-    def edges(graph: Graph) -> list[list[tuple[str, int]]]:
-        tensors = ([graph.tensors.get(name) for name in names] for names in (graph.inputs, graph.outputs))
-        return [[(t.dtype, prod(t.shape)) for t in side if t] for side in tensors]
+def require_same_interface(path: Path, source: Graph) -> None:
+    """Refuse a compiled model whose inputs or outputs differ in type or size from those of its source."""
 
-    if edges(load_model(path, Shapes(), 0).graph) != edges(source):
-        raise UsageError(f"{path} has other inputs or outputs than its source model")
+    def types_and_sizes(graph: Graph, names: Sequence[str]) -> list[tuple[str, int]]:
+        tensors = [graph.tensors[name] for name in names if name in graph.tensors]
+        return [(tensor.dtype, prod(tensor.shape)) for tensor in tensors]
+
+    compiled = load_model(path, Shapes(), 0).graph
+    for ours, theirs in ((compiled.inputs, source.inputs), (compiled.outputs, source.outputs)):
+        if types_and_sizes(compiled, ours) != types_and_sizes(source, theirs):
+            raise UsageError(f"{path} has other inputs or outputs than its source model")
 
 
 def target_for(data: bytes) -> SelectedTarget:
-    """The built-in target of the file's product, set to its accelerator."""
+    """Return the built-in Ethos-U target that a compiled model is for, set to the model's accelerator."""
     (choice,) = select(Path.cwd(), ["ethos-u55"])  # says so if Vela's tables are not installed
     from difftest.npu.ethos_u.model import CompiledModel
     from difftest.npu.ethos_u.stream import StreamFault
@@ -65,10 +70,15 @@ def target_for(data: bytes) -> SelectedTarget:
 
 
 def judge_compiled(
-    tester: Tester, data: bytes, source: PreparedCase, triage: Triage, origin: str, inspect: Callable[[], Coverage]
+    tester: Tester, data: bytes, source: PreparedCase, triage: Triage, origin: str, check_source: Callable[[], Coverage]
 ) -> Coverage:
-    """Only its outputs can be seen, so to pass they must also equal those of a fresh compile that passes."""
-    result, nodes = tester.run_and_judge(PreparedCase(source.case, {"tflite": data})), len(source.case.graph.nodes)
+    """Run the compiled model `data`, and judge its outputs by the bounds of its `source`.
+
+    Its inner tensors cannot be seen. So unless it is a single tight node, it passes only if its outputs equal those of
+    a fresh compile, and `check_source` finds that this one passes.
+    """
+    result = tester.run_and_judge(PreparedCase(source.case, {"tflite": data}))
+    nodes = len(source.case.graph.nodes)
     notes = list(result.outcome.notes)
     if result.kind:
         filed = triage.handle(tester, result, origin)
@@ -77,7 +87,8 @@ def judge_compiled(
         return Coverage(Status.UNSUPPORTED, nodes, reason=result.outcome.message)
     if result.verdict.tight and nodes == 1:
         return Coverage(Status.PASSED, nodes, tight_nodes=nodes, notes=notes)
-    fresh, coverage = tester.run(source).outcome.outputs, inspect()
+    fresh = tester.run(source).outcome.outputs
+    coverage = check_source()
     if fresh and all(np.array_equal(y, fresh[name]) for name, y in result.outcome.outputs.items()):
         return coverage
     reason = (

@@ -9,10 +9,10 @@ from difftest.results.status import Status
 from difftest.runs.coverage import Coverage
 
 
-def extent(graph: Graph, judged: Collection[str], waived: Collection[str]) -> Coverage:
-    """An undecided coverage that counts the graph's nodes, given the names of those that were `judged` by bounds."""
+def node_counts(graph: Graph, judged: Collection[str], waived: Collection[str]) -> Coverage:
+    """Return an undecided coverage with the counts of the graph's nodes. `judged` names those judged by bounds."""
     unknown = Counter(node.label for node in graph.nodes if node.op == OPAQUE)
-    let_go = Counter(node.label for node in graph.nodes if is_waived(node, waived))
+    waived_ops = Counter(node.label for node in graph.nodes if is_waived(node, waived))
     quantized = Counter(node.label for node in unjudged(graph, waived))
     layers = [node.name for node in graph.nodes if is_weight_layer(graph, node)]
     return Coverage(
@@ -22,6 +22,6 @@ def extent(graph: Graph, judged: Collection[str], waived: Collection[str]) -> Co
         weight_layers=len(layers),
         judged_weight_layers=sum(name in judged for name in layers),
         unjudged=dict(quantized.most_common()),
-        waived=dict(let_go.most_common()),
-        unjudged_float=dict((unknown - quantized - let_go).most_common()),
+        waived=dict(waived_ops.most_common()),
+        unjudged_float=dict((unknown - quantized - waived_ops).most_common()),
     )
