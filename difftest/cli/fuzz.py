@@ -107,15 +107,15 @@ def fuzz(
     plan = plan_for(options, Path.cwd(), out, _STARTED - seconds_done, max_findings, remote=scheduler is not None)
     FindingStore(out).prepare()
     with ExitStack() as stack:
-        crew: Crew = LocalCrew(min(jobs or default_jobs(plan.targets), plan.share or 1024))
+        job_pool: Crew = LocalCrew(min(jobs or default_jobs(plan.targets), plan.share or 1024))
         if scheduler is not None:
             from difftest.fuzzing.cluster import Cluster
 
-            crew = stack.enter_context(closing(Cluster(scheduler, jobs)))
+            job_pool = stack.enter_context(closing(Cluster(scheduler, jobs)))
         checkpoint = stack.enter_context(closing(earlier or checkpoints.begin(out, options)))
         progress = stack.enter_context(Progress(console(stderr=True)))
         progress.begin(options, earlier.stats if earlier else None, seconds_done, asked_to_resume=resume)
-        summary = fuzz(plan, crew, checkpoint, progress.update)
+        summary = fuzz(plan, job_pool, checkpoint, progress.update)
     document = {**summary_object(summary), "shard": options.shard}
     record(out, "fuzz", {**document, "timeline": summary.timeline}, name=checkpoint.name)
     finish(summary_parts(summary), document, as_json, summary.exit_code)

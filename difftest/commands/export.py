@@ -36,7 +36,7 @@ _TRIES = 200
 
 @dataclass(frozen=True)
 class Exported:
-    """The `files` written, whether the case still `fails`, and whether they may hold a user's `private` model."""
+    """The result of an export: the `files` written, whether the case still `fails`, and whether it may be `private`."""
 
     files: list[str]
     fails: bool

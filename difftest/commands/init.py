@@ -1,4 +1,4 @@
-"""Sets up a user's repository."""
+"""`difftest init`: sets up a user's repository."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Fuzzes against each planted fault, to show that difftest finds it and reduces it."""
+"""`difftest selftest`: fuzzes against each planted fault, to show that difftest finds it and reduces it."""
 
 import tempfile
 import time

@@ -28,6 +28,8 @@ class Box:
 
 @dataclass(frozen=True)
 class Diagram:
+    """A graph as boxes and arrows, with positions in pixels."""
+
     width: int
     height: int
     boxes: list[Box]

@@ -174,7 +174,7 @@ def test_a_baseline_does_not_excuse_a_far_worse_result(scale, is_new):
 
     with closing(Tester(select(Path.cwd(), ["ort-noopt"])[0])) as tester:
         alarm, old = tester.run_and_judge(run_with(scale)), tester.run_and_judge(run_with(0.0033))
-        baseline = SimpleNamespace(attempt=lambda prepared: old)
+        baseline = SimpleNamespace(run_and_judge=lambda prepared: old)
         assert alarm.kind == old.kind == "mismatch"
         assert Counterpart(baseline, must_be_right=False).differs(alarm) == is_new
 

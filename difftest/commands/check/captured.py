@@ -117,7 +117,7 @@ def _changed_constants(graph: Graph, recorded: Values) -> list[str]:
 
 
 def _emulator_agrees(tester: Tester, case: Case, outputs: Mapping[str, Array]) -> bool:
-    """Whether the emulator gives these very values, by a run that is legal layer by layer.
+    """Whether the emulator gives exactly these outputs, in a run that is legal layer by layer.
 
     That shows that they are legal, also where the bounds over several nodes are loose.
     """
