@@ -19,9 +19,9 @@ from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.fuzzing.plan import cores
 from difftest.results.errors import TargetUnavailable
+from difftest.results.status import Status
 from difftest.store import findings
 from difftest.store.findings import StoredFinding
-from difftest.store.observation import PASS
 from difftest.triage.replay import observe
 
 WITNESSES = {
@@ -34,7 +34,7 @@ def witness_for(stored: StoredFinding, testers: TesterPool) -> str | None:
     own = [name for format in stored.models for name in WITNESSES.get(format, ())]
     for name in dict.fromkeys([*own, "ort-noopt", "tvm", "npu"]):
         with suppress(TargetUnavailable):
-            if observe(testers.get(name), PreparedCase(stored.case, stored.models))[0].result == PASS:
+            if observe(testers.get(name), PreparedCase(stored.case, stored.models))[0].result == Status.PASSED:
                 return name if name in own else f"{name}, as a translation"
     return None
 

@@ -24,10 +24,10 @@ from msgspec.structs import replace
 from difftest.adapters.onnxruntime import runner
 from difftest.adapters.registry import known_targets
 from difftest.formats import encode
-from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.guide import Guide
 from difftest.fuzzing.profiles import load_profile
+from difftest.fuzzing.target_limits import TargetLimits
 from difftest.results.errors import Unsupported
 
 
@@ -56,7 +56,7 @@ def limit_rate(count: int = 2000) -> float:
     """Of the runtime alone: in this process, on such cases made beforehand, with their four sets of inputs."""
     profile = replace(load_profile(Path.cwd(), "default"), size=(5, 5), invalid=0)
     guide, options, models = Guide(profile, seed=1, feedback=False), known_targets(None)["ort"].options, []
-    for case in (guide.draw(number, Capabilities("onnx"), Feedback()).case for number in range(count)):
+    for case in (guide.draw(number, TargetLimits("onnx"), Feedback()).case for number in range(count)):
         with contextlib.suppress(Unsupported):
             samples = [{name: np.array(x[i]) for name, x in case.inputs.items()} for i in range(case.samples)]
             models.append((encode(case.graph, "onnx"), list(case.graph.outputs), samples))

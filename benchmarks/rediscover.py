@@ -75,7 +75,9 @@ if __name__ == "__main__":
     parser.add_argument("--seed", default="1")
     parser.add_argument("--no-feedback", action="store_true")
     arguments = parser.parse_args()
-    options = ["--time", f"{arguments.minutes}m", "--seed", arguments.seed] + ["--no-feedback"] * arguments.no_feedback
+    options = ["--time", f"{arguments.minutes}m", "--seed", arguments.seed]
+    if arguments.no_feedback:
+        options.append("--no-feedback")
     hits = []
     for case in sorted(arguments.cases.resolve().glob("*/")):
         about = json.loads((case / "about.json").read_text())

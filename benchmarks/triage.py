@@ -23,10 +23,10 @@ from difftest.adapters.selection import select
 from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.tester import Tester
-from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.guide import Guide
 from difftest.fuzzing.profiles import load_profile
+from difftest.fuzzing.target_limits import TargetLimits
 from difftest.npu.faults import FAULTS
 from difftest.runs.stats import RunStats
 from difftest.store import entries
@@ -47,7 +47,7 @@ def difftest(workspace: Path, *words: str) -> dict:
 
 def drawn(workspace: Path, format: str):
     guide = Guide(load_profile(workspace, "default"), seed=1, feedback=False)
-    return (guide.draw(number, Capabilities(format), Feedback()).case for number in count())
+    return (guide.draw(number, TargetLimits(format), Feedback()).case for number in count())
 
 
 def faults(workspace: Path, *seeds: str) -> None:

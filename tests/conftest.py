@@ -23,7 +23,7 @@ def workspace(tmp_path):
 
 @pytest.fixture
 def tester(tmp_path):
-    """bench(name) is that target, or a skip when its optional runtime is not installed."""
+    """tester(name) is that target, or a skip when its optional runtime is not installed."""
     opened = []
 
     def open_tester(name):
@@ -35,7 +35,7 @@ def tester(tmp_path):
 
     yield open_tester
     for each in opened:
-        each.supervisor.close()
+        each.close()
 
 
 @pytest.fixture(scope="session")

@@ -91,10 +91,10 @@ def catalogue(
     """Write a page with one row for each cause that the corpus expects to fail."""
     from difftest.reports.catalogue import catalogue
     from difftest.reports.terminal import Text, counted
-    from difftest.store.folders import naming, replace_file
+    from difftest.store.folders import as_usage_error, replace_file
 
     page = catalogue(Path.cwd(), out)
-    with naming(out):
+    with as_usage_error(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         replace_file(out, page.text.encode())
     lines = [

@@ -62,9 +62,10 @@ def fuzz(
     """Run random quantized graphs on the targets, and file what goes wrong."""
     from difftest.adapters.selection import require_trusted
     from difftest.fuzzing import checkpoints
-    from difftest.fuzzing.local_jobs import Crew, LocalCrew
+    from difftest.fuzzing.job_pool import JobPool
+    from difftest.fuzzing.local_jobs import LocalJobPool
     from difftest.fuzzing.manager import fuzz
-    from difftest.fuzzing.plan import default_jobs, plan_for, settled
+    from difftest.fuzzing.plan import default_jobs, plan_for, with_defaults
     from difftest.fuzzing.progress import Options
     from difftest.ops import OPERATORS
     from difftest.reports.json_output import summary_object
@@ -103,11 +104,11 @@ def fuzz(
         require_trusted(Path.cwd(), _target_names(earlier.options), _target_names(asked))
         options, seconds_done = earlier.options, earlier.position.seconds
     else:
-        options, seconds_done = settled(asked), 0
+        options, seconds_done = with_defaults(asked), 0
     plan = plan_for(options, Path.cwd(), out, _STARTED - seconds_done, max_findings, remote=scheduler is not None)
     FindingStore(out).prepare()
     with ExitStack() as stack:
-        job_pool: Crew = LocalCrew(min(jobs or default_jobs(plan.targets), plan.share or 1024))
+        job_pool: JobPool = LocalJobPool(min(jobs or default_jobs(plan.targets), plan.share or 1024))
         if scheduler is not None:
             from difftest.fuzzing.cluster import Cluster
 
@@ -138,10 +139,12 @@ def _emit(asked: "Options", folder: Path, as_json: bool) -> NoReturn:
 
     from difftest.adapters.selection import capturing
     from difftest.commands.batch.emit import emit
-    from difftest.fuzzing.plan import plan_for, settled
+    from difftest.fuzzing.plan import plan_for, with_defaults
     from difftest.reports.terminal import Text, counted
 
-    plan = plan_for(settled(structs.replace(asked, cases=asked.cases or 1000)), Path.cwd(), folder, 0, 0, remote=True)
+    plan = plan_for(
+        with_defaults(structs.replace(asked, cases=asked.cases or 1000)), Path.cwd(), folder, 0, 0, remote=True
+    )
     selected = plan.targets[0] if plan.required else capturing(Path.cwd(), None, "tflite")
     batch = emit(plan, selected, folder)
     lines = [

@@ -17,7 +17,7 @@ def report(
     """Write one HTML page with all findings and runs, and a Markdown summary."""
     from difftest.reports.overview import overview
     from difftest.reports.report import report_parts
-    from difftest.store.folders import naming, refuse_links
+    from difftest.store.folders import as_usage_error, refuse_links
 
     found = overview(Path.cwd(), folder)
     if html is None:
@@ -27,7 +27,7 @@ def report(
         markdown = folder / "summary.md"
         refuse_links(markdown)
     for path, template in ((html, "overview.html"), (markdown, "summary.md.j2")):
-        with naming(path):
+        with as_usage_error(path):
             path.write_text(found.render(template), "utf-8")
     document = {
         "html": str(html),

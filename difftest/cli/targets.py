@@ -51,7 +51,7 @@ def probe(
     from difftest.commands.probe import probe
     from difftest.execution.tester import Tester
     from difftest.reports.probe import draft
-    from difftest.store.folders import naming
+    from difftest.store.folders import as_usage_error
 
     if out and out.exists():
         raise UsageError(f"{out} exists already: name a new file")
@@ -63,6 +63,6 @@ def probe(
     else:
         print(text, end="")
     if out:
-        with naming(out):
+        with as_usage_error(out):
             out.parent.mkdir(parents=True, exist_ok=True)
             out.write_text(text, "utf-8")

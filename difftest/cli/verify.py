@@ -38,7 +38,7 @@ def verify(
     from difftest.formats import FORMATS
     from difftest.reports.json_output import verify_object
     from difftest.reports.verify import as_csv, as_svg, verify_parts
-    from difftest.store.folders import naming
+    from difftest.store.folders import as_usage_error
 
     if chart and chart.suffix.lower() != ".svg":
         raise UsageError(f"the chart is SVG, so name it .svg, not {chart.name}")
@@ -58,7 +58,7 @@ def verify(
     )
     for path, render in ((csv, as_csv), (chart, as_svg)):
         if path:
-            with naming(path):
+            with as_usage_error(path):
                 path.write_text(render(result), "utf-8", newline="")
     if out:
         record(out, "verify", verify_object(result), model.resolve().name)

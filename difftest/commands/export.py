@@ -24,7 +24,7 @@ from difftest.results.status import Kind, Status
 from difftest.store import entries, findings
 from difftest.store.finding import Finding
 from difftest.store.findings import StoredFinding
-from difftest.store.folders import naming, write_whole
+from difftest.store.folders import as_usage_error, write_whole
 from difftest.triage import disagreement, evidence
 from difftest.triage.identity import signature_of
 from difftest.triage.intermittent import replay
@@ -85,7 +85,7 @@ def export(workspace: Path, folder: Path, form: str, out: Path, scrub: bool, tar
             finding = structs.replace(fresh, id=finding.id if is_entry else fresh.id, private=finding.private, hits=1)
     # The board has run other models, and its log can show them.
     files = FORMS[form](finding, replace(proof, outcome=replace(proof.outcome, board_log="")))
-    with naming(out):
+    with as_usage_error(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         if not write_whole(out, files, out.parent):
             raise _exists_already(out)

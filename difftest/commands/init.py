@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from difftest.store.folders import naming
+from difftest.store.folders import as_usage_error
 
 _FILES = {
     "generators/example.toml": """\
@@ -29,7 +29,7 @@ def initialize(workspace: Path) -> Iterator[tuple[str, bool]]:
     files = _FILES | {f".github/workflows/difftest-{path.name}": path.read_text("utf-8") for path in workflows}
     for name, text in files.items():
         path = workspace / name
-        with naming(path):
+        with as_usage_error(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             if is_new := not path.exists():
                 path.write_text(text, "utf-8")

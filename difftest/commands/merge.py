@@ -20,7 +20,7 @@ from difftest.runs.stats import TargetStats, by_urgency
 from difftest.store import entries, findings
 from difftest.store.finding import Finding, Mention
 from difftest.store.findings import FindingStore, StoredFinding
-from difftest.store.folders import naming
+from difftest.store.folders import as_usage_error
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def merge(
     records = {name: redactor.run(run if private else run.without_model()) for name, run in sources.records.items()}
     copied = _copy_findings(sources.findings, out, redactor, private)
     damaged = sources.damaged + copied.refused
-    with naming(out):
+    with as_usage_error(out):
         _write_records(out, records, sources.own, [redactor.text(message) for message in damaged])
 
     mentions = [mention for run in records.values() for mention in run.findings]
@@ -220,7 +220,7 @@ def _copy_findings(stored: Sequence[StoredFinding], out: Path, redactor: Redacto
             groups[finding.id, finding.version].append(each)
     store.prepare()
     logs_left_out = 0
-    with naming(out):
+    with as_usage_error(out):
         for group in groups.values():
             finding, copy = _merge_group(store, group, redactor, with_board_log=private)
             copied.merged.append(finding)

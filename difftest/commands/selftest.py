@@ -11,7 +11,7 @@ from difftest.adapters.npu.definition import NPU
 from difftest.adapters.selection import SelectedTarget
 from difftest.adapters.target import Target
 from difftest.fuzzing import checkpoints
-from difftest.fuzzing.local_jobs import LocalCrew
+from difftest.fuzzing.local_jobs import LocalJobPool
 from difftest.fuzzing.manager import fuzz
 from difftest.fuzzing.plan import Plan, default_jobs
 from difftest.fuzzing.profiles import load_profile
@@ -81,7 +81,7 @@ class SelfTest:
                 first_only=True,
             )
             with closing(checkpoints.begin(plan.out, Options())) as checkpoint:
-                summary = fuzz(plan, LocalCrew(self.jobs or default_jobs(selected)), checkpoint, lambda *_: None)
+                summary = fuzz(plan, LocalJobPool(self.jobs or default_jobs(selected)), checkpoint, lambda *_: None)
         if summary.interrupted:
             raise Stopped
         smallest = min(summary.findings, key=lambda finding: (not finding.reduced, len(finding.ops)), default=None)

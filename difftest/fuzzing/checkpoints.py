@@ -19,7 +19,7 @@ from difftest.results.status import Standing
 from difftest.runs.records import Run, TargetRecord, load_all, new_name, time_of
 from difftest.runs.stats import RunStats, TargetCounts
 from difftest.store.finding import Finding, Mention, Signature
-from difftest.store.folders import naming, read, refuse_links, replace_file
+from difftest.store.folders import as_usage_error, read, refuse_links, replace_file
 from difftest.store.locks import lock_folder
 
 VERSION = 1
@@ -122,7 +122,7 @@ class Checkpoint:
     def load_feedback(self) -> None:
         """Read `feedback`, if the run has saved any. Raises UsageError with the cause."""
         path = self._folder / _FEEDBACK_FILE
-        with naming(path):
+        with as_usage_error(path):
             if not path.exists():
                 return
             counts = msgspec.json.decode(read(path), type=dict[str, dict[str, dict[str, int]]])
@@ -142,7 +142,7 @@ def _decode_counter(wanted: type, value: object) -> Counter[str]:
 def _state(folder: Path) -> _State:
     """Read a checkpoint's state.json. Raises UsageError with the cause."""
     refuse_links(folder.parent, folder)
-    with naming(folder / _STATE_FILE):
+    with as_usage_error(folder / _STATE_FILE):
         state = msgspec.json.decode(read(folder / _STATE_FILE), type=_State, dec_hook=_decode_counter)
         if state.version != VERSION:
             raise ValueError(f"has format version {state.version}: upgrade difftest")
@@ -160,7 +160,7 @@ def begin(out: Path, options: Options) -> Checkpoint:
         with suppress(OSError), closing(Checkpoint(old, options)) as checkpoint:
             checkpoint.discard()
     folder = out / "checkpoints" / new_name("fuzz")
-    with naming(folder.parent):
+    with as_usage_error(folder.parent):
         folder.mkdir(parents=True)
         checkpoint = Checkpoint(folder, options)
         checkpoint.save(checkpoint.position, checkpoint.stats)

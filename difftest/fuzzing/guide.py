@@ -1,6 +1,6 @@
 """Draws each case of a fuzzing run to suit one target, and steers by what that target has done so far.
 
-1. `Capabilities.narrow` takes out of the generator's config what the target cannot take.
+1. `TargetLimits.narrow` takes out of the generator's config what the target cannot take.
 2. Each group of 16 case numbers gets its own list of operators to draw from. Operators that went badly are rarer in it.
 3. A candidate is a new graph or, now and then, a sibling of a case that found a bug or reached a rare kernel.
 4. A candidate is kept with its `learning.acceptance_probability`. Otherwise another is drawn.
@@ -21,9 +21,9 @@ from msgspec.structs import replace
 from difftest.features import features
 from difftest.formats import FORMATS
 from difftest.formats.defects import defect_of
-from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.learning import acceptance_probability, novelty
+from difftest.fuzzing.target_limits import TargetLimits
 from difftest.generators.config import GeneratorConfig
 from difftest.generators.siblings import draw_sibling
 from difftest.generators.strategies import STRATEGIES, draw_case, weighted_ops
@@ -74,7 +74,7 @@ class _Group:
 class Guide:
     """Draws numbered cases for targets.
 
-    A case depends only on the seed, its number, the target's capabilities and the feedback that is `known` of the
+    A case depends only on the seed, its number, the target's limits and the feedback that is `known` of the
     target. So any job can draw any case.
 
     With `around`, case 0 is that case and all others are its siblings. `variants` are groups of compiler settings: a
@@ -95,24 +95,24 @@ class Guide:
         self._around = around
         self._variants = variants
         self._stream = RecipeStream(seed)
-        self._latest_groups: dict[Capabilities, _Group] = {}
+        self._latest_groups: dict[TargetLimits, _Group] = {}
 
-    def draw(self, number: int, capabilities: Capabilities, known: Feedback) -> DrawnCase:
+    def draw(self, number: int, limits: TargetLimits, known: Feedback) -> DrawnCase:
         """Draw case `number` for a target. If no candidate is kept, give the one that was most likely to be."""
         if self._around and number == 0:
             return DrawnCase(self._around, features(self._around.graph))
         rng = Random(f"{self._seed}:{number}")
-        needed = capabilities.candidates if self._uses_feedback else 1
-        most_draws = _DRAWS_PER_CANDIDATE * capabilities.candidates
-        if capabilities.has_narrow_format:
+        needed = limits.candidates if self._uses_feedback else 1
+        most_draws = _DRAWS_PER_CANDIDATE * limits.candidates
+        if limits.has_narrow_format:
             most_draws = _DRAWS_FOR_NARROW_FORMAT
         kept: list[DrawnCase] = []
         rejected: list[tuple[float, DrawnCase]] = []
-        for drawn in islice(self._candidates(number, capabilities, known, rng), most_draws):
+        for drawn in islice(self._candidates(number, limits, known, rng), most_draws):
             probability = self.acceptance_probability(drawn, known)
             if rng.random() >= probability:
                 rejected.append((probability, drawn))
-            elif not capabilities.wants(drawn.case):
+            elif not limits.wants(drawn.case):
                 rejected.append((0, drawn))
             else:
                 kept.append(drawn)
@@ -134,9 +134,9 @@ class Guide:
             return 1.0
         return acceptance_probability(drawn.features, known, avoid_failures=self._around is None)
 
-    def _candidates(self, number: int, capabilities: Capabilities, known: Feedback, rng: Random) -> Iterator[DrawnCase]:
+    def _candidates(self, number: int, limits: TargetLimits, known: Feedback, rng: Random) -> Iterator[DrawnCase]:
         """Draw one candidate after another for case `number`."""
-        group = self._group(number // _GROUP_SIZE, capabilities, known)
+        group = self._group(number // _GROUP_SIZE, limits, known)
         for attempt in range(1000):
             original = self._around
             if original is None and self._uses_feedback:
@@ -147,28 +147,28 @@ class Guide:
             else:
                 recipe = partial(draw_case, config=group.new_graph_config, ops=group.weighted_ops)
             case = self._stream.case(recipe, f"{number}.{attempt}")
-            if case is None or (self._around is None and _has_foreign_defect(case, capabilities.format)):
+            if case is None or (self._around is None and _has_foreign_defect(case, limits.format)):
                 continue
             if self._variants and not (original and rng.random() < _SIBLINGS_KEEPING_SETTINGS):
                 case = _with_settings(case, map(rng.choice, self._variants))
             yield DrawnCase(case, features(case.graph))
         raise RuntimeError("no valid case in a thousand draws")
 
-    def _group(self, index: int, capabilities: Capabilities, known: Feedback) -> _Group:
+    def _group(self, index: int, limits: TargetLimits, known: Feedback) -> _Group:
         """What group `index` is drawn from. The latest answer for each target is cached."""
-        group = self._latest_groups.get(capabilities)
+        group = self._latest_groups.get(limits)
         if group is None or group.index != index:
-            group = self._latest_groups[capabilities] = self._new_group(index, capabilities, known)
+            group = self._latest_groups[limits] = self._new_group(index, limits, known)
         return group
 
-    def _new_group(self, index: int, capabilities: Capabilities, known: Feedback) -> _Group:
+    def _new_group(self, index: int, limits: TargetLimits, known: Feedback) -> _Group:
         """Choose the operators of a group. With feedback, every other group of a fast target gets only a few."""
         rng = Random(f"{self._seed}:batch {index}")
-        config = new_graph_config = capabilities.narrow(self._config)
+        config = new_graph_config = limits.narrow(self._config)
         ops = weighted_ops(config)
         if self._uses_feedback:
             ops = _thinned_by_feedback(rng, ops, known)
-            if index % 2 and not capabilities.is_slow:
+            if index % 2 and not limits.is_slow:
                 ops = _few_of(rng, ops)
                 new_graph_config = replace(config, networks=0)
         return _Group(index, sibling_config=config, new_graph_config=new_graph_config, weighted_ops=ops)

@@ -39,7 +39,7 @@ _PAIR_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
-class Observation:
+class TestedCase:
     """What one target did with one case."""
 
     number: int
@@ -56,47 +56,47 @@ class Observation:
     """The kernels that the runtime ran, if it was asked for them."""
 
 
-def learn(observation: Observation, known: Feedback, *into: Feedback) -> None:
+def learn(tested: TestedCase, known: Feedback, *into: Feedback) -> None:
     """Record an observation in each of the feedback states `into`.
 
     `known` decides how penalty points are shared, so that a feature which explains earlier trouble takes the points off
     the others. It changes only if it is also one of `into`.
     """
-    suspected, declined = _refusal_penalties(observation, known)
-    failed = _failure_penalties(observation, known)
-    new_kernels = [kernel for kernel in observation.kernels if kernel not in known.reached]
-    is_new_cause = observation.cause not in known.causes
-    was_accepted = _was_accepted(observation)
+    suspected, declined = _refusal_penalties(tested, known)
+    failed = _failure_penalties(tested, known)
+    new_kernels = [kernel for kernel in tested.kernels if kernel not in known.reached]
+    is_new_cause = tested.cause not in known.causes
+    was_accepted = _was_accepted(tested)
     for feedback in into:
-        feedback.seen.update(observation.features)
+        feedback.seen.update(tested.features)
         if was_accepted:
-            feedback.accepted.update(observation.features)
-        if suspected or declined or failed or observation.kernels:
+            feedback.accepted.update(tested.features)
+        if suspected or declined or failed or tested.kernels:
             feedback.suspected.update(suspected)
             feedback.declined.update(declined)
             feedback.failed.update(failed)
-            feedback.kernels.update(observation.kernels)
+            feedback.kernels.update(tested.kernels)
         for kernel in new_kernels:
-            keep_first(feedback.reached, kernel, Example(observation.number, observation.case))
-        if observation.cause and observation.reduced and is_new_cause:
-            keep_first(feedback.causes, observation.cause, Example(observation.number, observation.reduced))
+            keep_first(feedback.reached, kernel, Example(tested.number, tested.case))
+        if tested.cause and tested.reduced and is_new_cause:
+            keep_first(feedback.causes, tested.cause, Example(tested.number, tested.reduced))
 
 
-def _was_accepted(observation: Observation) -> bool:
+def _was_accepted(tested: TestedCase) -> bool:
     """Whether the target computed values for a valid case, which shows that it supports all of the case's features.
 
     An error, or the refusal of an invalid case, may have come before the target looked at the rest.
     """
-    gave_values = observation.cause is None or observation.cause.kind == Kind.MISMATCH
-    return observation.refusal is None and gave_values and not defect_of(observation.case.graph)
+    gave_values = tested.cause is None or tested.cause.kind == Kind.MISMATCH
+    return tested.refusal is None and gave_values and not defect_of(tested.case.graph)
 
 
-def _refusal_penalties(observation: Observation, known: Feedback) -> tuple[Counter[str], Counter[str]]:
+def _refusal_penalties(tested: TestedCase, known: Feedback) -> tuple[Counter[str], Counter[str]]:
     """The points that a refusal adds to `Feedback.suspected` and to `Feedback.declined`."""
     suspected, declined = Counter[str](), Counter[str]()
-    if observation.refusal is None:
+    if tested.refusal is None:
         return suspected, declined
-    for group in _refused_features(observation, observation.refusal):
+    for group in _refused_features(tested, tested.refusal):
         if never_accepted := [feature for feature in group if feature not in known.accepted]:
             suspected.update(_share_points(never_accepted, known.suspected, known.seen, _LONE_WEIGHT_IN_REFUSAL))
         else:
@@ -104,24 +104,24 @@ def _refusal_penalties(observation: Observation, known: Feedback) -> tuple[Count
     return suspected, declined
 
 
-def _refused_features(observation: Observation, message: str) -> list[Collection[str]]:
+def _refused_features(tested: TestedCase, message: str) -> list[Collection[str]]:
     """One group of features for each operator that a refusal's message names. If it names none, one group of all."""
-    named = set(re.findall(r"\w+", message.lower())).intersection(observation.case.graph.ops)
+    named = set(re.findall(r"\w+", message.lower())).intersection(tested.case.graph.ops)
     if not named:
-        return [observation.features]
-    return [[feature for feature in observation.features if feature.partition(":")[0] == op] for op in sorted(named)]
+        return [tested.features]
+    return [[feature for feature in tested.features if feature.partition(":")[0] == op] for op in sorted(named)]
 
 
-def _failure_penalties(observation: Observation, known: Feedback) -> dict[str, int]:
+def _failure_penalties(tested: TestedCase, known: Feedback) -> dict[str, int]:
     """The points that a failure adds to `Feedback.failed`. They go to the features that survived its reduction."""
-    if not (observation.cause and observation.reduced):
+    if not (tested.cause and tested.reduced):
         return {}
-    reduced = observation.reduced
+    reduced = tested.reduced
     # The first case of a cause was reduced furthest, so it is the better guide if it has no operators of its own.
-    first = known.causes.get(observation.cause)
-    if first and set(first.case.graph.ops) <= observation.features:
+    first = known.causes.get(tested.cause)
+    if first and set(first.case.graph.ops) <= tested.features:
         reduced = first.case
-    surviving = features(reduced.graph) & observation.features
+    surviving = features(reduced.graph) & tested.features
     return _share_points(surviving, known.failed, known.seen, _LONE_WEIGHT_IN_FAILURE)
 
 

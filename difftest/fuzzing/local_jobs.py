@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Pipe, wait
 
-from difftest.fuzzing.job_pool import JobHandle, JobPool
+from difftest.fuzzing.job_pool import JobHandle
 from difftest.fuzzing.protocol import JobMessage
 from difftest.workers.client import ALLOCATOR, ending
 
@@ -78,7 +78,3 @@ class LocalJobPool:
 
     def may_spawn_later(self) -> bool:
         return False
-
-
-Crew = JobPool
-LocalCrew = LocalJobPool

@@ -100,7 +100,7 @@ class Plan:
         return min(TIME_BUDGET, (self.seconds or float("inf")) / 20) if self.reduce else None
 
 
-def settled(options: Options) -> Options:
+def with_defaults(options: Options) -> Options:
     """Fill in the defaults: a random seed, the default profile, and one minute unless `cases` is given."""
     seed = secrets.randbelow(2**31) if options.seed is None else options.seed
     seconds = None if options.cases else options.seconds or 60.0

@@ -11,7 +11,6 @@ from difftest.commands.corpus.result import CorpusRun, Replayed, State
 from difftest.reports.terminal import Text, counted, shortened, table
 from difftest.results.status import Status
 from difftest.store.entries import Entry
-from difftest.store.observation import PASS
 
 _STYLES = {State.REGRESSED: "bold red", State.FIXED: "bold green", State.SKIPPED: "yellow"}
 
@@ -100,7 +99,7 @@ def run_object(run: CorpusRun) -> dict[str, Any]:
         states = Counter(row.state for row in own)
         targets[name] = {
             "version": own[0].observed.version if own else "",
-            "passed": results[PASS],
+            "passed": results[Status.PASSED],
             "failed": sum(row.observed.failed for row in own),
             **{result: results[result] for result in (Status.UNSUPPORTED, Status.UNDECIDED)},
             **{state: states[state] for state in State},

@@ -15,7 +15,7 @@ from difftest.results.errors import UsageError
 from difftest.results.status import STANDINGS, STATUSES, Standing, Status
 from difftest.runs.stats import Count, TargetCounts, TargetStats
 from difftest.store.finding import Mention
-from difftest.store.folders import naming, read, refuse_links, replace_file
+from difftest.store.folders import as_usage_error, read, refuse_links, replace_file
 
 
 class TargetRecord(msgspec.Struct):
@@ -123,7 +123,7 @@ def record(out: Path, command: str, document: Mapping[str, Any], subject: str = 
 
 def write(out: Path, name: str, document: Mapping[str, Any] | Run) -> None:
     """Store a record as OUT/runs/NAME.json, in place of any that is there."""
-    with naming(out / "runs"):
+    with as_usage_error(out / "runs"):
         (out / "runs").mkdir(parents=True, exist_ok=True)
         replace_file(out / "runs" / f"{name}.json", msgspec.json.encode(document))
 
@@ -139,7 +139,7 @@ def load_all(out: Path) -> tuple[dict[str, Run], list[str]]:
     for path in sorted(out.glob("runs/*.json")):
         try:
             refuse_links(path.parent)
-            with naming(path):
+            with as_usage_error(path):
                 runs[path.stem] = msgspec.json.decode(read(path), type=Run)
         except UsageError as error:
             damaged.append(str(error))

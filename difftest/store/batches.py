@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from difftest.formats import FileFormat
-from difftest.store.folders import naming, read
+from difftest.store.folders import as_usage_error, read
 
 VERSION = 1
 MANIFEST = "batch.json"
@@ -48,7 +48,7 @@ class Return:
 
 def load(folder: Path) -> Batch:
     """Read a batch's batch.json. Raises UsageError with the cause."""
-    with naming(folder / MANIFEST):
+    with as_usage_error(folder / MANIFEST):
         batch = msgspec.json.decode(read(folder / MANIFEST).decode("utf-8-sig"), type=Batch)
         if batch.version != VERSION:
             raise ValueError(f"has format version {batch.version}: upgrade difftest")
@@ -59,7 +59,7 @@ def returned(folder: Path, prefix: str = "") -> Return:
     """Read what run.sh left in a case's folder. Raises UsageError if the status is damaged."""
     status_file = folder / f"{prefix}status"
     status, log = _text(status_file), _text(folder / f"{prefix}log")
-    with naming(status_file):
+    with as_usage_error(status_file):
         return Return(int(status) if status.strip() else None, log[-4096:].strip())
 
 

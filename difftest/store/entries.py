@@ -16,7 +16,16 @@ from difftest.graph import Case, stored
 from difftest.results.errors import UsageError, unknown
 from difftest.results.status import Kind
 from difftest.store.finding import RANKS, Finding, Mention
-from difftest.store.folders import files_of, models_in, naming, read, read_case, refuse_links, replace_file, write_whole
+from difftest.store.folders import (
+    as_usage_error,
+    files_of,
+    models_in,
+    read,
+    read_case,
+    refuse_links,
+    replace_file,
+    write_whole,
+)
 from difftest.store.observation import RESULTS, Observation, Result
 
 EXPECTED, VERSION = "expected.toml", 1
@@ -140,7 +149,7 @@ def folders(root: Path) -> list[Path]:
 def expected_in(folder: Path) -> Expected:
     """Read an entry's expected.toml. Raises UsageError with the cause."""
     refuse_links(folder)
-    with naming(folder / EXPECTED):
+    with as_usage_error(folder / EXPECTED):
         table = tomllib.loads(read(folder / EXPECTED).decode("utf-8-sig"))
         if table.get("version", VERSION) != VERSION:
             raise ValueError(f"has format version {table['version']}, and this difftest reads {VERSION}: upgrade it")
@@ -260,7 +269,7 @@ def create(
     if found:
         header["found"] = msgspec.to_builtins(found)
     text = tomlkit.dumps({**header, "expect": [_row(target, observed) for target, observed in seen.items()]})
-    with naming(folder.parent):
+    with as_usage_error(folder.parent):
         folder.parent.mkdir(exist_ok=True)
         files = {"case.json": stored.dumps(case), EXPECTED: text.encode(), **files_of(models)}
         return write_whole(folder, files, folder.parent)
@@ -275,7 +284,7 @@ def update(folder: Path, seen: Mapping[str, Observation], per_version: bool = Fa
     import tomlkit
 
     expected = expected_in(folder)
-    with naming(folder / EXPECTED):
+    with as_usage_error(folder / EXPECTED):
         document: Any = tomlkit.parse(read(folder / EXPECTED).decode("utf-8-sig"))
         document.update({key: text for key, text in texts.items() if text})
         for target, observed in seen.items():

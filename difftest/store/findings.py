@@ -22,8 +22,8 @@ from difftest.results.errors import UsageError
 from difftest.store.finding import PRECEDING_FOLDER, Finding
 from difftest.store.folders import (
     ALL_MODEL_FILES,
+    as_usage_error,
     models_in,
-    naming,
     read,
     read_case,
     refuse_links,
@@ -206,7 +206,7 @@ def load_unlinked(folder: Path) -> StoredFinding:
 
 
 def _record(path: Path) -> _Record:
-    with naming(path):
+    with as_usage_error(path):
         return _decoded(read(path))
 
 

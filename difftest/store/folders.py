@@ -24,7 +24,7 @@ ALL_MODEL_FILES = [name for names in MODEL_FILES.values() for name in names]
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def as_usage_error(path: Path) -> Iterator[None]:
     """Turn an OSError or ValueError into a UsageError whose message names `path`."""
     try:
         yield
@@ -44,7 +44,7 @@ def refuse_links(*paths: Path) -> None:
 def read(path: Path) -> bytes:
     """The bytes of a stored file. Raises UsageError for a link, a pipe, a device, or a file that is too large."""
     refuse_links(path)
-    with naming(path):
+    with as_usage_error(path):
         if not stat.S_ISREG(path.stat().st_mode):
             raise ValueError("is not a regular file")
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -72,7 +72,7 @@ def read_case(folder: Path) -> tuple[Case, dict[str, bytes]]:
     """
     names = ("case.json", *(name for name in ALL_MODEL_FILES if os.path.lexists(folder / name)))
     contents = {name: read(folder / name) for name in names}
-    with naming(folder / "case.json"):
+    with as_usage_error(folder / "case.json"):
         case = stored.loads(contents["case.json"].decode("utf-8-sig"))
         if problems := validate(case.graph):
             raise ValueError("is not a valid graph:" + "".join(f"\n  {problem}" for problem in problems))

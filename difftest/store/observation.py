@@ -7,8 +7,6 @@ from difftest.results.status import Kind, Status
 Result = Status | Kind
 """What a stored case gives: a pass, a kind of failure, `unsupported` or `undecided`."""
 
-PASS = Status.PASSED
-
 
 def word_for(result: Result) -> str:
     """The word that is stored and printed for a result. It is the result's own value, except that a pass is "pass"."""

@@ -12,7 +12,7 @@ from difftest.execution.tester import Tester
 from difftest.graph import OPAQUE
 from difftest.results.status import Kind, Status
 from difftest.store.finding import Finding
-from difftest.store.observation import PASS, Observation
+from difftest.store.observation import Observation
 from difftest.triage.disagreement import both_values
 from difftest.triage.intermittent import replay
 
@@ -35,7 +35,7 @@ def observe(
             detail = both_values(tester.target.name, difference)
             return Observation(Kind.DISAGREEMENT, tester.version, detail=detail), None
         return Observation(Status.UNDECIDED, tester.version, unknown_ops=unknown_ops), None
-    status = PASS if result.status == Status.PASSED else result.status
+    status = Status.PASSED if result.status == Status.PASSED else result.status
     return Observation(status, tester.version, detail=result.refusal or result.reason), None
 
 

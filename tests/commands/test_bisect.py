@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from difftest.commands.bisect import Bisector
+from difftest.results.status import Status
 from difftest.store import entries
-from difftest.store.observation import PASS, Observation
+from difftest.store.observation import Observation
 from tests.support.graphs import single
 from tests.support.models import save
 from tests.support.wheels import RELU, write_wheel
@@ -34,7 +35,7 @@ def test_a_folder_of_wheels_is_bisected(workspace, monkeypatch):
     code, result = workspace.json("bisect", "m.onnx", "--target", "ort", "--wheels", "builds")
     ends = [result[key].split("-")[1] for key in ("last_good", "first_bad", "last_bad", "first_fixed")]
     assert (code, ends) == (0, ["1.8", "1.9", "1.10", "1.11"])
-    seen = {"npu": Observation(PASS, "1"), "ort": Observation("mismatch", "1.9")}
+    seen = {"npu": Observation(Status.PASSED, "1"), "ort": Observation("mismatch", "1.9")}
     entries.create(workspace.path / "corpus/relu", "", single("relu", list(range(-20, 20)), 0.5, 0.5), {}, seen)
     code, of_entry = workspace.json("bisect", "corpus/relu", "--wheels", "builds")
     assert (code, of_entry["first_bad"], of_entry["last_bad"]) == (0, result["first_bad"], result["last_bad"])

@@ -8,9 +8,10 @@ from onnx import TensorProto, helper
 
 from difftest.commands.corpus.replay import state_of
 from difftest.models.opening import open_model
+from difftest.results.status import Status
 from difftest.store import entries
 from difftest.store.entries import Expectation
-from difftest.store.observation import PASS, Observation
+from difftest.store.observation import Observation
 
 FUZZ = ("fuzz", "--targets=chip", "--ops=pad,arg_max", "--types=int8", "--profile=ordinary", "--cases=60", "--seed=2")
 
@@ -143,7 +144,9 @@ def test_a_case_with_an_unknown_operator_is_never_a_pass(workspace, corpus):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10).SerializeToString()
     (workspace.path / "m.onnx").write_bytes(model)
     case = open_model(workspace.path / "m.onnx", None, {}, 0).case(0)
-    entries.create(workspace.path / "corpus/unknown", "", case, {"onnx": model}, {"ort": Observation(PASS, "1")})
+    entries.create(
+        workspace.path / "corpus/unknown", "", case, {"onnx": model}, {"ort": Observation(Status.PASSED, "1")}
+    )
     result = workspace.run("corpus", "run")
     assert result.returncode == 3 and "cannot judge BitwiseNot" in result.stdout
     workspace.run("corpus", "accept")

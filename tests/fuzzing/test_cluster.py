@@ -13,7 +13,7 @@ from difftest.execution.host import cpu
 from difftest.fuzzing import checkpoints
 from difftest.fuzzing import cluster as cluster_module
 from difftest.fuzzing.manager import fuzz
-from difftest.fuzzing.plan import plan_for, settled
+from difftest.fuzzing.plan import plan_for, with_defaults
 from difftest.fuzzing.progress import Options
 from tests.support.processes import FUZZ, counts, survivors
 
@@ -59,7 +59,7 @@ def cluster(tmp_path_factory):
 
 def fuzz_on(cluster, workspace, **options):
     """Be the manager of a run on the cluster, in this process."""
-    options, out = settled(Options(**options)), workspace.path / "reports"
+    options, out = with_defaults(Options(**options)), workspace.path / "reports"
     with closing(cluster_module.Cluster(cluster.address, jobs=None)) as pool:
         plan = plan_for(options, workspace.path, out, time.monotonic(), max_findings=1, remote=True)
         with closing(checkpoints.begin(out, options)) as checkpoint:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from difftest.adapters.arithmetics import ARITHMETICS
 from difftest.features import features, required_features
 from difftest.formats import FORMATS, encode
-from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.guide import Guide
-from difftest.fuzzing.learning import Observation, learn
+from difftest.fuzzing.learning import TestedCase, learn
 from difftest.fuzzing.profiles import load_profile
+from difftest.fuzzing.target_limits import TargetLimits
 from difftest.generators import CaseStream, cases
 from difftest.generators.networks import BLOCKS
 from difftest.graph import stored
@@ -29,7 +29,7 @@ from tests.support.graphs import single
 from tests.support.paths import ROOT
 
 DEFAULT = replace(load_profile(ROOT, "default"), invalid=0)
-ONNX, TFLITE = Capabilities("onnx"), Capabilities("tflite")
+ONNX, TFLITE = TargetLimits("onnx"), TargetLimits("tflite")
 WILD = {"dtypes": ["int8", "uint8", "int16", "uint16"], "extreme": 0.4, "large": 0.2, "exotic": 0.5, "networks": 0.3}
 
 
@@ -84,7 +84,7 @@ def test_a_format_that_lacks_one_operator_only_loses_that_one(monkeypatch):
     guide = Guide(DEFAULT, 1, feedback=True)
     drawn = {op for number in range(150) for op in guide.draw(number, TFLITE, Feedback()).case.graph.ops}
     assert "depthwise_conv_2d" in drawn and "conv_2d" not in drawn
-    assert not TFLITE.has_narrow_format and Capabilities("tmfile").has_narrow_format
+    assert not TFLITE.has_narrow_format and TargetLimits("tmfile").has_narrow_format
 
 
 def late_share(is_bad, outcome_of, feedback):
@@ -94,7 +94,7 @@ def late_share(is_bad, outcome_of, feedback):
         drawn = guide.draw(number, TFLITE, known)
         bad = is_bad(drawn.features)
         outcome = outcome_of(drawn.case) if bad else {}
-        learn(Observation(number, drawn.case, drawn.features, **outcome), known, known)
+        learn(TestedCase(number, drawn.case, drawn.features, **outcome), known, known)
         late += bad and number >= 400
     return late / 500
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from difftest.formats import encode
-from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.guide import Guide
 from difftest.fuzzing.profiles import load_profile
+from difftest.fuzzing.target_limits import TargetLimits
 from difftest.npu.compiler import compile_graph
 from difftest.npu.faults import FAULTS
 from difftest.npu.fixed_point import exponential, quantize_multiplier, rescale
@@ -75,8 +75,8 @@ def test_what_falls_back_still_runs():
 
 def test_the_generator_keeps_to_the_profile():
     strict = msgspec.structs.replace(EDGE, cpu_fallback=False, max_kernel=2, max_dimension=40)
-    guide, capabilities = Guide(load_profile(ROOT, "npu"), 1, feedback=False), Capabilities("graph", hardware=strict)
-    problems = (verify(guide.draw(n, capabilities, Feedback()).case.graph, strict) for n in range(300))
+    guide, limits = Guide(load_profile(ROOT, "npu"), 1, feedback=False), TargetLimits("graph", hardware=strict)
+    problems = (verify(guide.draw(n, limits, Feedback()).case.graph, strict) for n in range(300))
     assert Counter(any(problem.severity == "error" for problem in found) for found in problems)[True] < 10
 
 

@@ -9,7 +9,7 @@ import pytest
 from difftest.execution.history import History, Preceding
 from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
-from difftest.fuzzing.one_case import process
+from difftest.fuzzing.jobs.one_case import process_case
 from difftest.graph import Case, Graph
 from difftest.runs.stats import RunStats
 from difftest.store import findings
@@ -126,7 +126,7 @@ def test_a_runtime_that_an_earlier_case_has_damaged(workspace, tester, action, k
     runtime(workspace, f"if b'Sigmoid' in b''.join(seen[:-6]): {action}")
     board, triage = tester("board"), triage_in(workspace, private=True)
     for op in ("abs", "tanh", "abs", "logistic", *["abs"] * 5, "relu"):
-        process(board, lone(op), triage, "a test", by_layers=False)
+        process_case(board, lone(op), triage, "a test", by_layers=False)
     (finding,) = triage.stats.findings
     kept = sorted(workspace.path.glob("reports/findings/*/before/*/model.onnx"))
     assert (finding.kind, finding.rate, finding.private, triage.stats.harness_errors) == (kind, Rate(10, 10), True, {})
@@ -142,7 +142,7 @@ def test_a_failure_that_never_comes_back_keeps_all_the_cases_before_it(workspace
     )
     board, triage = tester("board"), triage_in(workspace)
     for op in ("abs", "tanh", "logistic", "relu"):
-        process(board, lone(op), triage, "a test", by_layers=False)
+        process_case(board, lone(op), triage, "a test", by_layers=False)
     (finding,) = triage.stats.findings
     assert (finding.kind, finding.rate.failures) == ("crash", 1) and finding.rate.runs > 10
     assert len(list(workspace.path.glob("reports/findings/*/before/*"))) == 3
@@ -153,7 +153,7 @@ def test_an_alarm_that_needs_exposed_values_is_intermittent_only_if_it_is(worksp
     """The first relu meets a tie, and the second reads it rounded the other way. As a whole that is legal."""
     runtime(workspace, f"if len(results) > 1 and {condition}: results[1] = 5 - results[0]")
     board, triage = tester("board"), triage_in(workspace)
-    case_result, _ = process(board, two_relus(), triage, "a test", by_layers=True)
+    case_result, _ = process_case(board, two_relus(), triage, "a test", by_layers=True)
     counts = triage.stats.targets["board"].counts
     assert case_result.failure.layered and [bool(finding.rate) for finding in triage.stats.findings] == [True] * found
     assert counts["unconfirmed"] == counts["undecided"] == 1 - found
@@ -162,7 +162,7 @@ def test_an_alarm_that_needs_exposed_values_is_intermittent_only_if_it_is(worksp
 def test_an_alarm_whose_rerun_finds_the_device_down_is_not_intermittent(workspace, tester):
     workspace.board("if os.path.exists('down'): sys.exit(12)\nos.mkdir('down'); os.abort()", "canary = false")
     board, triage = tester("board"), triage_in(workspace)
-    process(board, lone("relu"), triage, "a test", by_layers=False)
+    process_case(board, lone("relu"), triage, "a test", by_layers=False)
     assert (triage.stats.findings, triage.stats.targets["board"].counts["unconfirmed"]) == ([], 1)
 
 
@@ -170,7 +170,7 @@ def test_a_worker_that_is_killed_from_outside_is_no_finding(workspace, tester):
     runtime(workspace, "if len(seen) == 2 and b'Abs' in seen[0]: os.kill(os.getpid(), 9)")
     board, triage = tester("board"), triage_in(workspace)
     for op in ("abs", "relu"):
-        process(board, lone(op), triage, "a test", by_layers=False)
+        process_case(board, lone(op), triage, "a test", by_layers=False)
     assert (triage.stats.findings, triage.stats.targets["board"].counts["unconfirmed"]) == ([], 1)
 
 
@@ -179,7 +179,7 @@ def test_a_users_canary_among_the_preceding_cases_makes_the_finding_private(work
     fails_once = "if b'Relu' in model and not os.path.exists('once'): os.mkdir('once'); os.abort()"
     workspace.board(fails_once, 'canary = "mine.onnx"')
     board, triage = tester("board"), triage_in(workspace, seconds=0.1)
-    process(board, lone("relu"), triage, "a test", by_layers=False)
+    process_case(board, lone("relu"), triage, "a test", by_layers=False)
     (finding,), (kept,) = triage.stats.findings, workspace.path.glob("reports/findings/*/before/*/model.onnx")
     assert finding.private and kept.read_bytes() == (workspace.path / "mine.onnx").read_bytes()
 
@@ -189,9 +189,9 @@ def test_a_failure_whose_filing_raises_is_filed_when_it_is_next_met(workspace, t
     board, triage = tester("board"), triage_in(workspace)
     with monkeypatch.context() as patch:
         patch.setattr(filer, "render", lambda *_: 1 / 0)
-        process(board, lone("logistic"), triage, "a test", by_layers=False)
+        process_case(board, lone("logistic"), triage, "a test", by_layers=False)
     assert (triage.stats.harness_errors.total(), triage.stats.findings) == (1, [])
-    process(board, lone("logistic"), triage, "a test", by_layers=False)
+    process_case(board, lone("logistic"), triage, "a test", by_layers=False)
     assert [(finding.kind, finding.hits) for finding in triage.stats.findings] == [("crash", 1)]
 
 

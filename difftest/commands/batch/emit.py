@@ -11,16 +11,16 @@ from difftest.adapters.target import Target
 from difftest.artifacts.rendering import templates
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.probe_cases import canaries
-from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.guide import Guide
-from difftest.fuzzing.job import taker_of
+from difftest.fuzzing.jobs.job import limits_of_target
 from difftest.fuzzing.plan import Plan
+from difftest.fuzzing.target_limits import TargetLimits
 from difftest.graph import stored
 from difftest.results.errors import UsageError
 from difftest.store import batches
 from difftest.store.batches import CANARY, MANIFEST, Batch
-from difftest.store.folders import files_of, naming
+from difftest.store.folders import as_usage_error, files_of
 
 MOST_CASES = 100_000
 
@@ -39,16 +39,16 @@ def emit(plan: Plan, choice: SelectedTarget, folder: Path) -> Batch:
         raise UsageError(f"--emit writes model files, and {target.name} reads none")
     if plan.share > MOST_CASES:
         raise UsageError(f"--emit writes up to {MOST_CASES:,} cases")
-    with naming(folder):
+    with as_usage_error(folder):
         if folder.exists() and any(folder.iterdir()):
             raise ValueError("is not empty: --emit needs a new folder")
     tensors = target.options.get("tensors", "npz")
     raw = tensors == "raw"
     guide = Guide(msgspec.structs.replace(plan.profile, invalid=0), plan.seed, feedback=False, around=plan.around)
-    capabilities = taker_of(choice)
+    limits = limits_of_target(choice)
     names = []
     for number in map(plan.number, range(plan.share)):
-        prepared = _draw(guide, number, capabilities, target)
+        prepared = _draw(guide, number, limits, target)
         if prepared.oracle(arithmetic).is_loose:  # then it gives all its tensors, to be judged layer by layer
             exposed = prepared.exposed_for(target)
             if exposed.has_form_for(target):
@@ -69,16 +69,16 @@ def emit(plan: Plan, choice: SelectedTarget, folder: Path) -> Batch:
     batch = msgspec.convert(manifest, Batch)
     timeout = round(max(1, target.definition.timeout if target.device else 60))
     script = templates().get_template("run.sh.j2").render(format=target.format, raw=raw, timeout=timeout)
-    with naming(folder):
+    with as_usage_error(folder):
         (folder / "run.sh").write_text(script)
         (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(batch)))
     return batch
 
 
-def _draw(guide: Guide, number: int, capabilities: Capabilities, target: Target) -> PreparedCase:
+def _draw(guide: Guide, number: int, limits: TargetLimits, target: Target) -> PreparedCase:
     """Draw a case with one set of inputs, in a form that the target's format can express."""
     for attempt in range(_ATTEMPTS):
-        case = guide.draw(number + attempt * _ATTEMPT_STRIDE, capabilities, Feedback()).case
+        case = guide.draw(number + attempt * _ATTEMPT_STRIDE, limits, Feedback()).case
         prepared = PreparedCase(case.sample(number % case.samples))
         if prepared.has_form_for(target):
             return prepared
@@ -95,7 +95,7 @@ def _write_case(batch: Path, name: str, prepared: PreparedCase, target: Target, 
     """Write case.json, the model and its inputs. With `raw` the inputs are .bin files, and otherwise one .npz."""
     case, folder = prepared.case, batch / name
     format, model = prepared.model_for(target)
-    with naming(batch):
+    with as_usage_error(batch):
         folder.mkdir(parents=True)
         for file, data in {"case.json": stored.dumps(case), **files_of({format: model})}.items():
             (folder / file).write_bytes(data)

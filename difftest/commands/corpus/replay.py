@@ -11,7 +11,7 @@ from difftest.execution.tester import Tester
 from difftest.results.errors import TargetUnavailable
 from difftest.results.status import Kind, Status
 from difftest.store.entries import Entry, Expectation
-from difftest.store.observation import PASS, Observation
+from difftest.store.observation import Observation
 from difftest.triage import evidence
 from difftest.triage.identity import signature_of
 from difftest.triage.replay import observe
@@ -22,7 +22,7 @@ def state_of(expected: Expectation | None, observed: Observation) -> State:
 
     Any failure but the expected one is a regression, so that a known bug hides no other.
     """
-    if observed.result == PASS:
+    if observed.result == Status.PASSED:
         return State.FIXED if expected and expected.result in tuple(Kind) else State.PASSING
     if expected and observed.shows(expected.result, expected.error if observed.failed else None):
         return State.KNOWN if observed.failed else State.SKIPPED

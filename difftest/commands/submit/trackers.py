@@ -18,7 +18,7 @@ from difftest.commands.submit.tickets import Mark, message_in
 from difftest.results.errors import TargetUnavailable
 from difftest.store import findings
 from difftest.store.finding import Finding
-from difftest.store.folders import naming, read_all, refuse_links, write_whole
+from difftest.store.folders import as_usage_error, read_all, refuse_links, write_whole
 
 
 class Ticket(NamedTuple):
@@ -84,7 +84,7 @@ class Program:
         """Run the command with the finding's folder, and its JSON on standard input. Return the end of its output."""
         receipt, folder = self._receipts / key, self._folder_to_hand_over(Path(finding.path), key)
         document = {**msgspec.to_builtins(finding), "path": os.path.relpath(folder), "title": title, "body": body}
-        with naming(receipt):
+        with as_usage_error(receipt):
             self._receipts.mkdir(parents=True, exist_ok=True)
             with receipt.open("x") as file:
                 file.write(f"{finding.id}\n")
@@ -108,7 +108,7 @@ class Program:
         if copy.files == files and not copy.refused:
             return folder
         place = self._receipts / "copies" / key
-        with naming(place):
+        with as_usage_error(place):
             refuse_links(place)
             shutil.rmtree(place, ignore_errors=True)
             place.mkdir(parents=True)

@@ -1,7 +1,7 @@
 """A job's loop in a run with `--cases`: every target gets every case, so the run repeats exactly."""
 
 from difftest.execution.batching import BATCH_SIZE
-from difftest.fuzzing.job import Job
+from difftest.fuzzing.jobs.job import Job
 from difftest.fuzzing.progress import CaseRange
 
 

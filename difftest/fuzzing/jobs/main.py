@@ -5,8 +5,8 @@ import sys
 from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 
-from difftest.fuzzing.job import Job
 from difftest.fuzzing.jobs.counted_loop import run_counted
+from difftest.fuzzing.jobs.job import Job
 from difftest.fuzzing.jobs.manager_client import ManagerClient
 from difftest.fuzzing.jobs.timed_loop import TimedLoop
 from difftest.results.errors import Stopped

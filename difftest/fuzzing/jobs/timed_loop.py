@@ -4,7 +4,7 @@ import time
 
 from difftest.execution.batching import BATCH_SIZE
 from difftest.execution.tester import Tester
-from difftest.fuzzing.job import Job, NumberedCase
+from difftest.fuzzing.jobs.job import Job, NumberedCase
 from difftest.fuzzing.progress import CaseRange
 
 _LEAD_SECONDS = 0.05

@@ -18,8 +18,8 @@ _LIMITS = ("max_kernel", "max_stride", "max_dimension")
 
 
 @dataclass(frozen=True, eq=False)
-class Capabilities:
-    """What a target declares about itself, so that cases can be drawn to suit it."""
+class TargetLimits:
+    """What the guide needs to know of a target, to draw cases that suit it. It follows from its capabilities."""
 
     format: str
     """The name of the model format that it reads."""

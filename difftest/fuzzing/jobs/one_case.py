@@ -12,7 +12,7 @@ _REASONS_KEPT = 50
 """The most distinct reasons for declining a case that a job counts for each target."""
 
 
-def process(
+def process_case(
     tester: Tester, prepared: PreparedCase, triage: Triage, origin: str, by_layers: bool, watch: bool = False
 ) -> tuple[CaseResult, Hit | None] | None:
     """Test a case on a target, hand a failure to triage, and count the result in the run's statistics.

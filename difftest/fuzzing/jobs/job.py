@@ -15,13 +15,13 @@ from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.result import CaseResult
 from difftest.execution.tester import PlannedTest, Tester
-from difftest.fuzzing.capabilities import Capabilities
 from difftest.fuzzing.guide import DrawnCase, Guide
 from difftest.fuzzing.jobs.manager_client import ManagerClient
-from difftest.fuzzing.learning import Observation, learn
-from difftest.fuzzing.one_case import process
+from difftest.fuzzing.jobs.one_case import process_case
+from difftest.fuzzing.learning import TestedCase, learn
 from difftest.fuzzing.plan import Plan
 from difftest.fuzzing.progress import CaseRange
+from difftest.fuzzing.target_limits import TargetLimits
 from difftest.graph import Setting
 from difftest.npu.hardware import Hardware
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
@@ -55,7 +55,7 @@ class Job:
         self._stats = manager.stats
         targets = [self._on_this_machine(choice) for choice in plan.targets] if plan.remote else plan.targets
         self._pool = TesterPool(targets, stopping=manager.stopping, report_accepted=plan.profile.report_accepted)
-        self._capabilities = dict(zip(self._pool.testers.values(), map(taker_of, targets)))
+        self._limits = dict(zip(self._pool.testers.values(), map(limits_of_target, targets)))
         self._guide = Guide(plan.profile, plan.seed, plan.profile.feedback, plan.around, _setting_choices(plan))
         self._stats.baseline = plan.baseline
         mode: Mode = KeepAsDrawn()
@@ -81,16 +81,16 @@ class Job:
 
     def working_testers(self) -> list[Tester]:
         """The testers of the targets that can still run, in the plan's order."""
-        return [tester for tester in self._capabilities if not self._stats.targets[tester.target.name].error]
+        return [tester for tester in self._limits if not self._stats.targets[tester.target.name].error]
 
     def is_slow(self, tester: Tester) -> bool:
         """Whether the target declares itself so slow that each of its cases is chosen among several."""
-        return self._capabilities[tester].is_slow
+        return self._limits[tester].is_slow
 
     def draw(self, tester: Tester, number: int) -> NumberedCase | None:
         """Draw case `number` to suit a target. Return None after an error in the generator, which is recorded."""
         try:
-            drawn = self._guide.draw(number, self._capabilities[tester], self.manager.known[tester.target.name])
+            drawn = self._guide.draw(number, self._limits[tester], self.manager.known[tester.target.name])
         except Exception:
             record_harness_error(self._stats, f"drawing case {number} of seed {self.plan.seed}")
             return None
@@ -101,7 +101,7 @@ class Job:
         if random.random() >= self._guide.acceptance_probability(case.drawn, self.manager.known[tester.target.name]):
             return False
         with suppress(Exception):  # testing the case raises it again, and it is recorded then
-            return self._capabilities[tester].wants(case.drawn.case) and case.prepared.has_form_for(tester.target)
+            return self._limits[tester].wants(case.drawn.case) and case.prepared.has_form_for(tester.target)
         return True
 
     def _extra_checks(self, tester: Tester, number: int) -> tuple[bool, bool]:
@@ -125,7 +125,7 @@ class Job:
         nodes = len(case.drawn.case.graph.nodes)
         noun = "node" if nodes == 1 else "nodes"
         origin = f"case {case.number} of seed {self.plan.seed}, which had {nodes} {noun}"
-        tested = process(tester, case.prepared, self._triage, origin, *self._extra_checks(tester, case.number))
+        tested = process_case(tester, case.prepared, self._triage, origin, *self._extra_checks(tester, case.number))
         if is_first:
             self._stats.cases += 1
             self._stats.nodes += nodes
@@ -141,19 +141,19 @@ class Job:
         refusal = result.refusal if result.status == Status.UNSUPPORTED else None
         cause, reduced = hit or (None, None)
         drawn = case.drawn
-        observation = Observation(case.number, drawn.case, drawn.features, refusal, cause, reduced, result.kernels)
+        tested_case = TestedCase(case.number, drawn.case, drawn.features, refusal, cause, reduced, result.kernels)
         known, learnt = self.manager.known[target], self.manager.learnt[target]
         if self.plan.cases is None:
-            learn(observation, known, learnt, known)
+            learn(tested_case, known, learnt, known)
         else:
-            learn(observation, known, learnt)
+            learn(tested_case, known, learnt)
 
 
-def taker_of(choice: SelectedTarget) -> Capabilities:
+def limits_of_target(choice: SelectedTarget) -> TargetLimits:
     """What a target declares about itself, for the guide to draw cases that suit it."""
     declared = choice.target.definition.capabilities
     hardware = choice.declared if isinstance(choice.declared, Hardware) else None
-    return Capabilities(choice.target.format, declared.unsupported_dtypes, declared.candidates_per_case, hardware)
+    return TargetLimits(choice.target.format, declared.unsupported_dtypes, declared.candidates_per_case, hardware)
 
 
 def _setting_choices(plan: Plan) -> list[tuple[Setting | None, ...]]:
