@@ -13,7 +13,7 @@ from difftest.cli.common import Baseline, Json, Out, finish, record
 from difftest.results.errors import UsageError
 
 if TYPE_CHECKING:
-    from difftest.fuzzing.progress import Options
+    from difftest.fuzzing.run_state import Options
 
 _STARTED = time.monotonic()
 
@@ -66,7 +66,7 @@ def fuzz(
     from difftest.fuzzing.local_jobs import LocalJobPool
     from difftest.fuzzing.manager import fuzz
     from difftest.fuzzing.plan import default_jobs, plan_for, with_defaults
-    from difftest.fuzzing.progress import Options
+    from difftest.fuzzing.run_state import Options
     from difftest.ops import OPERATORS
     from difftest.reports.json_output import summary_object
     from difftest.reports.progress import Progress

@@ -15,7 +15,7 @@ from difftest.fuzzing.local_jobs import LocalJobPool
 from difftest.fuzzing.manager import fuzz
 from difftest.fuzzing.plan import Plan, default_jobs
 from difftest.fuzzing.profiles import load_profile
-from difftest.fuzzing.progress import Options
+from difftest.fuzzing.run_state import Options
 from difftest.results.errors import Stopped
 
 _CONTROL_CASES = 300

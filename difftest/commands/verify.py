@@ -84,6 +84,7 @@ def verify(
     with closing(_tester(target)) if target else nullcontext() as tester:
         if tester:
             _require_runs(tester, PreparedCase(given, opened.files, opened.model.source))
+            tester.restart()
         model, case = calibrated(opened.model, given, seed)
         if float_path:
             floats = _float_graph(float_path, path, model.graph, seed)

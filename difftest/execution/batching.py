@@ -27,6 +27,8 @@ class BatchingExecutor:
         return [self._take(request) or self._inner.run([request])[0] for request in requests]
 
     def _take(self, request: Request) -> RunResult | None:
-        """A result is handed out once, so that a rerun of a failure really runs."""
+        """A result goes to its own test alone. Another caller would use it up, and a failure in it could be lost."""
+        if not request.batchable:
+            return None
         ran, result = self._ready.pop(request.prepared, (None, None))
         return result if ran == request else None

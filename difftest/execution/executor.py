@@ -31,6 +31,9 @@ class Request:
     after: Sequence[Preceding] = ()
     """Cases to run first, for the state that they leave behind. Their results are dropped."""
 
+    batchable: bool = False
+    """Whether a result that was run ahead may answer it. Only a case's own test sets this, never a rerun."""
+
     exclusive: bool = False
     """Whether to keep other jobs off a shared device meanwhile."""
 

@@ -143,7 +143,7 @@ class PreparedCase:
         if from_file not in self._exposed:
             outputs = graph.exposed().outputs
             if from_file and self._source:
-                outputs = tuple(filter(self._source.shows, outputs))
+                outputs = tuple(filter(self._source.can_expose, outputs))
             self._exposed[from_file] = None
             if not set(outputs) <= set(graph.outputs):
                 self._exposed[from_file] = self.like(Case(replace(graph, outputs=outputs), self.case.inputs))

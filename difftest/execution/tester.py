@@ -128,7 +128,7 @@ class Tester:
         The model is first judged as it is. It then runs again with its inner tensors as outputs, and is judged layer
         by layer, if `by_layers` asks for that, if it failed, or if its bounds were too loose for a pass.
         """
-        whole = self.judge(self.submit(Request(prepared, watch=watch)))
+        whole = self.judge(self.submit(Request(prepared, watch=watch, batchable=True)))
         result = self._decide(whole, by_layers)
         kernels, on_cpu = whole.outcome.kernels, whole.outcome.on_cpu
         return replace(result, kernels=kernels, on_cpu=on_cpu) if kernels or on_cpu else result
@@ -141,7 +141,8 @@ class Tester:
         if whole.verdict.tight and not (whole.kind or by_layers):
             return CaseResult(Status.PASSED, excused=whole.verdict.excused)
         exposed = whole.prepared.exposed_for(self.target)
-        layers = self.judge(whole if exposed is whole.prepared else self.run(exposed), layered=True)
+        run = whole if exposed is whole.prepared else self.submit(Request(exposed, batchable=True))
+        layers = self.judge(run, layered=True)
         if whole.kind or layers.kind:
             return CaseResult(Status.FAILED, failure=whole if whole.kind else layers, layers=layers)
         verdicts = [verdict for verdict in (whole.verdict, layers.verdict) if verdict]
@@ -167,10 +168,10 @@ class Tester:
     def _requests_of(self, planned: Sequence[PlannedTest]) -> list[Request]:
         requests: dict[PreparedCase, Request] = {}
         for prepared, by_layers, watch in planned:
-            requests.setdefault(prepared, Request(prepared, watch=watch))
+            requests.setdefault(prepared, Request(prepared, watch=watch, batchable=True))
             if by_layers and not prepared.defect:
                 exposed = prepared.exposed_for(self.target)
-                requests.setdefault(exposed, Request(exposed))
+                requests.setdefault(exposed, Request(exposed, batchable=True))
         return [request for prepared, request in requests.items() if prepared.has_form_for(self.target)]
 
 
@@ -180,6 +181,6 @@ def _without_verdict(result: RunResult) -> CaseResult:
         return CaseResult(Status.FAILED, failure=result)
     if result.outcome.status == Status.DOWN:
         return CaseResult(Status.UNDECIDED, result.outcome.message, down=True)
-    if result.outcome.status == Status.REFUSED:
+    if result.outcome.status == Status.REJECTED_INVALID:
         return CaseResult(Status.PASSED)
     return CaseResult(Status.UNSUPPORTED, result.title, refusal=result.outcome.message)

@@ -82,5 +82,5 @@ def _for_invalid_model(outcome: Outcome) -> Outcome:
     if outcome.status in (Status.RAN, Kind.MISMATCH):
         return Outcome(Kind.ACCEPTED_INVALID, message="ran it without complaint")
     if outcome.status in (Status.UNSUPPORTED, Kind.COMPILE_ERROR, Kind.RUN_ERROR):
-        return replace(outcome, status=Status.REFUSED)
+        return replace(outcome, status=Status.REJECTED_INVALID)
     return outcome

@@ -36,7 +36,7 @@ class Source(Protocol):
     data: bytes
     parameters: Mapping[str, Array]
 
-    def shows(self, name: str) -> bool:
+    def can_expose(self, name: str) -> bool:
         """Whether a tensor of the graph can be made an output."""
 
     def cut(self, graph: Graph) -> bytes:

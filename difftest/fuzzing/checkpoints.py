@@ -13,7 +13,7 @@ from typing import get_origin
 import msgspec
 
 from difftest.fuzzing.feedback import COUNTERS, Feedback, FeedbackByTarget
-from difftest.fuzzing.progress import Options, Position
+from difftest.fuzzing.run_state import Options, Position
 from difftest.results.errors import UsageError
 from difftest.results.status import Standing
 from difftest.runs.records import Run, TargetRecord, load_all, new_name, time_of

@@ -24,6 +24,9 @@ _CONNECT_SECONDS = 10
 _POLL_SECONDS = 1.0
 """How often the scheduler is asked which workers it has."""
 
+_MOST_UNANSWERED = 3
+"""After this many questions in a row without an answer, the scheduler and its workers count as gone."""
+
 _NO_WORKER_SECONDS = 60.0
 """A run that has had no worker for this long ends."""
 
@@ -45,6 +48,7 @@ class Cluster:
         self._inbox: _Inbox = SimpleQueue()
         # By thread number and worker. A job that ended by itself keeps its slot, so that it is not started again.
         self._slots: dict[tuple[int, str], _RemoteJob] = {}
+        self._unanswered = 0
         self._polled_at = float("-inf")
         self._had_jobs_at = time.monotonic()
 
@@ -53,6 +57,10 @@ class Cluster:
             return []
         self._polled_at = time.monotonic()
         threads = _threads_by_worker(self._client)
+        self._unanswered = self._unanswered + 1 if threads is None else 0
+        if 0 < self._unanswered < _MOST_UNANSWERED:
+            return []
+        threads = threads or {}
         for slot, job in list(self._slots.items()):
             if job.worker not in threads:
                 job.abandon()
@@ -108,12 +116,12 @@ def _connect(address: str) -> Any:
         raise TargetUnavailable(f"no Dask scheduler answers at {address}") from None
 
 
-def _threads_by_worker(client: Any) -> dict[str, int]:
-    """The number of threads of each worker, by its address. A scheduler that does not answer has no workers."""
+def _threads_by_worker(client: Any) -> dict[str, int] | None:
+    """The number of threads of each worker, by its address. None if the scheduler does not answer."""
     try:
         return client.sync(client.scheduler.ncores, callback_timeout=_CONNECT_SECONDS)
     except Exception:
-        return {}
+        return None
 
 
 class _Lost(Exception):
@@ -165,7 +173,7 @@ class _RemoteJob:
         except _Lost:
             self.is_lost = True
         except Exception as error:
-            if self._actor is None and self.worker in _threads_by_worker(self._client):
+            if self._actor is None and self.worker in (_threads_by_worker(self._client) or {}):
                 self._error = str(error)  # the worker is there, but could not start the job
             else:
                 self.is_lost = True

@@ -52,6 +52,8 @@ class JobActor:
                 return await asyncio.to_thread(connection.recv_bytes)
         except (EOFError, OSError):
             return Ended(await asyncio.to_thread(self._job.finish))
+        except Exception as error:  # raised through Dask, it would look like a lost worker
+            return Ended(f"{type(error).__name__}: {error}")
         return None
 
     async def stop(self) -> None:

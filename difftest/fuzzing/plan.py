@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from difftest.adapters.selection import SelectedTarget, require_trusted, select_against
 from difftest.fuzzing.profiles import Profile, load_profile
-from difftest.fuzzing.progress import Options
+from difftest.fuzzing.run_state import Options
 from difftest.graph import OPAQUE, Case
 from difftest.reduce.reducer import TIME_BUDGET
 from difftest.results.errors import UsageError

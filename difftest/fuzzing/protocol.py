@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from difftest.fuzzing.progress import CaseRange
+from difftest.fuzzing.run_state import CaseRange
 from difftest.graph import Case
 from difftest.runs.stats import RunStats
 from difftest.store.finding import Finding, Signature

@@ -6,7 +6,7 @@ from math import ceil, isqrt
 from typing import NamedTuple
 
 from difftest.fuzzing.feedback import Feedback, FeedbackByTarget
-from difftest.fuzzing.progress import CaseRange, Position
+from difftest.fuzzing.run_state import CaseRange, Position
 
 _TIMED_RANGE = 1024
 """The number of cases that a job of a timed run gets at once."""

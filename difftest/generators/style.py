@@ -46,7 +46,7 @@ class Style:
 
     @property
     def freely_exotic(self) -> bool:
-        """Whether it may also use the exotic forms that no portable graph has."""
+        """Whether forms that only ONNX has are allowed, such as 4-bit activations or scales in blocks."""
         return self.exotic and not self.portable
 
     @property

@@ -1,6 +1,6 @@
 """An arithmetic: the errors that a kind of target may legally make. Nothing else widens a bound.
 
-Each runtime declares its own, in its folder under `adapters/`.
+A runtime declares one in adapters/NAME/arithmetic.py, or names an existing one in its `default_arithmetic`.
 """
 
 from collections.abc import Mapping

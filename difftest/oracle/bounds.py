@@ -128,7 +128,11 @@ class _Walk:
         return value and self._changed(name, node, value, with_limited)
 
     def _changed(self, name: str, node: Node, value: Interval, with_limited: bool = True) -> Interval:
-        """Apply the shortcuts by which `node` sees the tensor `name`."""
+        """Return the interval `value` of the tensor `name` as `node` sees it, after an optimizer's shortcuts.
+
+        A shortcut that is taken replaces it, and a possible one widens it. Without `with_limited`, those that are
+        `limited` are skipped.
+        """
         for shortcut in self._shortcuts.get((name, node.name), ()):
             if with_limited or not shortcut.limited:
                 lo, hi = shortcut.moved(self._unrounded.get(name, value) if shortcut.unrounded else value)

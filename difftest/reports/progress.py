@@ -3,7 +3,7 @@
 from rich.console import Console, Group
 from rich.live import Live
 
-from difftest.fuzzing.progress import Options
+from difftest.fuzzing.run_state import Options
 from difftest.reports.runs import counts_table, styled_headline
 from difftest.reports.terminal import Text, counted
 from difftest.runs.stats import RunStats

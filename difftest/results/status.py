@@ -24,7 +24,7 @@ class Status(StrEnum):
     RAN = "ran"
     """The target gave outputs, which are not judged yet."""
 
-    REFUSED = "refused"
+    REJECTED_INVALID = "refused"
     """The target rejected a model that is invalid on purpose, which is the right answer."""
 
     DOWN = "down"

@@ -24,7 +24,7 @@ class Counterpart:
         """Run the failing case here, and return whether this target lacks the failure."""
         other = self.tester.run_and_judge(failure.prepared)
         if self.must_be_right:
-            return other.outcome.status in (Status.RAN, Status.REFUSED) and not other.kind
+            return other.outcome.status in (Status.RAN, Status.REJECTED_INVALID) and not other.kind
         return not other.fails_like(failure) or failure.excess > _FAR_WORSE * other.excess
 
 

@@ -45,6 +45,7 @@ class Lost(Exception):
     """The worker died, or was given up for passing a limit."""
 
     def __init__(self, status: Status | Kind, message: str) -> None:
+        super().__init__(message)
         self.status, self.message = status, message
 
 
@@ -52,6 +53,8 @@ class WorkerClient:
     """One running worker. `package` is the distribution whose version it reports.
 
     Its methods raise Lost when the worker dies or passes a limit, and Stopped when `stopping` says so while they wait.
+    The worker gets a session, a log and an `environment` of its own. Without an environment it is nested in the calling
+    worker: it shares all three with that, and so ends with it.
     """
 
     def __init__(
@@ -59,28 +62,27 @@ class WorkerClient:
         python: str,
         runner: Path,
         package: str,
-        environment: Mapping[str, str],
+        environment: Mapping[str, str] | None,
         stopping: Callable[[], bool] = lambda: False,
     ) -> None:
         self._stopping = stopping
         self._scratch = tempfile.TemporaryDirectory(prefix="difftest-", ignore_cleanup_errors=True)
-        self._log, self._stage, self._spool = (Path(self._scratch.name, name) for name in ("log", "stage", "spool"))
+        scratch = self._scratch.name
+        self._log, self._stage, self._spool = (Path(scratch, name) for name in ("log", "stage", "spool"))
         self._stage.write_bytes(b"\0")
         self._spool.touch()
+        command = [python, worker.__file__, str(runner), package, scratch]
         with self._log.open("ab") as log:
-            self._process = subprocess.Popen(
-                [python, worker.__file__, runner, package, self._scratch.name],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                cwd=self._scratch.name,
-                env={**os.environ, **ENVIRONMENT, "TMPDIR": self._scratch.name, **environment},
-                start_new_session=True,
-            )
+            own: dict[str, Any] = {}
+            if environment is None:
+                command.append("nested")
+            else:
+                variables = {**os.environ, **ENVIRONMENT, "TMPDIR": scratch, **environment}
+                own = {"stderr": log, "cwd": scratch, "env": variables, "start_new_session": True}
+            self._process = subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **own)
         assert self._process.stdin and self._process.stdout
         self._requests, self._replies = self._process.stdin.fileno(), self._process.stdout.fileno()
-        with contextlib.suppress(AttributeError, OSError):  # a round of cases then fits at once, where Linux allows it
+        with contextlib.suppress(AttributeError, OSError):  # a batch of cases then fits at once, where Linux allows it
             fcntl.fcntl(self._requests, fcntl.F_SETPIPE_SZ, 1 << 19)
         os.set_blocking(self._requests, False)
         self._readable, self._writable, self._received = select.poll(), select.poll(), bytearray()

@@ -1,4 +1,4 @@
-"""The worker process, `python worker.py RUNNER_FILE PACKAGE SCRATCH`, and its messages.
+"""The worker process, `python worker.py RUNNER_FILE PACKAGE SCRATCH [nested]`, and its messages.
 
 It loads one runner: a standalone file that repro.py embeds too. A vendor's runner imports only the standard library,
 NumPy and its runtime, and defines:
@@ -159,7 +159,8 @@ def _serve_in_forks(serve: Callable[[mmap.mmap], None], send: Callable[..., None
                 os.waitpid(child, 0)
             if hung_up or os.getppid() != supervisor:  # the supervisor was killed, and cannot clean up
                 shutil.rmtree(scratch, ignore_errors=True)
-                os.killpg(0, signal.SIGKILL)
+                if "nested" not in sys.argv[4:]:  # a nested worker's process group is not its own
+                    os.killpg(0, signal.SIGKILL)
             os._exit(0)
 
         signal.signal(signal.SIGTERM, end)

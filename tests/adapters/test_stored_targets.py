@@ -7,7 +7,7 @@ import pytest
 
 from difftest.adapters.selection import require_trusted, select
 from difftest.fuzzing import checkpoints
-from difftest.fuzzing.progress import Options
+from difftest.fuzzing.run_state import Options
 from difftest.results.errors import UsageError
 from tests.support.wheels import RELU, write_wheel
 

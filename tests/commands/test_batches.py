@@ -104,3 +104,10 @@ def test_a_failure_that_the_second_attempt_hides_is_intermittent(workspace, batc
     (finding,) = summary.findings
     assert (summary.exit_code, finding.message, finding.rate) == (1, "exit status 1: DMA stalled", Rate(1, 2))
     assert len(list(workspace.path.glob("reports/findings/*/before/*"))) == 2
+
+
+def test_a_negative_status_from_a_users_own_driver_is_an_error_of_that_case(batch):
+    (batch / "000001/status").write_text("-1073741819")
+    assert [(each.kind, each.message) for each in checked(batch).findings] == [
+        ("run-error", "exit status -1073741819: ")
+    ]

@@ -9,7 +9,7 @@ from difftest.execution.health import DownLimitExecutor
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.result import RunResult
 from difftest.results.errors import TargetUnavailable
-from difftest.results.status import Status
+from difftest.results.status import Kind, Status
 from tests.support.graphs import single
 
 
@@ -27,19 +27,22 @@ def relu():
 
 
 def test_a_result_that_was_run_ahead_is_handed_out_once():
-    inner, first, second = Recording(*[Status.RAN] * 3), Request(relu()), Request(relu())
+    inner, first, second = (
+        Recording(*[Status.RAN] * 3),
+        Request(relu(), batchable=True),
+        Request(relu(), batchable=True),
+    )
     batching = BatchingExecutor(inner)
     ahead = batching.run_ahead([first, second])
     assert batching.run([second, first]) == ahead[::-1] and inner.batches == [2]
     assert batching.run([first]) != ahead[:1] and inner.batches == [2, 1]
 
 
-def test_a_result_that_was_run_ahead_does_not_answer_for_other_options():
-    inner, prepared = Recording(Status.RAN, Status.UNSUPPORTED), relu()
+def test_a_rerun_neither_gets_nor_uses_up_the_failure_that_a_batch_has_seen():
+    inner, own = Recording(Kind.CRASH, Status.RAN), Request(relu(), batchable=True)
     batching = BatchingExecutor(inner)
-    batching.run_ahead([Request(prepared)])
-    (result,) = batching.run([Request(prepared, {"optimize": False})])
-    assert result.outcome.status == Status.UNSUPPORTED
+    batching.run_ahead([own])
+    assert [result.kind for result in batching.run([Request(own.prepared), own])] == [None, Kind.CRASH]
 
 
 def test_a_target_is_given_up_only_when_it_is_down_five_times_in_a_row():

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from difftest.fuzzing import checkpoints
-from difftest.fuzzing.progress import CaseRange, Options
+from difftest.fuzzing.run_state import CaseRange, Options
 from difftest.results.status import Standing
 from difftest.runs.records import TargetRecord
 from difftest.store.finding import Mention

@@ -14,7 +14,7 @@ from difftest.fuzzing import checkpoints
 from difftest.fuzzing import cluster as cluster_module
 from difftest.fuzzing.manager import fuzz
 from difftest.fuzzing.plan import plan_for, with_defaults
-from difftest.fuzzing.progress import Options
+from difftest.fuzzing.run_state import Options
 from tests.support.processes import FUZZ, counts, survivors
 
 

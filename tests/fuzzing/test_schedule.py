@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.plan import Plan
-from difftest.fuzzing.progress import CaseRange, Position
+from difftest.fuzzing.run_state import CaseRange, Position
 from difftest.fuzzing.schedule import Schedule, epoch_of
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from difftest.fuzzing import checkpoints
-from difftest.fuzzing.progress import Options
+from difftest.fuzzing.run_state import Options
 from difftest.runs import records
 from tests.support.merging import GOOD, merged, pages
 

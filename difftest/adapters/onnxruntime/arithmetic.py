@@ -66,7 +66,7 @@ def merged_pairs(graph: Graph) -> Iterator[Shortcut]:
 
 
 def _can_merge(a: Tensor, b: Tensor) -> bool:
-    """Whether ONNX Runtime merges the two: they have one type, and one scale each."""
+    """Whether the two tensors' Q/DQ pairs could be merged: both have one type, and are quantized per tensor."""
     return a.dtype == b.dtype and all(t.quantization and t.quantization.axis is None for t in (a, b))
 
 

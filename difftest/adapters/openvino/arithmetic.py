@@ -60,7 +60,7 @@ def _vanishes(graph: Graph, node: Node) -> bool:
 
 
 def _follows_products(graph: Graph, node: Node, sums: int) -> bool:
-    """Whether the node is a sum of products, or follows one across at most `sums` adds and subs."""
+    """Whether the node is a sum of products, or follows one across transposes, reshapes and up to `sums` adds."""
     adds = sums > 0 and node.op in ("add", "sub")
     writers = [graph.producers[name] for name in node.inputs if name in graph.producers]
     passes = adds or _vanishes(graph, node)

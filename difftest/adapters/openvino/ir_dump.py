@@ -46,7 +46,10 @@ def parse(model: bytes, options: dict[str, Any]) -> tuple[Any, list[Any]]:
     constants, types, rows = list[Any](), list[Any](), []
 
     def operand(op: Any, position: int) -> Any:
-        """A constant's number, or a [layer, port]. Shape arithmetic is taken folded."""
+        """Return an input's index in `constants`, to which it is added, or else its producer's [layer, port].
+
+        An integer input that constant folding can compute, such as a shape, counts as a constant.
+        """
         value, twin = op.input_value(position), twins.get(op.get_friendly_name())
         source = value.get_node()
         if (

@@ -1,7 +1,6 @@
 """Runs Vela: in this process, or for another release in a worker of that release's environment."""
 
 import math
-import os
 import re
 from collections.abc import Mapping
 from importlib import import_module, metadata
@@ -10,7 +9,7 @@ from typing import Any
 
 from difftest.graph import Array
 from difftest.results.status import Kind, Status
-from difftest.workers.client import WorkerClient, call_request, ending
+from difftest.workers.client import Lost, WorkerClient, call_request, ending
 
 _PACKAGE = "ethos-u-vela"
 _OPTIONS = {"accelerator": "--accelerator-config", "optimise": "--optimise", "arena_cache_size": "--arena-cache-size"}
@@ -25,8 +24,11 @@ class Vela:
         self._worker = None
         self.version = metadata.version(_PACKAGE)
         if python:
-            self._worker = WorkerClient(python, Path(str(self._runner.__file__)), _PACKAGE, {})
-            self.version = self._worker.version()
+            self._worker = WorkerClient(python, Path(str(self._runner.__file__)), _PACKAGE, environment=None)
+            try:
+                self.version = self._worker.version()
+            except Lost as error:
+                raise RuntimeError(f"Vela's worker has ended: {error}") from None
 
     def compile(self, model: bytes, options: Mapping[str, Any]) -> tuple[bytes, list[str]]:
         """Return the compiled file, and Vela's reasons for what it left to the CPU."""
@@ -41,7 +43,6 @@ class Vela:
         """This process is a worker itself. Its own supervisor enforces the limits, and reads its log."""
         assert self._worker
         reply, arrays = self._worker.ask(call_request("compile_model", model, options), seconds=math.inf)
-        os.write(2, self._worker.log_tail().encode())
         if reply["status"] == "died":
             raise self._runner.failure(ending(reply["code"]), Kind.CRASH)
         if reply["status"] != Status.RAN:

@@ -101,6 +101,8 @@ def _failure(status: int, log: str) -> Outcome:
     """Interpret a non-zero exit status as a `command` target's, except that a shell reports signal N as 128 + N."""
     if status == _TIMED_OUT:
         return Outcome(Kind.TIMEOUT, message="gave no answer in time", log=log)
+    if status < 0:  # no shell reports this, so it stands for no signal
+        return Outcome(Kind.RUN_ERROR, message=f"exit status {status}: " + log.rpartition("\n")[2], log=log)
     with suppress(ValueError):  # it is no signal's number
         status = -signal.Signals(status - 128)
     error = command_runner.error_for(status, log)

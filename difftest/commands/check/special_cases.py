@@ -18,7 +18,10 @@ from difftest.triage.intermittent import replay
 from difftest.triage.pipeline import Triage
 
 _REACTIONS: dict[str, str] = {Kind.CRASH: "crashed", Kind.TIMEOUT: "hung", Status.DOWN: "is down"}
-_ON_A_PLANTED_DEFECT: dict[str, Status] = {Status.REFUSED: Status.PASSED, Status.UNSUPPORTED: Status.UNSUPPORTED}
+_ON_A_PLANTED_DEFECT: dict[str, Status] = {
+    Status.REJECTED_INVALID: Status.PASSED,
+    Status.UNSUPPORTED: Status.UNSUPPORTED,
+}
 
 
 def replay_intermittent(

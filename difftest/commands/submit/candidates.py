@@ -80,7 +80,7 @@ def _of_entry(entry: Entry) -> Candidate:
 def _under_todays_ids(
     chosen: Sequence[Candidate], stored: Sequence[StoredFinding], corpus: Sequence[Entry], former: FormerIds
 ) -> list[Candidate]:
-    """Give one id to the candidates that are one bug, where older folders and entries hold it under a former id."""
+    """Give each candidate its bug's current id, and list the ids that older findings and entries used for it."""
     former_ids: dict[str, set[str]] = {}
     todays_ids: dict[str, str] = {}
     folders = [each.finding for each in stored]

@@ -24,12 +24,12 @@ class IrSource:
         self.parameters: Mapping[str, Array] = {}
         self._net, self._weights, self._graph, self._places = net, weights, graph, places
 
-    def shows(self, name: str) -> bool:
+    def can_expose(self, name: str) -> bool:
         return name in self._places
 
     def cut(self, graph: Graph) -> bytes:
         """Write the whole IR with the outputs of `graph`. A smaller piece raises Unsupported."""
-        if len(graph.nodes) != len(self._graph.nodes) or not all(map(self.shows, graph.outputs)):
+        if len(graph.nodes) != len(self._graph.nodes) or not all(map(self.can_expose, graph.outputs)):
             raise Unsupported("an IR is not cut")
         net, weights = deepcopy(self._net), bytearray(self._weights)
         (layers,), (edges,) = net.findall("layers"), net.findall("edges")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from difftest.formats.assembler import as_bias
-from difftest.formats.onnx import pointwise, reduction
+from difftest.formats.onnx import pointwise_writers, reduction_writers
 from difftest.formats.onnx.call import Call
 from difftest.graph import Shape, Tensor
 from difftest.graph.validity import Problem
@@ -177,13 +177,13 @@ def _reciprocal(call: Call) -> None:
 
 
 _REDUCTIONS = {
-    **{op_type: op for op, op_type in reduction.OP_TYPES.items()},
+    **{op_type: op for op, op_type in reduction_writers.OP_TYPES.items()},
     "GlobalAveragePool": "mean",
     "GlobalMaxPool": "reduce_max",
 }
 
 READERS: dict[str, Callable[[Call], None]] = {
-    **{op_type: partial(_direct, op) for op, op_type in {**pointwise.OP_TYPES, "relu": "Relu"}.items()},
+    **{op_type: partial(_direct, op) for op, op_type in {**pointwise_writers.OP_TYPES, "relu": "Relu"}.items()},
     **{op_type: partial(_reduction, op) for op_type, op in _REDUCTIONS.items()},
     **dict.fromkeys(("MaxPool", "AveragePool"), lambda call: pool(call, call.tensors())),
     **dict.fromkeys(("Softmax", "LogSoftmax"), lambda call: softmax(call, call.tensors())),

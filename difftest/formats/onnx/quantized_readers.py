@@ -6,7 +6,7 @@ from functools import partial
 
 from difftest.formats.onnx import float_readers
 from difftest.formats.onnx.call import Call
-from difftest.formats.onnx.integer import CONTRIB
+from difftest.formats.onnx.integer_writers import CONTRIB
 from difftest.formats.onnx.writer import DTYPES_BY_CODE
 from difftest.graph import OTHER, Quantization, Tensor, dtype_named
 from difftest.ops.operator import require

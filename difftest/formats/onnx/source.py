@@ -42,7 +42,7 @@ class OnnxSource:
         self._inputs = {value.name for value in model.graph.input}
         self._written = {name for node in model.graph.node for name in node.output}
 
-    def shows(self, name: str) -> bool:
+    def can_expose(self, name: str) -> bool:
         return name in self._written
 
     def cut(self, graph: Graph, untyped: bool = False) -> bytes:

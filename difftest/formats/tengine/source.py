@@ -18,16 +18,16 @@ class TengineSource:
         self.parameters: Mapping[str, Array] = {}
         self._index = {tensor.name: index for index, tensor in enumerate(declared)}
 
-    def shows(self, name: str) -> bool:
+    def can_expose(self, name: str) -> bool:
         return name in self._index
 
     def cut(self, graph: Graph) -> bytes:
         """Write the piece that computes `graph`. Its tables are appended to the file, and share its weights."""
-        if not all(map(self.shows, (*graph.inputs, *graph.outputs))):
+        if not all(map(self.can_expose, (*graph.inputs, *graph.outputs))):
             raise Unsupported("the piece ends inside one of the file's operators")
         inputs = [self._index[name] for name in graph.inputs]
         nodes: list[NodeEntry] = []
-        needed = {self._index[name] for name in graph.producers if self.shows(name)}
+        needed = {self._index[name] for name in graph.producers if self.can_expose(name)}
         for node in reversed(self._file.nodes):
             if node.inputs and not needed.isdisjoint(node.outputs):
                 nodes.append(node)

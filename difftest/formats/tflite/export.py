@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from difftest.formats.defects import plant
 from difftest.formats.layout import with_layout
-from difftest.formats.tflite import defects, movement, pointwise, reduction, spatial
+from difftest.formats.tflite import defects, movement_writers, pointwise_writers, reduction_writers, spatial_writers
 from difftest.formats.tflite.writer import Writer
 from difftest.graph import Graph, Node
 
 WRITERS: dict[str, Callable[[Writer, Node], None]] = {
-    **spatial.WRITERS,
-    **pointwise.WRITERS,
-    **reduction.WRITERS,
-    **movement.WRITERS,
+    **spatial_writers.WRITERS,
+    **pointwise_writers.WRITERS,
+    **reduction_writers.WRITERS,
+    **movement_writers.WRITERS,
 }
 
 

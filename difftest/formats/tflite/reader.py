@@ -14,7 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 from difftest.formats.assembler import Assembler
 from difftest.formats.model import Model, Shapes
 from difftest.formats.tflite import subgraphs
-from difftest.formats.tflite.operators import READERS, Call
+from difftest.formats.tflite.operator_readers import READERS, Call
 from difftest.formats.tflite.source import TfliteSource, contents, indices
 from difftest.graph import DTYPES, OPAQUE, OTHER, Array, Quantization, Tensor
 from difftest.results.errors import UsageError

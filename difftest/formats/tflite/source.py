@@ -46,14 +46,14 @@ class TfliteSource:
         self._whole, self._folded = whole, folded
         self._index = {name: index for index, name in enumerate(names)}
 
-    def shows(self, name: str) -> bool:
+    def can_expose(self, name: str) -> bool:
         return name in self._index
 
     def _operators(self, graph: Graph, constants: Collection[int]) -> list[Any]:
         """Copies of the file's operators that compute the graph's tensors from its inputs."""
         everything = self.model.subgraphs[0].operators
         given = {*constants, *(self._index[name] for name in graph.inputs)}
-        needed = {self._index[name] for name in graph.producers if self.shows(name)}
+        needed = {self._index[name] for name in graph.producers if self.can_expose(name)}
         operators: list[Any] = []
         for operator in reversed(everything):
             if not needed.isdisjoint(indices(operator.outputs)):
@@ -67,7 +67,7 @@ class TfliteSource:
 
     def cut(self, graph: Graph) -> bytes:
         """Write the piece that computes `graph`, with only the operators, tensors and buffers that it uses."""
-        if not all(map(self.shows, (*graph.inputs, *graph.outputs))):
+        if not all(map(self.can_expose, (*graph.inputs, *graph.outputs))):
             raise Unsupported("the piece ends inside one of the file's operators")
         model, body = copy(self.model), copy(self.model.subgraphs[0])
         inputs, outputs = ([self._index[name] for name in names] for names in (graph.inputs, graph.outputs))

@@ -2,7 +2,7 @@
 
 from difftest.execution.batching import BATCH_SIZE
 from difftest.fuzzing.jobs.job import Job
-from difftest.fuzzing.progress import CaseRange
+from difftest.fuzzing.run_state import CaseRange
 
 
 def run_counted(job: Job, assigned: CaseRange) -> None:

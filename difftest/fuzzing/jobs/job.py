@@ -20,7 +20,7 @@ from difftest.fuzzing.jobs.manager_client import ManagerClient
 from difftest.fuzzing.jobs.one_case import process_case
 from difftest.fuzzing.learning import TestedCase, learn
 from difftest.fuzzing.plan import Plan
-from difftest.fuzzing.progress import CaseRange
+from difftest.fuzzing.run_state import CaseRange
 from difftest.fuzzing.target_limits import TargetLimits
 from difftest.graph import Setting
 from difftest.npu.hardware import Hardware

@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 
 from difftest.fuzzing.feedback import Feedback, FeedbackByTarget
 from difftest.fuzzing.plan import Plan
-from difftest.fuzzing.progress import CaseRange
 from difftest.fuzzing.protocol import Answer, Claim, FindEarlier, Release, Report, Request, WriteFinding
+from difftest.fuzzing.run_state import CaseRange
 from difftest.graph import Case
 from difftest.results.errors import Stopped
 from difftest.runs.stats import RunStats

@@ -5,7 +5,7 @@ import time
 from difftest.execution.batching import BATCH_SIZE
 from difftest.execution.tester import Tester
 from difftest.fuzzing.jobs.job import Job, NumberedCase
-from difftest.fuzzing.progress import CaseRange
+from difftest.fuzzing.run_state import CaseRange
 
 _LEAD_SECONDS = 0.05
 """A target that has had this much more time than the one with the least is left out of a round."""

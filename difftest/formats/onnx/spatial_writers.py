@@ -72,7 +72,10 @@ def _transpose_conv(writer: Writer, node: Node) -> None:
 
 
 def _fully_connected(writer: Writer, node: Node) -> None:
-    """Write a Gemm if the result has rank 2 and the spelling allows it, or else a MatMul and an Add."""
+    """Write a Gemm for a result of rank 2, unless it is spelled "matmul". Otherwise write a MatMul, and add the bias.
+
+    alpha, beta and transpose_input force a Gemm, and raise Unsupported at any other rank.
+    """
     (x, weights, *bias), attrs = writer.graph.inputs_of(node), node.attrs
     rows, depth = writer.real(x), weights.shape[1]
     if not (attrs["keep_dims"] or attrs["transpose_input"]) and x.shape[1:] != (depth,):

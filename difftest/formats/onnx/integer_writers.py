@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from difftest.formats.constraints import bias_scales, has_accumulator_scale
-from difftest.formats.onnx.spatial import conv_attributes, pool_attributes
+from difftest.formats.onnx.spatial_writers import conv_attributes, pool_attributes
 from difftest.formats.onnx.writer import ELEMENT_TYPES, Writer
 from difftest.formats.spelling import spelled_axis
 from difftest.graph import Node, Tensor

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from difftest.formats.assembler import Assembler
-from difftest.formats.tflite import pointwise
+from difftest.formats.tflite import pointwise_writers
 from difftest.formats.tflite.constraints import FLOAT_ONLY, NEAREST_ROUNDING
-from difftest.formats.tflite.spatial import crop_of
+from difftest.formats.tflite.spatial_writers import crop_of
 from difftest.graph import Quantization, Shape, Tensor
 from difftest.ops import OPERATORS
 from difftest.ops.operator import require
@@ -224,8 +224,8 @@ def _permutation(call: Call) -> Shape:
 
 
 READERS: dict[str, Callable[[Call], None]] = {
-    **dict.fromkeys((*pointwise.BINARY, *pointwise.WITHOUT_OPTIONS), _plain),
-    **{op: partial(_clip, limits) for op, limits in pointwise.CLIPS.items() if op != "relu6"},
+    **dict.fromkeys((*pointwise_writers.BINARY, *pointwise_writers.WITHOUT_OPTIONS), _plain),
+    **{op: partial(_clip, limits) for op, limits in pointwise_writers.CLIPS.items() if op != "relu6"},
     **dict.fromkeys(("conv_2d", "depthwise_conv_2d"), _conv),
     **dict.fromkeys(("average_pool_2d", "max_pool_2d"), _pool),
     **dict.fromkeys(("softmax", "log_softmax"), _softmax),
