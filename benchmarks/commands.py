@@ -67,7 +67,7 @@ def prepare(folder: Path, factor: int) -> None:
     for format in ("tflite", "onnx", "tmfile"):
         (folder / f"m.{format}").write_bytes(encode(chain(30 * factor), format))
     for number, case in enumerate(islice(drawn(folder, "tflite"), 100 * factor)):
-        entries.create(folder / "corpus" / f"case{number}", "", case.sample(0), {}, {})
+        entries.create(folder / "corpus" / f"case{number}", None, case.sample(0), {}, {})
     seconds(folder, "corpus accept --targets ort,litert-ref")
     seconds(folder, "fuzz --targets faulty --ops pad --types int8 --cases 9 --seed 1 --out many")
     found = next(folder.glob("many/findings/*"))

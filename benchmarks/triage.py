@@ -1,13 +1,11 @@
 """How well failures are told apart, reduced and replayed.
 
-python benchmarks/triage.py faults SEED...    ten planted faults at once, drawn by each seed
 python benchmarks/triage.py agree OUT OUT     the ids and sizes of two runs' findings
 python benchmarks/triage.py reduce            seconds from an alarm to its folder, on the fast targets
 python benchmarks/triage.py corpus            500 cases, each on every fast target
 """
 
 import json
-import random
 import subprocess
 import sys
 import tempfile
@@ -22,12 +20,10 @@ from statistics import median
 from difftest.adapters.selection import select
 from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
-from difftest.execution.tester import Tester
 from difftest.fuzzing.feedback import Feedback
 from difftest.fuzzing.guide import Guide
 from difftest.fuzzing.profiles import load_profile
 from difftest.fuzzing.target_limits import TargetLimits
-from difftest.npu.faults import FAULTS
 from difftest.runs.stats import RunStats
 from difftest.store import entries
 from difftest.store.finding import Finding
@@ -48,25 +44,6 @@ def difftest(workspace: Path, *words: str) -> dict:
 def drawn(workspace: Path, format: str):
     guide = Guide(load_profile(workspace, "default"), seed=1, feedback=False)
     return (guide.draw(number, TargetLimits(format), Feedback()).case for number in count())
-
-
-def faults(workspace: Path, *seeds: str) -> None:
-    """A cause is found if a finding fails with that fault alone. Findings are told apart without that knowledge."""
-    (workspace / "adapters").mkdir()
-    for seed in seeds:
-        planted = random.Random(seed).sample(sorted(FAULTS), 10)
-        (workspace / "adapters" / "chip.toml").write_text(f'adapter = "npu"\nfaults = {json.dumps(planted)}')
-        difftest(workspace, "fuzz", "--targets=chip", "--time=30s", f"--seed={seed}", f"--out={seed}")
-        found = FindingStore(workspace / seed).everything()[0]
-        with closing(Tester(select(workspace, ["chip"])[0])) as tester:
-            causes = Counter(
-                fault
-                for each in found
-                for fault in planted
-                if tester.run_and_judge(PreparedCase(each.case), options={"faults": [fault]}).kind
-            )
-        print(*(Path(each.finding.path).name for each in found), file=sys.stderr)
-        print(f"seed {seed}: {len(causes)} causes in {len(found)} findings", {name: causes[name] for name in planted})
 
 
 def likeness(finding: Finding) -> tuple:
@@ -104,7 +81,7 @@ def reduce(workspace: Path) -> None:
 
 def corpus(workspace: Path) -> None:
     for number, case in enumerate(islice(drawn(workspace, "tflite"), 500)):
-        entries.create(workspace / "corpus" / f"case{number}", "", case.sample(0), {}, {})
+        entries.create(workspace / "corpus" / f"case{number}", None, case.sample(0), {}, {})
     difftest(workspace, "corpus", "accept", "--targets", ",".join(FAST))
     began = time.monotonic()
     result = difftest(workspace, "corpus", "run")
@@ -115,7 +92,7 @@ def corpus(workspace: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (faults, agree, reduce, corpus)}
+    parts = {part.__name__: part for part in (agree, reduce, corpus)}
     if len(sys.argv) < 2 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:

@@ -155,3 +155,13 @@ def required_features(graph: Graph) -> tuple[str, ...]:
     if not all(operator_of(node).broadcasts for node in graph.nodes):  # only these lose or gain an axis by themselves
         found -= {"rank-5", "rank-0"}
     return tuple(sorted(found))
+
+
+def traits(graph: Graph) -> tuple[str, ...]:
+    """What is special in a graph, but is no feature that the reducer tries to remove by name."""
+    found = {feature for node in graph.nodes for feature in node_features(graph, node)}
+    found &= {"bias", "broadcast", "groups", "weight-zero-point"}
+    for node in graph.nodes:
+        if "channels_first" in node.attrs and graph.tensors[node.name].shape[:1] > (1,):
+            found.add("batch")
+    return tuple(sorted(found))

@@ -81,7 +81,11 @@ class Replay(pytest.Item):
         if row.unconfirmed:
             self.warn(pytest.PytestWarning(unconfirmed_failure(row)))
         is_strict = self.config.getoption("--difftest-strict")
-        if row.state == State.REGRESSED or row.lacks_verdict or (row.state == State.FIXED and is_strict):
+        if (
+            row.state in (State.REGRESSED, State.CHANGED)
+            or row.lacks_verdict
+            or (row.state == State.FIXED and is_strict)
+        ):
             pytest.fail(explanation(row), pytrace=False)
         elif row.state == State.FIXED:
             self.warn(pytest.PytestWarning(explanation(row)))

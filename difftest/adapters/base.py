@@ -51,7 +51,7 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     capabilities: ClassVar[Capabilities] = Capabilities()
 
     rewrites: ClassVar[tuple[str, ...]] = ()
-    """The labels of those `ablations` that switch off a rewrite of the graph, and no kernel."""
+    """The labels of those `ablations` that switch off one rewrite of the graph. The others change many kernels."""
 
     arithmetic: str | None = None
     bit_exact: bool = False
@@ -74,6 +74,14 @@ class Definition(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
         adapters = (each for each in cls.__mro__ if issubclass(each, Definition))
         beside = (Path(inspect.getfile(each)).with_name("runner.py") for each in adapters)
         return next((path for path in beside if path.exists()), None)
+
+    def script_template(self) -> Path | None:
+        """The file script.py.j2 beside the runner, if there is one. It runs MODEL as a user of the runtime would.
+
+        It gets the runner's `options`, and defines `run(inputs)` in a few lines, for tickets and exported tests.
+        """
+        runner = self.runner_file()
+        return path if runner and (path := runner.with_name("script.py.j2")).exists() else None
 
     @property
     def adapter(self) -> str:

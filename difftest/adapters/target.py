@@ -44,6 +44,11 @@ class Target:
         return (self.format, *self.capabilities.also_reads.get(self.format, ()))
 
     @property
+    def runtime(self) -> str:
+        """What its bugs belong to. Built-in targets of one adapter share it. A user's own may be any device."""
+        return self.name.partition("@")[0] if self.source else self.definition.adapter
+
+    @property
     def runs_by_default(self) -> bool:
         """Whether a run without `--targets` includes it. A user's own may be hardware, and a release is a download."""
         return not (self.source or self.definition.version)

@@ -68,6 +68,11 @@ def scrub(text: str) -> str:
     return _joined(title[: min(checks[-1].start(), _LENGTH - len(innermost) - 1)] + BLANK + innermost)
 
 
+def failed_check(title: str) -> str:
+    """The last condition that a title reports as failed, with its source file if it has one. Or else ""."""
+    return next((check[0] for check in reversed(list(_CHECK.finditer(title)))), "")
+
+
 def title_of(outcome: Outcome) -> str:
     """Return a failure's title. A Python exception without words of its own is known by the line that raised it."""
     title = _title(outcome, scrub)

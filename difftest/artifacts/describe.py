@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from difftest.bugs.titles import what_and_where
 from difftest.graph import Array, Case, Node, Tensor
 from difftest.ops import OPERATORS
-from difftest.results.status import Kind
 from difftest.results.text import printable
 from difftest.store.finding import Finding
 
@@ -52,33 +52,16 @@ def listing(case: Case) -> str:
     return "\n".join(lines)
 
 
-def symptom(finding: Finding) -> str:
-    """Say in one line what goes wrong: the size of the error, or else the runtime's message."""
-    if finding.max_error is None or finding.kind == Kind.DISAGREEMENT:
-        return " ".join(finding.message.split())
-    if isinstance(finding.max_error, float):
-        return f"off by up to {finding.max_error:.3g}"
-    return f"off by up to {finding.max_error} {'step' if finding.max_error == 1 else 'steps'}"
-
-
-def gist(text: str) -> str:
-    """Shorten a long error to its two ends. The cause tends to come last, after the places that it passed through."""
-    return text if len(text) <= 170 else f"{text[:30].rpartition(' ')[0]} ... {text[-135:].partition(' ')[2]}"
-
-
 def headline(finding: Finding) -> str:
     """Return a finding's title, such as "ort mismatch in conv_2d > relu, with per-channel"."""
-    ops = " > ".join(finding.ops) if len(finding.ops) <= 4 else f"{len(finding.ops)} nodes"
-    kind = f"intermittent {finding.kind}" if finding.rate else finding.kind
-    text = f"{finding.target} {kind} in {ops}"
-    if finding.defect:
-        return f"{text}, made invalid: {finding.defect}"
-    return f"{text}, with {', '.join(finding.needs)}" if finding.needs else text
+    return f"{finding.target} {what_and_where(finding)}"
 
 
 def diagnosis_lines(finding: Finding) -> list[str]:
     """Return what is known of a finding's cause and frequency, one sentence per line."""
     lines = []
+    if finding.change:
+        lines.append(f"{finding.change}.")
     if finding.also_in:
         lines.append(f"Also seen in: {', '.join(finding.also_in)}.")
     if finding.rate:
@@ -86,6 +69,10 @@ def diagnosis_lines(finding: Finding) -> list[str]:
     diagnosis = finding.diagnosis
     if diagnosis is None:
         return lines
+    if diagnosis.explanation:
+        lines.append(f"It behaves as if {diagnosis.explanation.text}.")
+    if diagnosis.stack:
+        lines.append(f"It crashes in {diagnosis.stack[0]}.")
     if diagnosis.patterns:
         lines.append(f"Pattern: {'; '.join(diagnosis.patterns)}.")
     if diagnosis.vanishes:

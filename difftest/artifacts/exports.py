@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from difftest.artifacts.folder import Evidence, render, report, standalone
+from difftest.artifacts.folder import Evidence, render, report
 from difftest.artifacts.private_settings import shareable
 from difftest.artifacts.rendering import templates
+from difftest.artifacts.script import script
 from difftest.graph import Array
 from difftest.results.errors import UsageError
 from difftest.store.finding import Finding
@@ -47,7 +48,7 @@ def _pytest_file(finding: Finding, evidence: Evidence) -> Files:
     if evidence.target.capabilities.emulated:
         raise UsageError(f"{finding.target} is difftest's own emulator, so no test can do without difftest: use --as c")
     name = re.sub(r"\W+", "_", finding.id, flags=re.ASCII)
-    return {f"test_{name}.py": standalone(finding, evidence, as_test=True).encode()}
+    return {f"test_{name}.py": script(finding, evidence, as_test=True).encode()}
 
 
 def _arrays(evidence: Evidence) -> Iterator[tuple[str, str, Array]]:

@@ -30,7 +30,7 @@ from difftest.store.findings import BOARD_LOG
 from difftest.store.folders import files_of
 from difftest.workers.client import ENVIRONMENT, OUT_OF_MEMORY
 
-_WRONG_ELEMENTS_SHOWN = 8
+_WRONG_ELEMENTS_SHOWN, _MOST_LISTED_BYTES = 8, 8192
 _MOST_WORKERS = 20
 """The most fresh processes over which repro.py spreads the replays of an intermittent failure."""
 
@@ -154,8 +154,19 @@ def _spellings(evidence: Evidence) -> list[str]:
     return [meanings[flag] for flag in flags if any(flag in format.spelling_flags for format in formats)]
 
 
-def report(finding: Finding, evidence: Evidence, how: str) -> str:
-    """Return report.md. `how` is the sentence that says how to reproduce the failure."""
+def _native_listing(finding: Finding, evidence: Evidence) -> str | None:
+    """The model in its format's own words, if it is valid and small enough to read."""
+    for format, model in evidence.models.items():
+        if not finding.defect and len(model) <= _MOST_LISTED_BYTES:
+            return FORMATS[format].listing(model)
+    return None
+
+
+def report(finding: Finding, evidence: Evidence, how: str, as_ticket: bool = False) -> str:
+    """Return report.md. `how` is the sentence that says how to reproduce the failure.
+
+    A ticket has its title apart, and shows the model as the runtime's maintainers know it.
+    """
     graph = evidence.case.graph
     settings = settings_of(evidence.target, graph)
     return (
@@ -167,7 +178,8 @@ def report(finding: Finding, evidence: Evidence, how: str) -> str:
             how=how,
             preceding=len(_preceding(finding, evidence)),
             wrong=_wrong_elements(evidence, is_disagreement=finding.kind == Kind.DISAGREEMENT),
-            listing=listing(evidence.case),
+            as_ticket=as_ticket,
+            listing=(as_ticket and _native_listing(finding, evidence)) or listing(evidence.case),
             opset=opset_of(graph) if "onnx" in evidence.models else None,
             spellings=_spellings(evidence),
             options="\n".join(f"{key} = {value}" for key, value in (settings.options | settings.environment).items()),

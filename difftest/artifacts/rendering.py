@@ -4,7 +4,8 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from difftest.artifacts.describe import cell, diagnosis_lines, fenced, gist, headline, plain, symptom
+from difftest.artifacts.describe import cell, diagnosis_lines, fenced, headline, plain
+from difftest.bugs.titles import gist, symptom
 from difftest.results.text import printable
 
 

@@ -21,6 +21,16 @@ Baseline = Annotated[
 ]
 
 
+FailOn = Annotated[
+    str | None,
+    typer.Option(
+        metavar="RANK",
+        help="Exit 1 only for a bug of this rank or a graver one: wrong-result, crash, intermittent, extreme, error, "
+        "disputed or invalid-input. Default: for any.",
+    ),
+]
+
+
 def record(out: Path, command: str, document: dict[str, Any], subject: str = "", name: str | None = None) -> None:
     """Save a run's JSON `document` in `out`, for `difftest report`.
 

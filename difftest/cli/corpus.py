@@ -18,20 +18,21 @@ Targets = Annotated[list[str] | None, typer.Option(metavar="A,B", help="Default:
 
 @app.command()
 def add(
-    findings: Annotated[list[Path], typer.Argument(metavar="FINDING...")],
+    findings: Annotated[list[Path], typer.Argument(metavar="BUG_OR_FINDING...")],
     targets: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Also record these targets' results.")
     ] = None,
     ticket: Annotated[str, typer.Option(metavar="URL")] = "",
     cause: Annotated[
-        str, typer.Option(metavar="TEXT", help="Entries with one cause are one row of the catalogue.")
+        str, typer.Option(metavar="TEXT", help="Entries with one cause are one bug, with that title.")
     ] = "",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Bugs are looked up in DIR/findings.")] = Path("reports"),
 ) -> None:
-    """Add findings to the corpus, and expect the results that their targets give today."""
+    """Add findings, or all those of a bug, to the corpus, and expect the results that their targets give today."""
     from difftest.commands.corpus import record
     from difftest.reports.terminal import Text, console, show
 
-    show(console(), map(Text, record.add(Path(), findings, values.names("--targets", targets), ticket, cause)))
+    show(console(), map(Text, record.add(Path(), findings, values.names("--targets", targets), ticket, cause, out)))
 
 
 @app.command()
@@ -42,7 +43,7 @@ def run(
     installed: Annotated[bool, typer.Option("--installed", help="Leave out targets that are not installed.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Say which entries are passing, known, fixed and regressed."""
+    """Say which entries are passing, known, changed, fixed and regressed."""
     from difftest.commands.corpus.run import run_corpus
     from difftest.reports import corpus
 
@@ -64,7 +65,7 @@ def accept(
     from difftest.commands.corpus.run import run_corpus
     from difftest.reports import corpus
 
-    result = run_corpus(Path.cwd(), entries or (), values.names("--targets", targets))
+    result = run_corpus(Path.cwd(), entries or (), values.names("--targets", targets), recording=True)
     changed = record.accept(Path.cwd(), result, per_version)
     code = 0
     if result.damaged:
@@ -88,7 +89,7 @@ def list_entries(as_json: Json = False) -> None:
 def catalogue(
     out: Annotated[Path, typer.Option(metavar="FILE")] = Path("reports/catalogue.md"), as_json: Json = False
 ) -> None:
-    """Write a page with one row for each cause that the corpus expects to fail."""
+    """Write a page with one row for each bug that the corpus expects to fail."""
     from difftest.reports.catalogue import catalogue
     from difftest.reports.terminal import Text, counted
     from difftest.store.folders import as_usage_error, replace_file
@@ -99,7 +100,7 @@ def catalogue(
         replace_file(out, page.text.encode())
     lines = [
         *(f"damaged: {message}" for message in page.damaged),
-        f"Wrote {out}, with {counted(page.counts.total(), 'cause')}.",
+        f"Wrote {out}, with {counted(page.counts.total(), 'bug')}.",
     ]
     document = {"path": str(out), "causes": page.counts, "damaged": page.damaged}
     finish(map(Text, lines), document, as_json, 2 if page.damaged else 0)

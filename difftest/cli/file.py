@@ -15,10 +15,12 @@ from difftest.results.errors import UsageError
 
 def file(
     findings: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FINDING]...", help="Default: all that hold nothing private.")
+        list[Path] | None, typer.Argument(metavar="[BUG_OR_FINDING]...", help="Default: all that hold nothing private.")
     ] = None,
     repo: Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="On GitHub. Needs GITHUB_TOKEN.")] = None,
-    command: Annotated[str | None, typer.Option(metavar="WORDS", help="Hand each finding to this program.")] = None,
+    command: Annotated[
+        str | None, typer.Option(metavar="WORDS", help="Hand one finding of each bug to this program.")
+    ] = None,
     submit: Annotated[bool, typer.Option("--submit", help="Really file. Without this it is a dry run.")] = False,
     limit: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most issues and comments to write in one run.")
@@ -27,8 +29,9 @@ def file(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Findings are read from DIR/findings.")] = Path("reports"),
     as_json: Json = False,
 ) -> None:
-    """File findings in a tracker, each once, and comment when one is fixed or comes back."""
+    """File bugs in a tracker, each once, and comment when one is fixed or comes back."""
     from difftest.artifacts.sharing import Redactor
+    from difftest.bugs.former_ids import FormerIds
     from difftest.commands.submit.actions import Verb
     from difftest.commands.submit.candidates import candidates
     from difftest.commands.submit.command import Submitter
@@ -37,7 +40,6 @@ def file(
     from difftest.execution.pool import TesterPool
     from difftest.reports.file import action_line, closing_line
     from difftest.reports.terminal import Text, console, show
-    from difftest.triage.former_ids import FormerIds
 
     token = (os.environ.pop("GITHUB_TOKEN", "") or os.environ.pop("GH_TOKEN", "")).strip() if repo else ""
     if bool(repo) == bool(command and command.strip()):

@@ -3,13 +3,14 @@
 import sys
 import time
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from difftest.cli import values
-from difftest.cli.common import Baseline, Json, Out, finish, record
+from difftest.cli.common import Baseline, FailOn, Json, Out, finish, record
 from difftest.results.errors import UsageError
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def fuzz(
         Path | None, typer.Option(metavar="FINDING", help="Fuzz only this finding and its siblings, on its target.")
     ] = None,
     baseline: Baseline = None,
+    fail_on: FailOn = None,
     no_feedback: Annotated[bool, typer.Option("--no-feedback", help="Do not steer by what targets did.")] = False,
     no_reduce: Annotated[bool, typer.Option("--no-reduce", help="File failing cases as they were drawn.")] = False,
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Do part I of N, from 1/N to N/N.")] = None,
@@ -76,6 +78,7 @@ def fuzz(
 
     if duration is not None and cases is not None:
         raise UsageError("give --time or --cases, not both")
+    least_rank = values.rank(fail_on)
     asked = Options(
         targets=values.names("--targets", targets),
         seconds=None if duration is None else values.duration(duration),
@@ -116,7 +119,7 @@ def fuzz(
         checkpoint = stack.enter_context(closing(earlier or checkpoints.begin(out, options)))
         progress = stack.enter_context(Progress(console(stderr=True)))
         progress.begin(options, earlier.stats if earlier else None, seconds_done, asked_to_resume=resume)
-        summary = fuzz(plan, job_pool, checkpoint, progress.update)
+        summary = replace(fuzz(plan, job_pool, checkpoint, progress.update), fail_on=least_rank)
     document = {**summary_object(summary), "shard": options.shard}
     record(out, "fuzz", {**document, "timeline": summary.timeline}, name=checkpoint.name)
     finish(summary_parts(summary), document, as_json, summary.exit_code)

@@ -11,6 +11,7 @@ import typer
 
 from difftest.cli import (
     bisect,
+    bugs,
     check,
     corpus,
     export,
@@ -51,6 +52,7 @@ for command in (
     init.init,
 ):
     app.command()(command)
+app.add_typer(bugs.app, name="bugs")
 app.add_typer(corpus.app, name="corpus")
 app.add_typer(targets.app, name="targets")
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from difftest.cli.common import Json, Out, finish
+from difftest.cli import values
+from difftest.cli.common import FailOn, Json, Out, finish
 
 
 def merge(
@@ -13,6 +14,7 @@ def merge(
     include_private: Annotated[
         bool, typer.Option("--include-private", help="Also merge findings from users' models, and board logs.")
     ] = False,
+    fail_on: FailOn = None,
     out: Out = Path("reports"),
     as_json: Json = False,
 ) -> None:
@@ -21,8 +23,7 @@ def merge(
     from difftest.commands.merge import merge
     from difftest.reports.json_output import merged_object
     from difftest.reports.merge import merged_parts
-    from difftest.triage.former_ids import FormerIds
 
     workspace = Path.cwd()
-    merged = merge(workspace, folders, out, Redactor(workspace), include_private, FormerIds(workspace).is_stored_as)
+    merged = merge(workspace, folders, out, Redactor(workspace), include_private, values.rank(fail_on))
     finish(merged_parts(merged, out), merged_object(merged), as_json, merged.exit_code)

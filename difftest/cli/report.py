@@ -14,7 +14,7 @@ def report(
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: DIR/summary.md.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write one HTML page with all findings and runs, and a Markdown summary."""
+    """Write one HTML page with all bugs and runs, and a Markdown summary."""
     from difftest.reports.overview import overview
     from difftest.reports.report import report_parts
     from difftest.store.folders import as_usage_error, refuse_links
@@ -32,6 +32,7 @@ def report(
     document = {
         "html": str(html),
         "markdown": str(markdown),
+        "bugs": len(found.sections),
         "findings": len(found.rows),
         "damaged": found.damaged,
         "shortfalls": found.shortfalls,

@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from difftest.results.errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    from difftest.store.finding import Rank
 
 MAX_NODES = 100
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -64,3 +68,17 @@ def known(option: str, values: Sequence[str] | None, what: str, choices: Collect
         if name not in choices:
             raise UsageError(unknown(what, name, choices))
     return chosen
+
+
+def rank(text: str | None) -> "Rank | None":
+    """Parse --fail-on. It takes a rank's short name, or the words by which reports call it."""
+    from difftest.store.finding import RANKS, Rank
+
+    if text is None:
+        return None
+    short = ("wrong-result", "crash", "extreme", "error", "disputed", "invalid-input", "intermittent")
+    spelled = re.sub(r"[\s_]+", "-", text.strip().lower())
+    for each in Rank:
+        if spelled in (short[each], RANKS[each].replace(" ", "-")):
+            return each
+    raise UsageError(unknown("rank", text, short))

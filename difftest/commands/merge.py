@@ -4,11 +4,17 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from difftest.artifacts.sharing import Copy, Redactor
+from difftest.bugs.bug import Bug, bugs_of
+from difftest.bugs.clues import clues_of
+from difftest.bugs.grouping import grouped
+from difftest.bugs.known import KnownBugs
+from difftest.bugs.sameness import reason_for_sameness
 from difftest.fuzzing import checkpoints
 from difftest.results.errors import UsageError
 from difftest.results.status import Standing
@@ -17,8 +23,8 @@ from difftest.runs import shortfalls
 from difftest.runs.records import Run
 from difftest.runs.shortfalls import Shortfall
 from difftest.runs.stats import TargetStats, by_urgency
-from difftest.store import entries, findings
-from difftest.store.finding import Finding, Mention
+from difftest.store import findings
+from difftest.store.finding import Finding, Mention, Rank
 from difftest.store.findings import FindingStore, StoredFinding
 from difftest.store.folders import as_usage_error
 
@@ -29,7 +35,7 @@ class Merged:
 
     runs: list[Run]
     targets: dict[str, TargetStats]
-    findings: list[Finding]
+    bugs: list[Bug]
 
     read: int
     """The number of findings that were merged, before they were deduplicated."""
@@ -42,6 +48,13 @@ class Merged:
 
     left_out: list[Mention]
     """Findings that the runs met, but that the merged folder lacks."""
+
+    fail_on: Rank | None = None
+    """The least grave rank of a bug that gives exit code 1. Without one, any does."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        return by_urgency(finding for bug in self.bugs for finding in bug.findings)
 
     @property
     def cases(self) -> int:
@@ -61,7 +74,7 @@ class Merged:
     def exit_code(self) -> int:
         if self.damaged:
             return 2
-        has_new = any(finding.standing == Standing.NEW for finding in self.findings)
+        has_new = any(bug.fails(self.fail_on) for bug in self.bugs)
         return max([int(has_new), *(each.status for each in self.shortfalls)])
 
 
@@ -97,7 +110,7 @@ def merge(
     out: Path,
     redactor: Redactor,
     private: bool = False,
-    is_stored_as: entries.IsStoredAs | None = None,
+    fail_on: Rank | None = None,
 ) -> Merged:
     """Merge the findings and the records of runs in `folders` into `out`.
 
@@ -106,6 +119,7 @@ def merge(
     """
     sources = _read(folders, out)
     records = {name: redactor.run(run if private else run.without_model()) for name, run in sources.records.items()}
+    settled = FindingStore(out).with_bugs()
     copied = _copy_findings(sources.findings, out, redactor, private)
     damaged = sources.damaged + copied.refused
     with as_usage_error(out):
@@ -113,16 +127,13 @@ def merge(
 
     mentions = [mention for run in records.values() for mention in run.findings]
     absent = _absent_findings(mentions, copied)
-    known, unreadable = entries.known(workspace, [*copied.merged, *absent, *copied.withheld], is_stored_as)
-    standings = run_records.standings(mentions)
-
-    def standing(id: str) -> Standing:
-        """The standing that the runs gave a finding, unless it was new and the corpus now expects it."""
-        in_runs = standings.get(id, Standing.NEW)
-        return Standing.KNOWN if in_runs == Standing.NEW and id in known else in_runs
-
-    left_out = list({each.id: replace(each, standing=standing(each.id)) for each in absent}.values())
-    withheld = {finding.id: standing(finding.id) for finding in copied.withheld}
+    known = KnownBugs.load(workspace)
+    merged = _with_bugs(FindingStore(out), settled, run_records.as_in_runs(copied.merged, mentions), known)
+    private_bugs = bugs_of(grouped([], run_records.as_in_runs(copied.withheld, mentions), known), known)
+    withheld = run_records.standings(Mention.of(each, each.standing) for bug in private_bugs for each in bug.findings)
+    standings = run_records.standings(absent)
+    left_out = [replace(each, standing=standings[each.id]) for each in {each.id: each for each in absent}.values()]
+    left_out = [replace(each, standing=withheld.get(each.id) or known.standing_of(each)) for each in left_out]
     runs = [run for run in records.values() if run.command not in ("verify", "merge")]
     undone = shortfalls.missing_shards(runs)
     for run in records.values():
@@ -130,17 +141,31 @@ def merge(
     if not any(target.judged for run in runs for target in run.targets.values()):
         undone.append(Shortfall("nothing was judged", 3))
     undone += shortfalls.of_absent_findings([each for each in left_out if each.id not in withheld])
-    undone += _of_withheld(list(withheld.values()))
+    undone += _of_withheld(list(withheld.values()), any(bug.fails(fail_on) for bug in private_bugs))
     undone += [Shortfall(note, 0) for note in copied.notes]
     return Merged(
         runs=runs,
         targets=run_records.totals(runs),
-        findings=by_urgency(replace(finding, standing=standing(finding.id)) for finding in copied.merged),
+        bugs=bugs_of(merged, known),
         read=len(sources.findings) - len(copied.withheld),
         shortfalls=undone,
-        damaged=damaged + unreadable,
+        damaged=damaged + known.damaged,
         left_out=left_out,
+        fail_on=fail_on,
     )
+
+
+def _with_bugs(store: FindingStore, settled: list[Finding], merged: list[Finding], known: KnownBugs) -> list[Finding]:
+    """Make one bug of those that the sources had under different ids. `settled` is what the store held before.
+
+    A finding of an earlier release keeps no bug until `difftest bugs` has examined it.
+    """
+    result = grouped(settled, merged, known)
+    with as_usage_error(store.root), store.locked():
+        for before, finding in zip(merged, result):
+            if before.bug or (before.clues and before.clues.is_examined):
+                findings.record_bug(finding)
+    return result
 
 
 def _absent_findings(mentions: Sequence[Mention], copied: _Copied) -> list[Mention]:
@@ -151,13 +176,13 @@ def _absent_findings(mentions: Sequence[Mention], copied: _Copied) -> list[Menti
     return absent + [Mention.of(finding, Standing.NEW) for finding in copied.withheld if finding.id not in mentioned]
 
 
-def _of_withheld(standings: Sequence[Standing]) -> list[Shortfall]:
+def _of_withheld(standings: Sequence[Standing], fails: bool) -> list[Shortfall]:
     """A shortfall for the private findings that were not copied, given the standing of each."""
     if not standings:
         return []
-    new = standings.count(Standing.NEW)
+    new = sum(standing.fails_the_run for standing in standings)
     text = f"private findings left out: {len(standings)}, of which {new} new. They may hold a model's weights"
-    return [Shortfall(f"{text}. --include-private merges them too", 1 if new else 0)]
+    return [Shortfall(f"{text}. --include-private merges them too", int(fails))]
 
 
 def _read(folders: Sequence[Path], out: Path) -> _Sources:
@@ -209,19 +234,23 @@ def _write_records(out: Path, records: dict[str, Run], own: set[str], damaged: l
 
 
 def _copy_findings(stored: Sequence[StoredFinding], out: Path, redactor: Redactor, private: bool) -> _Copied:
-    """Write one folder to `out` for each id and runtime version. Private findings are copied only with `private`."""
+    """Write one folder to `out` for each finding and runtime version. Private ones are copied only with `private`."""
     store, copied = FindingStore(out), _Copied()
-    groups = defaultdict[tuple[str, str], list[StoredFinding]](list)
+    by_id = defaultdict[str, list[list[StoredFinding]]](list)
     for each in stored:
         finding = redactor.finding(each)
         if finding.private and not private and not Path(finding.path).resolve().is_relative_to(store.root.resolve()):
-            copied.withheld.append(finding)
+            copied.withheld.append(replace(finding, clues=clues_of(finding, each.case.graph)))
+            continue
+        groups = by_id[finding.id]
+        if same := next((group for group in groups if _is_repeat(redactor.finding(group[0]), finding)), None):
+            same.append(each)
         else:
-            groups[finding.id, finding.version].append(each)
+            groups.append([each])
     store.prepare()
     logs_left_out = 0
     with as_usage_error(out):
-        for group in groups.values():
+        for group in chain.from_iterable(by_id.values()):
             finding, copy = _merge_group(store, group, redactor, with_board_log=private)
             copied.merged.append(finding)
             copied.notes += copy.notes
@@ -257,6 +286,8 @@ def _merge_group(
         hits=max(1, hits.total()),
         also_in=sorted({op for each in group for op in each.finding.also_in}),
         cpus=sorted({cpu for each in group for cpu in each.finding.cpus}),
+        former_bugs=sorted({*finding.former_bugs, *(each.finding.bug for each in group)} - {"", finding.bug}),
+        clues=clues_of(finding, chosen.case.graph),
     )
     store.count_hits(finding, hits)
     return finding, copy
@@ -270,6 +301,14 @@ def _preference(stored: StoredFinding) -> tuple[bool, bool, int, int]:
     return finding.private, not finding.reduced, -number, len(stored.case.graph.nodes)
 
 
+def _is_repeat(one: Finding, other: Finding) -> bool:
+    """Whether two findings with one id are of the same version, and no experiment tells them apart."""
+    ours, theirs = one.clues, other.clues
+    if ours and theirs and not (reason_for_sameness(ours, theirs) and reason_for_sameness(theirs, ours)):
+        return False
+    return one.version == other.version
+
+
 def _can_stand_for(present: Finding, new: Finding) -> bool:
-    """Whether a finding in the merged folder is of the same version as a new one, and no less reduced or public."""
-    return present.version == new.version and present.reduced >= new.reduced and (new.private or not present.private)
+    """Whether a finding in the merged folder is a repeat of a new one, and no less reduced or public."""
+    return _is_repeat(present, new) and present.reduced >= new.reduced and (new.private or not present.private)

@@ -4,13 +4,15 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
+
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.references import ReferenceTargets
 from difftest.execution.result import RunResult
 from difftest.execution.tester import Tester
 from difftest.graph import Values
 from difftest.oracle.difference import are_within, near, nudged_cases
-from difftest.oracle.verdict import Bounds
+from difftest.oracle.verdict import Bounds, Violation
 from difftest.results.status import Status
 
 RANDOM_OPERATORS = re.compile("random|bernoulli|multinomial|dropout|sampling", re.IGNORECASE)
@@ -80,3 +82,29 @@ def compare(tester: Tester, result: RunResult, references: ReferenceTargets) -> 
         if other.target.package != tester.target.package:
             break
     return compared, None
+
+
+def worst_element(difference: Difference) -> Violation | None:
+    """The element that is farthest from the other target's. None if the outputs differ in type or shape."""
+    actual, found = difference.result.outcome.outputs, []
+    if not actual.keys() >= difference.bounds.keys():
+        return None
+    for name, allowed in difference.bounds.items():
+        outside = ~allowed.admit(actual[name])
+        with np.errstate(invalid="ignore"):
+            gaps = np.nan_to_num(np.abs(actual[name].astype(np.float64) - difference.expected[name]), nan=np.inf)
+        if outside.any():
+            sample, *index = map(int, np.unravel_index(np.where(outside, gaps, 0).argmax(), gaps.shape))
+            found.append(Violation(name, sample, tuple(index), float(gaps[(sample, *index)]), int(outside.sum())))
+    return max(found, key=lambda violation: violation.excess)
+
+
+def both_values(target: str, difference: Difference) -> str:
+    """Say in words what each of the two targets gives where they differ most."""
+    if (worst := worst_element(difference)) is None:
+        return f"{target} gives an output of another type or shape than {difference.other} does"
+    ours, theirs = (
+        values[worst.tensor][(worst.sample, *worst.index)]
+        for values in (difference.result.outcome.outputs, difference.expected)
+    )
+    return f"at {list(worst.index)}, {target} gives {ours!s} and {difference.other} gives {theirs!s}"

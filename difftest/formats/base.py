@@ -106,6 +106,10 @@ class Format:
     def validate(self, data: bytes) -> None:
         """Raise if the format's own checker rejects a model that difftest wrote. Most formats have no checker."""
 
+    def listing(self, data: bytes) -> str | None:
+        """Show a valid model in the format's own words, for a ticket. None if it has no such form."""
+        return None
+
     def encode(self, graph: Graph) -> bytes:
         """Check that the format can express the graph, and write it. Raises Unsupported with the reason if not."""
         if not self.is_writable:

@@ -4,7 +4,15 @@ from collections.abc import Container
 from typing import assert_never
 
 from difftest.fuzzing.job_pool import JobHandle
-from difftest.fuzzing.protocol import Claim, FindEarlier, RegistryRequest, Release, WriteFinding
+from difftest.fuzzing.protocol import (
+    Claim,
+    FetchClues,
+    FindEarlier,
+    PublishClues,
+    RegistryRequest,
+    Release,
+    WriteFinding,
+)
 from difftest.store.finding import Signature
 from difftest.triage.registry import FindingRegistry
 
@@ -47,6 +55,11 @@ class Claims:
                 return self._registry.earlier(id)
             case WriteFinding(finding, case, files, examined):
                 return self._registry.write(finding, case, files, examined)
+            case PublishClues(signature, clues):
+                self._registry.publish(signature, clues)
+                return None
+            case FetchClues(target):
+                return self._registry.clues(target)
             case _:
                 assert_never(request)
 

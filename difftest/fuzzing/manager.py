@@ -4,6 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from difftest.bugs.bug import bugs_of
+from difftest.bugs.clues import stated_clues
+from difftest.bugs.grouping import group_and_store
 from difftest.fuzzing.checkpoints import Checkpoint
 from difftest.fuzzing.claims import Claims
 from difftest.fuzzing.job_pool import JobHandle, JobPool
@@ -16,9 +19,7 @@ from difftest.ops import OPERATORS
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.runs.stats import RunStats
 from difftest.runs.summary import Summary
-from difftest.store import entries
 from difftest.store.findings import FindingStore
-from difftest.triage.former_ids import FormerIds
 from difftest.triage.registry import FindingRegistry
 
 _UPDATE_SECONDS = 0.25
@@ -73,6 +74,7 @@ class Manager:
         for signature, finding in self._stats.filed.items():
             if finding.reduced or finding.rate or not self._plan.reduce:
                 registry.claim(signature, provisional=False)
+                registry.publish(signature, finding.clues or stated_clues(finding))
         return registry
 
     @property
@@ -214,15 +216,17 @@ class Manager:
                 self._recorder.save(self._elapsed, with_feedback=True)
         else:
             self._checkpoint.discard()
-        workspace = plan.targets[0].target.workspace
-        stats.known, damaged = entries.known(workspace, stats.findings, FormerIds(workspace).is_stored_as)
+        findings, trouble = group_and_store(self._store, stats.findings, plan.known)
+        if trouble:
+            self._fail(trouble)
         return Summary(
             stats,
             seconds=self._elapsed,
             required=plan.required,
             seed=plan.seed,
             interrupted=self._interrupt.received,
-            notes=[*(f"damaged in the corpus: {message}" for message in damaged), *self._pool.notes],
+            notes=[*(f"damaged in the corpus: {message}" for message in plan.known.damaged), *self._pool.notes],
+            bugs=bugs_of(findings, plan.known),
             timeline=self._recorder.timeline(self._elapsed),
             failure=self._failure,
             resumable=resumable,

@@ -2,13 +2,14 @@
 
 import os
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
 
 from difftest.adapters.selection import SelectedTarget, require_trusted, select_against
+from difftest.bugs.known import KnownBugs
 from difftest.fuzzing.profiles import Profile, load_profile
 from difftest.fuzzing.run_state import Options
 from difftest.graph import OPAQUE, Case
@@ -63,6 +64,9 @@ class Plan:
 
     max_findings: float = float("inf")
     """The most new folders for each target."""
+
+    known: KnownBugs = field(default_factory=KnownBugs)
+    """What the corpus knows of these targets' runtimes. A job on another machine has no corpus of its own."""
 
     remote: bool = False
     """Whether the jobs run on other machines, where each must look for the targets' programs itself."""
@@ -142,6 +146,7 @@ def plan_for(options: Options, workspace: Path, out: Path, started: float, max_f
         private=private,
         shard=shard,
         max_findings=max_findings,
+        known=KnownBugs.load(workspace, [choice.target.name for choice in selected]),
         remote=remote,
     )
 

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from difftest.fuzzing.run_state import CaseRange
 from difftest.graph import Case
 from difftest.runs.stats import RunStats
+from difftest.store.clues import Clues
 from difftest.store.finding import Finding, Signature
 from difftest.store.findings import StoredFinding
 
@@ -87,5 +88,20 @@ class WriteFinding(Request[Finding | None]):
     examined: Collection[str] | None
 
 
-RegistryRequest = Claim | Release | FindEarlier | WriteFinding
+@dataclass(frozen=True)
+class PublishClues(Request[None]):
+    """Gives the clues of a failure that the job has filed. See FindingRegistry.publish."""
+
+    signature: Signature
+    clues: Clues
+
+
+@dataclass(frozen=True)
+class FetchClues(Request[dict[Signature, Clues | None]]):
+    """Asks for the clues of the run's failures on a target. See FindingRegistry.clues."""
+
+    target: str
+
+
+RegistryRequest = Claim | Release | FindEarlier | WriteFinding | PublishClues | FetchClues
 JobMessage = Report | RegistryRequest

@@ -115,30 +115,6 @@ class WrongValues:
                 return True
         return False
 
-    @property
-    def fails_to_saturate(self) -> bool:
-        """Whether each wrong element should have stopped at an end of its type, and is nowhere near it."""
-        if self.y.quantization is None or self.node.attrs.get("activation", "none") != "none":
-            return False
-        free = self.y.steps(self.real)[self.wrong]
-        lowest, highest = self.y.type.range
-        far = np.abs(self.actual[self.wrong] - self.y.clamp(free)) > (highest - lowest) / 4
-        return bool((((free < lowest - 0.5) | (free > highest + 0.5)) & far).all())
-
-    @property
-    def unclamped_tensor(self) -> Tensor | None:
-        """Find an inner tensor that the target seems neither to round nor to clamp, judging by the wrong values."""
-        graph, got = self.case.graph, self.actual[self.wrong].astype(np.float64)
-        for tensor in (graph.tensors[name] for name in graph.producers if name not in graph.outputs):
-            if tensor.quantization:
-                free = graph.with_tensors(Tensor(tensor.name, "float64", tensor.shape))
-                values = evaluate(Case(free, self.case.inputs))
-                beyond = np.abs(tensor.steps(values[tensor.name]) - self.values[tensor.name]) > 1
-                would, should = (v[self.y.name][self.wrong].astype(np.float64) for v in (values, self.values))
-                if beyond.any() and (np.abs(got - would) <= np.abs(got - should) / 8).all():
-                    return tensor
-        return None
-
     def patterns(self) -> Iterator[str]:
         """Describe in words what the wrong elements have in common, such as "wraps around" or "borders only"."""
         y, got = self.y, self.actual[self.wrong].astype(np.float64)

@@ -83,6 +83,8 @@ def drop_outputs(reducer: Reducer) -> None:
 _STAND_INS = (("quantize", 1), ("relu", 1), ("add", 2))
 """The operators that can take another's place, each with its number of inputs, plainest first."""
 
+STAND_INS = frozenset(op for op, _ in _STAND_INS)
+
 
 def swap_nodes(reducer: Reducer) -> None:
     """Replace nodes of a small graph by plain ones.

@@ -6,8 +6,9 @@ from rich.console import RenderableType
 
 from difftest.oracle.difference import Distance
 from difftest.oracle.verdict import UsedShortcut
+from difftest.reports.bugs import bug_count
 from difftest.reports.problems import problems_and_notes
-from difftest.reports.runs import finding_count, finding_lines, warnings
+from difftest.reports.runs import finding_lines, warnings
 from difftest.reports.terminal import MOST_LISTED, STYLES, Text, counted, first_few, short_name, shortened, table
 from difftest.results.status import Status
 from difftest.runs.coverage import Coverage, Untouched
@@ -176,7 +177,7 @@ def _unjudged_lines(coverages: Mapping[str, Coverage]) -> Iterator[Text]:
 
 def _closing_line(summary: Summary) -> str:
     lacking = summary.without_verdict or [name for name, target in summary.targets.items() if not target.judged]
-    found = finding_count(summary.findings, has_baseline=bool(summary.stats.baseline))
+    found = bug_count(summary.bugs, has_baseline=bool(summary.stats.baseline))
     if summary.exit_code == 3 and lacking:
         found = f"No verdict on {first_few(lacking)}, so this is not a pass. {found}"
     return f"{found}, in {summary.seconds:.1f} s."

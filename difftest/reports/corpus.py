@@ -8,20 +8,23 @@ import msgspec
 from rich.console import RenderableType
 
 from difftest.commands.corpus.result import CorpusRun, Replayed, State
+from difftest.reports.bugs import bug_objects
 from difftest.reports.terminal import Text, counted, shortened, table
 from difftest.results.status import Status
 from difftest.store.entries import Entry
 
-_STYLES = {State.REGRESSED: "bold red", State.FIXED: "bold green", State.SKIPPED: "yellow"}
+_STYLES = {State.REGRESSED: "bold red", State.CHANGED: "bold red", State.FIXED: "bold green", State.SKIPPED: "yellow"}
 
 
 def explanation(row: Replayed) -> str:
     """Say in one line what an entry expected of a target, and what it got."""
+    ticket = f" ({row.ticket})" if row.ticket else ""
+    if row.state == State.CHANGED:
+        return f"{row.state} on {row.target} {row.observed.version}: {shortened(row.change, 300)}{ticket}"
     expected = "nothing is recorded" if row.expected is None else f"expected {row.expected_word}"
     if row.state == State.REGRESSED and row.expected == row.observed.result:
         expected += " with another text"
     got = shortened(str(row.observed), 300)
-    ticket = f" ({row.ticket})" if row.ticket else ""
     return f"{row.state} on {row.target} {row.observed.version}: {expected}, got {got}{ticket}"
 
 
@@ -69,6 +72,11 @@ def run_parts(run: CorpusRun) -> Iterator[RenderableType]:
         yield Text("corpus/ has no entries to run. Add one with `difftest corpus add FINDING`.", "yellow")
     yield from troubles(run)
     yield from (Text(f"{name} was named, but judged nothing", "yellow") for name in run.idle_targets)
+    if lacking := sum(row.lacks_values for row in run.rows):
+        results = counted(lacking, "known wrong result")
+        yield Text(
+            f"No values are recorded of {results}, so a change goes unnoticed. `corpus accept` records them.", "yellow"
+        )
     yield Text(_closing_line(run), "bold")
 
 
@@ -76,16 +84,22 @@ def _closing_line(run: CorpusRun) -> str:
     regressed, fixed = run.states[State.REGRESSED], run.states[State.FIXED]
     unjudged = sum(row.lacks_verdict for row in run.rows)
     changes = f"{regressed} regressed, {fixed} fixed"
+    if changed := run.states[State.CHANGED]:
+        changes += f", {changed} changed"
     if unjudged:
         changes += f", {unjudged} without a verdict"
-    hint = " `difftest corpus accept` records that." if regressed or fixed or unjudged else ""
+    hint = " `difftest corpus accept` records that." if regressed or fixed or changed or unjudged else ""
     return f"{counted(run.cases, 'case')} in {run.seconds:.1f} s: {changes}.{hint}"
 
 
 def accept_parts(run: CorpusRun, changed: Sequence[Replayed]) -> Iterator[Text]:
     for row in changed:
         was = row.expected_word or "not recorded"
-        if row.has_former_title:
+        if row.state == State.CHANGED:
+            was = "the same, with other values"
+        elif row.lacks_values:
+            was = "the same, without its values"
+        elif row.has_former_title:
             was = "the same, with a less exact error text"
         yield Text(f"corpus/{row.entry}: {row.observed.word} on {row.target}, was {was}")
     yield from troubles(run)
@@ -111,6 +125,7 @@ def run_object(run: CorpusRun) -> dict[str, Any]:
         "harness_errors": len(run.harness_errors),
         "seconds": round(run.seconds, 2),
         "targets": targets,
+        "bugs": bug_objects(run.bugs),
         "findings": msgspec.to_builtins([row.finding for row in run.rows if row.finding]),
         "results": [
             {

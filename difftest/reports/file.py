@@ -11,7 +11,7 @@ _IN_A_DRY_RUN = {Verb.FILED: "would file", Verb.COMMENTED: "would comment"}
 
 def action_line(action: Action, dry: bool) -> Text:
     verb = _IN_A_DRY_RUN.get(action.verb, action.verb) if dry else action.verb
-    return Text(f"{verb} {action.id}: {action.detail}")
+    return Text(f"{verb} {action.id}{action.bug and f' of bug {action.bug}'}: {action.detail}")
 
 
 def closing_line(actions: Sequence[Action], dry: bool, lacks_token: bool) -> Text:

@@ -10,6 +10,7 @@ from difftest.adapters.target import Target
 from difftest.commands.lint import LintResult
 from difftest.commands.merge import Merged
 from difftest.commands.verify import Verification
+from difftest.reports.bugs import bug_objects
 from difftest.reports.check import answer
 from difftest.results.status import STATUSES, Status
 from difftest.runs.stats import Count
@@ -50,7 +51,8 @@ def summary_object(summary: Summary) -> dict[str, Any]:
         "without_verdict": summary.without_verdict,
         "exit_code": summary.exit_code,
         "targets": targets,
-        "findings": msgspec.to_builtins(stats.findings),
+        "bugs": bug_objects(summary.bugs),
+        "findings": msgspec.to_builtins(summary.findings),
     }
 
 
@@ -66,6 +68,7 @@ def merged_object(merged: Merged) -> dict[str, Any]:
             name: {"version": target.version, **target.counts, "error": target.error}
             for name, target in merged.targets.items()
         },
+        "bugs": bug_objects(merged.bugs),
         "findings": msgspec.to_builtins(merged.findings),
         "notes": merged.notes,
         "left_out": msgspec.to_builtins(merged.left_out),

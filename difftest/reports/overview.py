@@ -1,4 +1,4 @@
-"""The pages of `difftest report`: all findings and runs of an output folder, in HTML and in Markdown."""
+"""The pages of `difftest report`: all bugs and runs of an output folder, in HTML and in Markdown."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -9,24 +9,22 @@ from msgspec.structs import replace
 from difftest.artifacts.describe import listing
 from difftest.artifacts.rendering import templates
 from difftest.artifacts.sharing import Redactor
-from difftest.fuzzing import checkpoints
+from difftest.bugs.bug import Bug
+from difftest.commands.bugs.survey import Survey, survey
 from difftest.reports import drawing
 from difftest.results.errors import UsageError
 from difftest.results.status import Standing
 from difftest.runs import records as run_records
 from difftest.runs import shortfalls
 from difftest.runs.records import Run
-from difftest.store import entries
-from difftest.store.entries import Expected
 from difftest.store.finding import RANKS, Finding, Mention
-from difftest.store.findings import FindingStore, StoredFinding
+from difftest.store.findings import StoredFinding
 from difftest.store.folders import refuse_links
-from difftest.triage.former_ids import FormerIds
 
 _RUNS_SHOWN = 20
 
 _EARLIER = "earlier"
-"""The standing of a stored finding that the latest runs did not meet."""
+"""Takes the place of "new" for what the latest runs did not meet."""
 
 
 @dataclass(frozen=True)
@@ -35,20 +33,32 @@ class Row:
 
     finding: Finding
     standing: str
-    """Its standing in the latest `fuzz` or `check` run, or "earlier". It is "known" once the corpus expects it."""
-
     listing: str
     diagram: drawing.Diagram
     heat: drawing.HeatMap | None
-    entry: Expected | None
-    """What the corpus records of it, with the ticket and the cause."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """One bug, with the rows of its findings."""
+
+    bug: Bug
+    status: str
+    rows: list[Row]
+
+    seen: list[str]
+    """When each run that met it ended, the oldest first."""
+
+    @property
+    def versions(self) -> list[str]:
+        return sorted({row.finding.version for row in self.rows} - {"", "unknown"})
 
 
 @dataclass(frozen=True)
 class Overview:
     """The contents of an output folder, ready for the templates."""
 
-    rows: list[Row]
+    sections: list[Section]
     runs: list[Run]
     """The latest runs, newest first."""
 
@@ -67,6 +77,12 @@ class Overview:
     shortfalls: list[str]
     """What the runs dropped or cut short."""
 
+    notes: list[str]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for section in self.sections for row in section.rows]
+
     def render(self, template: str) -> str:
         cells = [*self.tried, *self.found]
         return (
@@ -74,6 +90,7 @@ class Overview:
             .get_template(template)
             .render(
                 **vars(self),
+                rows=self.rows,
                 totals=run_records.totals(self.last_fuzz),
                 operators=sorted({op for op, _ in cells}),
                 targets=sorted({target for _, target in cells}),
@@ -85,63 +102,49 @@ class Overview:
 
 def overview(workspace: Path, out: Path) -> Overview:
     """Read the findings and runs in `out`. All texts are redacted, since the pages get passed on."""
-    stored, damaged = FindingStore(out).everything()
-    runs_by_name, damaged_runs = checkpoints.with_killed_runs(out)
-    if not (stored or runs_by_name or damaged or damaged_runs):
+    found, redactor = survey(workspace, out), Redactor(workspace)
+    if found.is_empty:
         raise UsageError(f"{out} holds no findings and no runs. Give the --out folder of `fuzz`, `check` or `verify`")
-    redactor = Redactor(workspace)
-    runs = sorted(map(redactor.run, runs_by_name.values()), key=lambda run: run.ended)
-    last_fuzz = run_records.latest(runs, "fuzz")
-    mentions = [mention for run in (*run_records.latest(runs, "check"), *last_fuzz) for mention in run.findings]
-    standings = _Standings(workspace, [each.finding for each in stored], mentions)
+    mentions, last_fuzz = found.mentions, run_records.latest(found.runs, "fuzz")
+    met = {mention.id for mention in mentions}
+    sections = [_section(bug, found, met) for bug in found.bugs]
+    sections.sort(key=lambda section: (*Standing, _EARLIER).index(section.status))
 
+    ids = {each.finding.id for each in found.stored.values()}
+    standings = run_records.standings(mentions)
+    absent = {each.id: replace(each, standing=standings[each.id]) for each in mentions if each.id not in ids}
+    today = [replace(each, standing=found.known.standing_of(each)) for each in absent.values()]
+    undone = _shortfalls(found.runs, last_fuzz, today)
+    undone += [f"the corpus has a damaged entry: {redactor.text(message)}" for message in found.known.damaged]
+    return Overview(
+        sections=sections,
+        runs=[run for run in reversed(found.runs) if run.command != "merge"][:_RUNS_SHOWN],
+        last_fuzz=last_fuzz,
+        tried=_cases_by_operator(found.runs),
+        found=_findings_by_operator(list(found.stored.values())),
+        damaged=[redactor.text(message) for message in found.damaged],
+        shortfalls=undone,
+        notes=found.notes,
+    )
+
+
+def _section(bug: Bug, found: Survey, met: set[str]) -> Section:
+    """`met` are the ids of the findings that the latest runs met. What cannot be read is added to `found.damaged`."""
     rows = []
-    for each in stored:
-        finding = redactor.finding(each)
-        folder, heat = Path(finding.path), None
+    for finding in bug.findings:
+        case, folder, heat = found.stored[finding.path].case, Path(finding.path), None
         try:
             refuse_links(*folder.glob("*.npz"))
             heat = drawing.heat_map(folder)
         except UsageError as error:
-            damaged.append(str(error))
-        finding = replace(finding, path=str(folder.relative_to(out)))
-        diagram = drawing.diagram(each.case.graph, finding.node)
-        rows.append(Row(finding, standings.of(finding), listing(each.case), diagram, heat, standings.entry_of(finding)))
-    rows.sort(key=lambda row: (*Standing, _EARLIER).index(row.standing))
-
-    ids = {row.finding.id for row in rows}
-    absent = {each.id: replace(each, standing=standings.of(each)) for each in mentions if each.id not in ids}
-    undone = _shortfalls(runs, last_fuzz, list(absent.values()))
-    undone += [f"the corpus has a damaged entry: {redactor.text(message)}" for message in standings.damaged_entries]
-    return Overview(
-        rows=rows,
-        runs=[run for run in reversed(runs) if run.command != "merge"][:_RUNS_SHOWN],
-        last_fuzz=last_fuzz,
-        tried=_cases_by_operator(runs),
-        found=_findings_by_operator(stored),
-        damaged=[redactor.text(message) for message in damaged + damaged_runs],
-        shortfalls=undone,
-    )
-
-
-class _Standings:
-    """Gives a finding's standing today, from the latest runs' `mentions` and from the corpus as it is now."""
-
-    def __init__(self, workspace: Path, findings: list[Finding], mentions: list[Mention]) -> None:
-        self._in_runs = run_records.standings(mentions)
-        self._expected: dict[str, list[Expected]] = {}
-        self.damaged_entries: list[str] = []
-        if findings or mentions:
-            is_stored_as = FormerIds(workspace).is_stored_as
-            self._expected, self.damaged_entries = entries.by_finding(workspace, findings, is_stored_as)
-
-    def of(self, finding: Finding | Mention) -> str:
-        standing = self._in_runs.get(finding.id, _EARLIER)
-        is_known = any(entry.expects(finding) for entry in self._expected.get(finding.id, ()))
-        return Standing.KNOWN if is_known and standing in (Standing.NEW, _EARLIER) else standing
-
-    def entry_of(self, finding: Finding) -> Expected | None:
-        return next(iter(self._expected.get(finding.id, ())), None)
+            found.damaged.append(str(error))
+        standing = _EARLIER if finding.standing == Standing.NEW and finding.id not in met else finding.standing
+        shown = replace(finding, path=str(folder.relative_to(found.out)))
+        rows.append(Row(shown, standing, listing(case), drawing.diagram(case.graph, finding.node), heat))
+    is_earlier = bug.status == Standing.NEW and all(row.standing != Standing.NEW for row in rows)
+    ids = {finding.id for finding in bug.findings}
+    seen = [run.ended for run in found.runs if any(each.id in ids or each.bug == bug.id for each in run.findings)]
+    return Section(bug, _EARLIER if is_earlier else bug.status, rows, seen)
 
 
 def _shortfalls(runs: list[Run], last_fuzz: list[Run], absent: list[Mention]) -> list[str]:

@@ -1,5 +1,7 @@
 """What a fuzzing run shows while it goes on."""
 
+from collections import Counter
+
 from rich.console import Console, Group
 from rich.live import Live
 
@@ -58,7 +60,10 @@ class Progress:
             self._announce_findings(stats, seconds)
         if self._console.is_terminal:
             status = Text(f"\n{seconds:.0f} s, {counted(stats.cases, 'case')}, {stats.cases / seconds:,.0f} a second")
-            self._live.update(Group(status, counts_table(stats.targets, stats.findings)), refresh=True)
+            self._live.update(
+                Group(status, counts_table(stats.targets, Counter(each.target for each in stats.findings), "findings")),
+                refresh=True,
+            )
         else:
             self._log_status_if_due(stats.cases, seconds)
 

@@ -16,6 +16,8 @@ def report_parts(overview: Overview, html: Path, markdown: Path) -> Iterator[Tex
         yield Text(shortfall, "yellow")
     if more := overview.shortfalls[_SHORTFALLS_SHOWN:]:
         yield Text(f"and {len(more)} more, which the pages have", "yellow")
-    yield Text(f"Wrote {html} and {markdown}, with {counted(len(overview.rows), 'finding')}.")
+    yield from (Text(note, "yellow") for note in overview.notes)
+    found = f"{counted(len(overview.sections), 'bug')} in {counted(len(overview.rows), 'finding')}"
+    yield Text(f"Wrote {html} and {markdown}, with {found}.")
     if private := sum(row.finding.private for row in overview.rows):
         yield Text(f"They show names and values of {counted(private, 'private finding')}.")

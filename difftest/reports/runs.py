@@ -1,4 +1,4 @@
-"""What a run of many cases prints: its findings, a table of counts, and warnings. `check` and `merge` share parts."""
+"""What a run of many cases prints: its new bugs, a table of counts, and warnings. `check` and `merge` share parts."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,7 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rich.console import RenderableType
 from rich.table import Table
 
-from difftest.artifacts.describe import headline, symptom
+from difftest.artifacts.describe import headline
+from difftest.bugs.bug import Bug
+from difftest.bugs.titles import symptom
+from difftest.reports.bugs import bug_count, news_lines
 from difftest.reports.terminal import Text, counted, shortened, table
 from difftest.results.status import STATUSES, Standing, Status
 from difftest.runs.stats import Count, TargetStats
@@ -14,10 +17,9 @@ from difftest.runs.summary import Summary
 from difftest.store.finding import Diagnosis, Finding
 
 
-def counts_table(targets: Mapping[str, TargetStats], findings: Iterable[Finding]) -> Table:
-    """Return a table with a row for each target: its cases by status, and its findings."""
-    rows = table("target", "version", *STATUSES, "findings", numbers_from=2)
-    found = Counter(finding.target for finding in findings)
+def counts_table(targets: Mapping[str, TargetStats], found: Counter[str], heading: str) -> Table:
+    """Return a table with a row for each target: its cases by status, and the number of things `found`."""
+    rows = table("target", "version", *STATUSES, heading, numbers_from=2)
     for name, target in targets.items():
         numbers = [*(target.counts[status] for status in STATUSES), found[name]]
         rows.add_row(Text(name), Text(target.version), *(f"{number:,}" for number in numbers))
@@ -25,9 +27,9 @@ def counts_table(targets: Mapping[str, TargetStats], findings: Iterable[Finding]
 
 
 def styled_headline(finding: Finding) -> Text:
-    """Return a finding's headline, in red if it is a new failure on a valid model."""
+    """Return a finding's headline, in red if it is a new or changed failure on a valid model."""
     is_new = finding.standing == Standing.NEW
-    style = "bold red" if is_new and not finding.defect else "yellow"
+    style = "bold red" if finding.standing.fails_the_run and not finding.defect else "yellow"
     where, _, what = headline(finding).partition(" in ")
     return Text("" if is_new else f"{finding.standing}: ").append(where, style).append(f" in {what}")
 
@@ -81,6 +83,8 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[Text]:
         yield styled_headline(finding).append(hits)
         diagnosis = finding.diagnosis or Diagnosis()
         details = [shortened(symptom(finding), 220), *diagnosis.patterns]
+        if diagnosis.explanation:
+            details.append(f"as if {diagnosis.explanation.text}")
         if diagnosis.vanishes:
             details.append(f"vanishes {diagnosis.vanishes[0]}")
         if finding.also_in:
@@ -91,25 +95,17 @@ def finding_lines(findings: Iterable[Finding]) -> Iterator[Text]:
         yield Text(f"  {finding.path}", "dim")
 
 
-def finding_count(findings: Sequence[Finding], has_baseline: bool = False) -> str:
-    """Count findings, as in "3 findings (1 new, 2 known)". Without a baseline, all being new needs no brackets."""
-    counts = Counter(finding.standing for finding in findings)
-    parts = [f"{counts[standing]} {standing}" for standing in Standing if counts[standing] or standing == Standing.NEW]
-    total = counted(counts.total(), "finding")
-    return f"{total} ({', '.join(parts)})" if len(parts) > 1 or has_baseline else total
-
-
-def findings_and_counts(targets: Mapping[str, TargetStats], findings: Sequence[Finding]) -> Iterator[RenderableType]:
-    yield from finding_lines(findings)
-    if findings:
-        yield Text()
-    yield counts_table(targets, findings)
+def bugs_and_counts(targets: Mapping[str, TargetStats], bugs: Sequence[Bug]) -> Iterator[RenderableType]:
+    """Yield a line for each bug that is news, and the table of counts."""
+    if lines := list(news_lines(bugs)):
+        yield from (*lines, Text())
+    yield counts_table(targets, Counter(target for bug in bugs for target in bug.targets), "bugs")
     yield Text()
 
 
 def summary_parts(summary: Summary) -> Iterator[RenderableType]:
     """Yield the summary of a fuzzing run, or of a batch."""
-    yield from findings_and_counts(summary.stats.targets, summary.findings)
+    yield from bugs_and_counts(summary.stats.targets, summary.bugs)
     for warning in (*summary.notes, *warnings(summary)):
         yield Text(warning, "yellow")
     yield Text(_closing_line(summary), "bold")
@@ -118,13 +114,15 @@ def summary_parts(summary: Summary) -> Iterator[RenderableType]:
 def _closing_line(summary: Summary) -> str:
     stats = summary.stats
     if any(target.judged for target in stats.targets.values()):
-        found = finding_count(summary.findings, has_baseline=bool(stats.baseline))
+        found = bug_count(summary.bugs, has_baseline=bool(stats.baseline))
         line = f"{found} from {counted(stats.cases, 'case')} in {summary.seconds:.1f} s"
     else:
         line = "Nothing could be judged"
     line += ", interrupted." if summary.interrupted else "."
     if summary.seed is not None:
         line += f" Seed {summary.seed}."
+    if any(bug.status.fails_the_run for bug in summary.bugs):
+        line += " `difftest bugs` lists their findings."
     if summary.resumable:
         line += " --resume goes on from here."
     return line

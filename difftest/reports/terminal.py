@@ -17,7 +17,7 @@ MOST_LISTED = 4
 STYLES = {Status.PASSED: "green", Status.FAILED: "bold red", "error": "bold red", "warning": "yellow"}
 """The colours of a target's status, and of a problem's severity."""
 
-_UNWRAPPED_COLUMNS = ("target", "findings", *STATUSES)
+_UNWRAPPED_COLUMNS = ("target", "findings", "bugs", *STATUSES)
 """On a narrow terminal these columns keep their width, and the others shrink."""
 
 
@@ -39,9 +39,9 @@ def console(stderr: bool = False) -> Console:
 
 
 def show(console: Console, parts: Iterable[RenderableType]) -> None:
-    """Print lines and tables. Long lines are left to the terminal to wrap."""
+    """Print lines and tables. Long lines are left to the terminal to wrap, unless they ask to be cut."""
     for part in parts:
-        console.print(part, soft_wrap=isinstance(part, Text))
+        console.print(part, soft_wrap=isinstance(part, Text) and not part.no_wrap)
 
 
 def table(*headers: str, numbers_from: int = 99) -> Table:

@@ -15,6 +15,10 @@ class Kind(StrEnum):
     DISAGREEMENT = "disagreement"
 
 
+ERRORS = (Kind.COMPILE_ERROR, Kind.RUN_ERROR, Kind.CRASH)
+"""The kinds of failure that come with the runtime's own words, or with a signal."""
+
+
 class Status(StrEnum):
     """What became of a case on one target.
 
@@ -49,14 +53,25 @@ class Standing(StrEnum):
 
     NEW = "new"
 
+    CHANGED = "changed"
+    """The corpus expects it, but the entry's own case no longer gives the recorded values."""
+
     FIXED = "fixed"
     """Only the baseline has the failure."""
 
     KNOWN = "known"
     """The corpus expects it."""
 
+    WONTFIX = "wontfix"
+    INVALID = "invalid"
+    """This and the one before are marks that a user has given its bug."""
+
     UNCHANGED = "unchanged"
     """The baseline has it too."""
+
+    @property
+    def fails_the_run(self) -> bool:
+        return self in (Standing.NEW, Standing.CHANGED)
 
 
 STANDINGS = tuple(Standing)

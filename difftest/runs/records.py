@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,7 +15,7 @@ from difftest.models.float_compare import LayerError
 from difftest.results.errors import UsageError
 from difftest.results.status import STANDINGS, STATUSES, Standing, Status
 from difftest.runs.stats import Count, TargetCounts, TargetStats
-from difftest.store.finding import Mention
+from difftest.store.finding import Finding, Mention
 from difftest.store.folders import as_usage_error, read, refuse_links, replace_file
 
 
@@ -156,8 +157,12 @@ def latest(runs: Sequence[Run], command: str) -> list[Run]:
 
 
 def standings(mentions: Iterable[Mention]) -> dict[str, Standing]:
-    """The standing of each finding, by id. Where runs differ, the one that needs the most attention counts."""
-    most_urgent_last = sorted(mentions, key=lambda each: -STANDINGS.index(each.standing))
+    """The standing of each finding, by id. Where runs differ, the one that needs the most attention counts.
+
+    That is "changed" before all, since the corpus can excuse a finding that was new, and would then hide the change.
+    """
+    order = (Standing.CHANGED, *STANDINGS)
+    most_urgent_last = sorted(mentions, key=lambda each: -order.index(each.standing))
     return {each.id: each.standing for each in most_urgent_last}
 
 
@@ -171,3 +176,24 @@ def totals(runs: Sequence[Run]) -> dict[str, TargetStats]:
             target.error = target.error or own.error
             target.counts.update({status: getattr(own, status) for status in STATUSES})
     return total
+
+
+def as_in_runs(findings: Iterable[Finding], mentions: Sequence[Mention]) -> list[Finding]:
+    """Give stored findings the standing and the corpus entry that runs have found for them. Any other is new."""
+    in_runs, by_id = standings(mentions), defaultdict[str, list[Mention]](list)
+    for mention in mentions:
+        by_id[mention.id].append(mention)
+    result = []
+    for finding in findings:
+        own = [each for each in by_id[finding.id] if each.bug in ("", finding.bug, *finding.former_bugs)]
+        standing = standings(own).get(finding.id, in_runs.get(finding.id, Standing.NEW))
+        if standing == Standing.KNOWN and not own and finding.bug:  # that was another bug with the same symptoms
+            standing = Standing.NEW
+        result.append(
+            replace(
+                finding,
+                standing=standing,
+                entry=next((each.entry for each in reversed(own) if each.standing == standing), None),
+            )
+        )
+    return result

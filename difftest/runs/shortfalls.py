@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from difftest.results.status import Standing
 from difftest.runs.records import Run
 from difftest.store.finding import Mention
 
@@ -30,7 +29,7 @@ def of_run(run: Run) -> list[Shortfall]:
     found = [*_of_whole_run(run, name), *_of_targets(run, name)]
     if run.exit_code not in (None, 0, 1) and all(each.status != 3 for each in found):
         found.append(Shortfall(f"{name} exited with status {run.exit_code}: not all of it was judged", 3))
-    has_new_finding = any(mention.standing == Standing.NEW for mention in run.findings)
+    has_new_finding = any(mention.standing.fails_the_run for mention in run.findings)
     if run.exit_code == 1 and not has_new_finding and all(each.status != 1 for each in found):
         found.append(Shortfall(f"{name} exited with status 1, and has no finding to show for it", 1))
     return found
@@ -54,7 +53,7 @@ def of_absent_findings(absent: Sequence[Mention]) -> list[Shortfall]:
     """A shortfall for the findings that a run met, but whose folders are not there."""
     if not absent:
         return []
-    new = sum(mention.standing == Standing.NEW for mention in absent)
+    new = sum(mention.standing.fails_the_run for mention in absent)
     text = f"findings without a folder here: {len(absent)}, of which {new} new"
     return [Shortfall(f"{text}. They were private and not merged, or have been removed", int(new > 0))]
 

@@ -157,9 +157,6 @@ class RunStats:
 
     baseline: str | None = None
 
-    known: set[str] = field(default_factory=set)
-    """The ids of the findings that the corpus expects."""
-
     cpus: dict[Signature, set[str]] = field(default_factory=dict)
     """The CPUs on which each failure was seen."""
 
@@ -232,11 +229,13 @@ class RunStats:
         return by_urgency(by_path.values())
 
     def _standing(self, signature: Signature, finding: Finding) -> Standing:
+        if finding.change:
+            return Standing.CHANGED
         if self.baseline and not signature.differs:
             return Standing.UNCHANGED
         if finding.target == self.baseline:
             return Standing.FIXED
-        if finding.id in self.known:
+        if finding.entry:
             return Standing.KNOWN
         return Standing.NEW
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from difftest.bugs.bug import Bug
 from difftest.graph.validity import Problem
 from difftest.oracle.difference import Distance
-from difftest.results.status import Standing, Status
-from difftest.runs.stats import RunStats, TargetStats
-from difftest.store.finding import Finding
+from difftest.results.status import Status
+from difftest.runs.stats import RunStats, TargetStats, by_urgency
+from difftest.store.finding import Finding, Rank
 
 Moment = tuple[float, int, int, int]
 """A point on a run's timeline: the seconds so far, and the numbers of cases, features and findings by then."""
@@ -31,10 +32,15 @@ class Summary:
     failure: str = ""
     resumable: bool = False
     distances: list[Distance] = field(default_factory=list)
+    bugs: list[Bug] = field(default_factory=list)
+
+    fail_on: Rank | None = None
+    """The least grave rank of a bug that gives exit code 1. Without one, any does."""
 
     @property
     def findings(self) -> list[Finding]:
-        return self.stats.findings
+        """The findings of all bugs, new ones first."""
+        return by_urgency(finding for bug in self.bugs for finding in bug.findings)
 
     @property
     def targets(self) -> dict[str, TargetStats]:
@@ -67,7 +73,7 @@ class Summary:
 
     @property
     def exit_code(self) -> int:
-        """The command's exit code: 0 if all was judged and nothing is new, 1 for a new failure, 2 for an invalid
+        """The command's exit code: 0 if all was judged and nothing is new, 1 for a new bug, 2 for an invalid
         model, and 3 if the run was incomplete.
         """
         targets = self.stats.targets
@@ -77,7 +83,7 @@ class Summary:
             return 3
         explained = {finding.target for finding in self.findings} | {self.stats.baseline}
         unexplained = any(target.counts[Status.FAILED] for name, target in targets.items() if name not in explained)
-        if unexplained or self.stats.unfiled or any(finding.standing == Standing.NEW for finding in self.findings):
+        if unexplained or self.stats.unfiled or any(bug.fails(self.fail_on) for bug in self.bugs):
             return 1
         judged = any(target.judged for name, target in targets.items() if name != self.stats.baseline)
         return 0 if judged and not self.without_verdict and not self.interrupted else 3

@@ -1,6 +1,7 @@
 """The regression corpus: one folder per case, with case.json and what is expected of it in expected.toml."""
 
 import hashlib
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from difftest.formats.defects import DEFECTS, defect_of
 from difftest.graph import Case, stored
 from difftest.results.errors import UsageError, unknown
 from difftest.results.status import Kind
-from difftest.store.finding import RANKS, Finding, Mention
+from difftest.store.clues import Clues, as_table
+from difftest.store.finding import RANKS, Finding
 from difftest.store.folders import (
     as_usage_error,
     files_of,
@@ -27,10 +29,14 @@ from difftest.store.folders import (
     write_whole,
 )
 from difftest.store.observation import RESULTS, Observation, Result
+from difftest.store.wrong_values import RecordedValues
 
 EXPECTED, VERSION = "expected.toml", 1
 CUT_SHORT = " ..."
 """The ending of a symptom that was too long to keep whole."""
+
+_GROWTH = 4
+"""An older entry does not say on which processor its error was measured, and the size can depend on that."""
 
 IsStoredAs = Callable[[Finding, str, str, Sequence[str]], bool]
 """A test of whether a finding is the same bug as one stored earlier, given that one's id, message and error texts."""
@@ -40,13 +46,14 @@ class Expectation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One [[expect]] row of expected.toml: the result that a target should give.
 
     `word` is the result as the file spells it. `versions` is a specifier as pip takes it. `error` is the scrubbed text
-    of a failure, and without it any text will do.
+    of a failure, and without it any text will do. `values` are the wrong values, once for each processor.
     """
 
     target: str
     word: str = msgspec.field(name="result")
     versions: str | None = None
     error: str | None = None
+    values: list[RecordedValues] = []
 
     def __post_init__(self) -> None:
         if self.word not in RESULTS:
@@ -56,6 +63,22 @@ class Expectation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def result(self) -> Result:
         return RESULTS[self.word]
+
+    def change_in(self, observed: Observation) -> str:
+        """Say how a wrong result differs from the recorded one, or return "" if it does not, or none is recorded.
+
+        Wrong values may depend on the processor. So on one that has no record of its own, any other's will do.
+        """
+        wrong = observed.wrong
+        if not self.values:
+            return ""
+        if wrong is None:
+            return observed.detail
+        own = [each for each in self.values if each.cpu == wrong.cpu]
+        differences = [wrong.difference_from(each) for each in own or self.values]
+        if not all(differences):
+            return ""
+        return differences[0] if own else f"{differences[0]} on {self.values[0].cpu}"
 
     def covers(self, target: str, version: str) -> bool:
         """Whether this row applies to the target at this version. A row for NAME also covers NAME@RELEASE."""
@@ -87,16 +110,19 @@ class Found(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The contents of an entry's expected.toml.
 
-    `finding` is the id by which `fuzz` knows the bug. `model_of` is the digest of the case that the entry's model file
-    belongs to. Entries with the same `cause`, on one runtime, are one row of the catalogue.
+    `finding` and `bug` are the ids of those that it was made from, and by its `clues` later findings are tied to it.
+    `model_of` is the digest of the case that the entry's model file belongs to. Entries with the same `cause`, on one
+    runtime, are one bug.
     """
 
     version: int = VERSION
     finding: str = ""
+    bug: str = ""
     ticket: str = ""
     cause: str = ""
     model_of: str = ""
     found: Found | None = None
+    clues: Clues | None = None
     expect: list[Expectation] = []
 
     @property
@@ -108,10 +134,17 @@ class Expected(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """The rows that expect a failure."""
         return [row for row in self.expect if row.result in tuple(Kind)]
 
-    def expects(self, finding: Finding | Mention) -> bool:
-        """Whether that kind of failure is expected of the finding's target and version."""
-        row = self.of(finding.target, finding.version)
-        return row is not None and row.result == finding.kind
+    def change_in(self, row: Expectation, observed: Observation) -> str:
+        """Say how a wrong result differs from what a row records, or return "" if it does not.
+
+        An older entry records no values, but only the size of its error. That may not grow by much.
+        """
+        size = re.fullmatch(r"off by up to (\d+) steps?", self.found.symptom) if self.found else None
+        if row.values or not (size and observed.wrong and self.found and self.found.target == row.target):
+            return row.change_in(observed)
+        if observed.wrong.excess <= _GROWTH * (int(size[1]) + 1):
+            return ""
+        return f"it is off by {observed.wrong.excess:.4g} steps, and was by {size[1]}"
 
     def holds(self, finding: Finding, is_stored_as: IsStoredAs) -> bool:
         """Whether the entry was made from this finding, when the finding had a former id."""
@@ -213,45 +246,9 @@ def load_all(chosen: Iterable[Path]) -> tuple[list[Entry], list[str]]:
     return entries, damaged
 
 
-def by_finding(
-    workspace: Path, findings: Iterable[Finding | Mention], is_stored_as: IsStoredAs | None
-) -> tuple[dict[str, list[Expected]], list[str]]:
-    """Read what the corpus expects. Return it by finding id, and a message for each unreadable entry.
-
-    An entry that holds one of the `findings` under a former id is listed under today's id too.
-    """
-    found: dict[str, list[Expected]] = {}
-    damaged = []
-    with_former = [each for each in findings if isinstance(each, Finding) and each.former]
-    for folder in folders(workspace / "corpus"):
-        try:
-            expected = expected_in(folder)
-        except UsageError as error:
-            damaged.append(str(error))
-            continue
-        renamed = {each.id for each in with_former if is_stored_as and expected.holds(each, is_stored_as)}
-        for id in {expected.finding, *renamed}:
-            found.setdefault(id, []).append(expected)
-    return found, damaged
-
-
-def known(
-    workspace: Path, findings: Sequence[Finding | Mention], is_stored_as: IsStoredAs | None = None
-) -> tuple[set[str], list[str]]:
-    """Return the ids of the findings that the corpus expects, and a message for each unreadable entry."""
-    if not findings:
-        return set(), []
-    expected, damaged = by_finding(workspace, findings, is_stored_as)
-    ids = set()
-    for finding in findings:
-        if any(each.expects(finding) for each in expected.get(finding.id, ())):
-            ids.add(finding.id)
-    return ids, damaged
-
-
 def create(
     folder: Path,
-    finding: str,
+    finding: Finding | None,
     case: Case,
     models: Mapping[str, bytes],
     seen: Mapping[str, Observation],
@@ -263,11 +260,15 @@ def create(
     """
     import tomlkit
 
-    header: dict[str, Any] = {"version": VERSION, "finding": finding, "ticket": "", "cause": ""}
+    header: dict[str, Any] = {"version": VERSION, "finding": "", "bug": "", "ticket": "", "cause": ""}
+    if finding:
+        header.update(finding=finding.id, bug=finding.bug)
     if models:
         header["model_of"] = _digest(case)
     if found:
         header["found"] = msgspec.to_builtins(found)
+    if finding and finding.clues:
+        header["clues"] = as_table(finding.clues)
     text = tomlkit.dumps({**header, "expect": [_row(target, observed) for target, observed in seen.items()]})
     with as_usage_error(folder.parent):
         folder.parent.mkdir(exist_ok=True)
@@ -275,11 +276,13 @@ def create(
         return write_whole(folder, files, folder.parent)
 
 
-def update(folder: Path, seen: Mapping[str, Observation], per_version: bool = False, **texts: str) -> None:
+def update(
+    folder: Path, seen: Mapping[str, Observation], per_version: bool = False, clues: Clues | None = None, **texts: str
+) -> None:
     """Record what was `seen` on each target in an existing entry. Comments and other rows stay.
 
     A row for a range of versions is not changed: a row for this very version is added beside it. `texts` are a new
-    `ticket` and `cause`, where they are not empty.
+    `ticket`, `cause` and `bug`, where they are not empty.
     """
     import tomlkit
 
@@ -287,13 +290,17 @@ def update(folder: Path, seen: Mapping[str, Observation], per_version: bool = Fa
     with as_usage_error(folder / EXPECTED):
         document: Any = tomlkit.parse(read(folder / EXPECTED).decode("utf-8-sig"))
         document.update({key: text for key, text in texts.items() if text})
+        if clues:
+            document["clues"] = as_table(clues)
         for target, observed in seen.items():
-            old, new = expected.of(target, observed.version), _row(target, observed)
+            old = expected.of(target, observed.version)
+            new = _row(target, observed, old.values if old else ())
             is_pinned = (per_version or bool(old and old.versions)) and observed.version[:1].isdigit()
             versions = f"=={observed.version}" if is_pinned else None
             if old and old.target == target and old.versions == versions:
                 row = document["expect"][max(i for i, each in enumerate(expected.expect) if each is old)]
                 row.pop("error", None)
+                row.pop("values", None)
                 row.update(new)
             else:
                 if versions:
@@ -302,11 +309,14 @@ def update(folder: Path, seen: Mapping[str, Observation], per_version: bool = Fa
         replace_file(folder / EXPECTED, tomlkit.dumps(document).encode())
 
 
-def _row(target: str, observed: Observation) -> dict[str, str]:
-    """The [[expect]] row that records an observation."""
-    row = {"target": target, "result": observed.word}
+def _row(target: str, observed: Observation, earlier: Sequence[RecordedValues] = ()) -> dict[str, Any]:
+    """The [[expect]] row that records an observation. Of the `earlier` values, those of other processors stay."""
+    row: dict[str, Any] = {"target": target, "result": observed.word}
     if observed.failed:
         row["error"] = observed.error
+    if observed.values:
+        others = [each for each in earlier if each.cpu != observed.values.cpu]
+        row["values"] = msgspec.to_builtins([*others, observed.values])
     return row
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from difftest.features import EXTREMES
 from difftest.results.status import Kind, Standing
+from difftest.store.clues import Clues
 
 MOST_PRECEDING = 64
 """The most cases that an intermittent finding keeps of those that its worker ran before the failure."""
@@ -28,6 +29,15 @@ class Rank(IntEnum):
     DISPUTED = 4
     INVALID_INPUT = 5
     INTERMITTENT = 6
+
+    @property
+    def gravity(self) -> int:
+        """A sort key that puts the gravest rank first."""
+        return _GRAVEST_FIRST.index(self)
+
+    def reaches(self, least: "Rank | None") -> bool:
+        """Whether it is at least as grave as that rank. Without one, every rank is."""
+        return least is None or self.gravity <= least.gravity
 
 
 RANKS = (
@@ -83,7 +93,7 @@ class Signature(msgspec.Struct, frozen=True):
     """The error's text without what varies from case to case, or a cause in words."""
 
     ops: tuple[str, ...]
-    """The operators of the case. It is empty where the title or the `guilty` pass names the cause."""
+    """The operators of the case. It is empty where the title names the cause."""
 
     needs: tuple[str, ...] = ()
     """The options, spellings, types and extremes without which the failure goes away."""
@@ -92,13 +102,16 @@ class Signature(msgspec.Struct, frozen=True):
     """A systematic error that any operator can have, such as truncating."""
 
     guilty: str = ""
-    """The label of the optimizer pass without which the failure goes away."""
+    """An optimizer pass that stands for the operators. Only the signatures of older checkpoints have one."""
 
     differs: bool = False
     """Whether only one of a target and its baseline has the failure. It is not part of the id."""
 
     in_full: bool = False
     """Whether the case was fully minimized before it was identified. It is not part of the id."""
+
+    beyond: int = 0
+    """How many findings with the same signature do not account for the failure. It is not part of the id."""
 
     @property
     def id(self) -> str:
@@ -114,6 +127,19 @@ class Signature(msgspec.Struct, frozen=True):
         """Whether `other`, from a case that was not reduced, may be a repeat of this one."""
         ours, theirs = ((s.target, s.kind, s.title, s.error_pattern, s.differs) for s in (self, other))
         return ours == theirs and set(self.ops) <= set(other.ops) and set(self.needs) <= set(other.needs)
+
+
+class Explanation(msgspec.Struct, frozen=True):
+    """A small change to the graph that predicts the target's wrong values, also on fresh inputs and siblings."""
+
+    text: str
+    """Completes "The target behaves as if ...", as in "softmax had beta = 1.0 (not 0.125)"."""
+
+    siblings: int
+    """The number of failing siblings whose values it has predicted."""
+
+    predictions: list[str] = []
+    """The case's first wrong elements, each with its exact value, the predicted one and the target's."""
 
 
 class Diagnosis(msgspec.Struct, kw_only=True):
@@ -138,6 +164,11 @@ class Diagnosis(msgspec.Struct, kw_only=True):
 
     arithmetic: str = ""
     """One wrong element, worked out step by step."""
+
+    explanation: Explanation | None = None
+
+    stack: list[str] = []
+    """For a crash, the runtime's native frames, the innermost first."""
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -192,6 +223,24 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     standing: Standing = Standing.NEW
     """Whether it is news in the run that reports it."""
 
+    bug: str = ""
+    """The id of its bug."""
+
+    former_bugs: list[str] = []
+    """The ids of bugs that it was under, and that have turned out to be this one."""
+
+    evidence: str = ""
+    """Why it is under that bug. It is empty for the bug's first finding."""
+
+    entry: str | None = None
+    """The corpus entry that this run has tied it to. It is "" for none, and None if the run did not look."""
+
+    change: str = ""
+    """How that entry's own case differs from what the entry records. Empty if it does not."""
+
+    clues: Clues | None = None
+    """None in a finding that an earlier release wrote, until `difftest bugs` examines it."""
+
     rate: Rate | None = None
     """How often it fails, if it is intermittent."""
 
@@ -215,13 +264,13 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def order(self) -> tuple[int, str, str]:
         """A sort key that puts the gravest findings first."""
-        return _GRAVEST_FIRST.index(self.rank), self.target, self.id
+        return self.rank.gravity, self.target, self.id
 
 
 class Mention(msgspec.Struct):
     """A reference to a finding in the record of a run. It holds nothing of the finding's model.
 
-    `kind` is the value of a Kind. It, `target` and `version` are empty if the record lacks them.
+    `kind` is the value of a Kind. It and the other texts are empty if the record lacks them.
     """
 
     id: str
@@ -229,7 +278,9 @@ class Mention(msgspec.Struct):
     target: str = ""
     kind: str = ""
     version: str = ""
+    bug: str = ""
+    entry: str | None = None
 
     @staticmethod
     def of(finding: Finding, standing: Standing) -> "Mention":
-        return Mention(finding.id, standing, finding.target, finding.kind, finding.version)
+        return Mention(finding.id, standing, finding.target, finding.kind, finding.version, finding.bug, finding.entry)

@@ -118,6 +118,15 @@ class FindingStore:
                 damaged.append(str(error))
         return sorted(found, key=lambda each: (each.finding.order, each.finding.path)), sorted(set(damaged))
 
+    def with_bugs(self) -> list[Finding]:
+        """Read the findings that have been put under a bug, without their cases. Damaged ones are left out."""
+        found = []
+        for folder in sorted(self.root.glob("[!.]*/")):
+            with suppress(UsageError):
+                refuse_links(folder)
+                found.append(replace(_record(folder / "finding.json").finding, path=str(folder)))
+        return [finding for finding in found if finding.bug and finding.clues]
+
     def write(self, finding: Finding, case: Case, files: Mapping[str, bytes]) -> Finding:
         """Write a finding's folder: `files`, case.json and finding.json. Return the finding with its `path`."""
         return self.put(finding, with_record(finding, case, files))
@@ -154,6 +163,17 @@ class FindingStore:
                 cpus=sorted({*record.finding.cpus, *finding.cpus}),
             )
             replace_file(path, _encoded(replace(record, finding=total, runs=runs)))
+
+
+def record_bug(finding: Finding) -> None:
+    """Store a finding's bug and clues in its finding.json, if it has one. The caller holds the lock."""
+    path = Path(finding.path, "finding.json")
+    if path.exists():
+        record = _record(path)
+        fields = {name: getattr(finding, name) for name in ("bug", "former_bugs", "evidence", "clues")}
+        if (updated := replace(record.finding, **fields)) != record.finding:
+            with as_usage_error(path):
+                replace_file(path, _encoded(replace(record, finding=updated)))
 
 
 def is_own_file(name: str) -> bool:

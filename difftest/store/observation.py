@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from difftest.results.status import Kind, Status
+from difftest.store.wrong_values import RecordedValues, WrongOutputs
 
 Result = Status | Kind
 """What a stored case gives: a pass, a kind of failure, `unsupported` or `undecided`."""
@@ -37,6 +38,12 @@ class Observation:
 
     titles: tuple[str, ...] = field(default=(), repr=False)
     """All the error texts under which this failure may have been stored, by this release or an earlier one."""
+
+    wrong: WrongOutputs | None = field(default=None, repr=False)
+    """The outputs, if the failure is that some of their values are wrong."""
+
+    values: RecordedValues | None = None
+    """The part of them that an entry is to record. Working that out takes a second run."""
 
     @property
     def word(self) -> str:

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-import numpy as np
 from msgspec import structs
 
 from difftest.artifacts.folder import Evidence, render
-from difftest.execution.differential import Difference
+from difftest.bugs.clues import stated_clues
+from difftest.execution.differential import Difference, both_values, worst_element
 from difftest.execution.tester import Tester
 from difftest.graph import OPAQUE, Case, Node
 from difftest.oracle.difference import are_within
@@ -17,32 +17,6 @@ from difftest.store.finding import Signature
 from difftest.triage import evidence
 from difftest.triage.filer import Draft
 from difftest.triage.pipeline import Triage
-
-
-def worst_element(difference: Difference) -> Violation | None:
-    """The element that is farthest from the other target's. None if the outputs differ in type or shape."""
-    actual, found = difference.result.outcome.outputs, []
-    if not actual.keys() >= difference.bounds.keys():
-        return None
-    for name, allowed in difference.bounds.items():
-        outside = ~allowed.admit(actual[name])
-        with np.errstate(invalid="ignore"):
-            gaps = np.nan_to_num(np.abs(actual[name].astype(np.float64) - difference.expected[name]), nan=np.inf)
-        if outside.any():
-            sample, *index = map(int, np.unravel_index(np.where(outside, gaps, 0).argmax(), gaps.shape))
-            found.append(Violation(name, sample, tuple(index), float(gaps[(sample, *index)]), int(outside.sum())))
-    return max(found, key=lambda violation: violation.excess)
-
-
-def both_values(target: str, difference: Difference) -> str:
-    """Say in words what each of the two targets gives where they differ most."""
-    if (worst := worst_element(difference)) is None:
-        return f"{target} gives an output of another type or shape than {difference.other} does"
-    ours, theirs = (
-        values[worst.tensor][(worst.sample, *worst.index)]
-        for values in (difference.result.outcome.outputs, difference.expected)
-    )
-    return f"at {list(worst.index)}, {target} gives {ours!s} and {difference.other} gives {theirs!s}"
 
 
 def report(tester: Tester, difference: Difference, node: Node | None, triage: Triage, origin: str) -> Disagreement:
@@ -67,6 +41,7 @@ def report(tester: Tester, difference: Difference, node: Node | None, triage: Tr
             needs=[],
             private=triage.filer.private,
         )
+        finding = structs.replace(finding, clues=stated_clues(finding, graph))
         triage.stats.filed[signature] = triage.filer.write(Draft(finding, proof.case, render(finding, proof)))
     triage.stats.hits[signature] += 1
     return found

@@ -22,11 +22,10 @@ from difftest.results.errors import Unsupported
 from difftest.results.status import Kind
 from difftest.store.finding import INTERMITTENT, Finding, Signature
 
-_SATURATION_NOTE = (
+SATURATION_NOTE = (
     "This CPU runs without VNNI. x86 kernels then add pairs of 8-bit products in 16 bits, which saturates. That is a "
     "known cause of wrong convolutions and matrix products, and it makes results depend on the host's CPU."
 )
-_CAUSE_NOTE = "Here {}. This target's other failures with that cause are counted under this finding."
 _NEGATIVE_NOTE = "This needs a negative scale. ONNX does not forbid one, but whether runtimes must take it is disputed."
 
 
@@ -87,7 +86,7 @@ def describe(
         target=tester.target.name,
         kind=result.kind,
         ops=[each.plain_label for each in graph.nodes],
-        max_error=_max_error(evidence),
+        max_error=max_error(evidence),
         hits=0,
         reduced=reduced,
         node=node.name if node else None,
@@ -98,21 +97,19 @@ def describe(
         platform=tester.machine.platform,
         cpus=[tester.machine.cpu],
         origin=origin,
-        notes=_notes(tester, result, signature),
+        notes=_notes(tester, result),
         needs=[need for need in (required_features(graph) if reduced else signature.needs) if need != INTERMITTENT],
         defect=DEFECTS[defect].meaning if defect else None,
         former=_former(tester, result, signature),
     )
 
 
-def _notes(tester: Tester, result: RunResult, signature: Signature) -> list[str]:
+def _notes(tester: Tester, result: RunResult) -> list[str]:
     notes = [redacted(note, tester.target) for note in result.outcome.notes]
     if _may_saturate(tester, result):
-        notes.append(_SATURATION_NOTE)
+        notes.append(SATURATION_NOTE)
     if _has_negative_scale(result.case.graph):
         notes.append(_NEGATIVE_NOTE)
-    if result.verdict and signature.title:
-        notes.append(_CAUSE_NOTE.format(signature.title))
     return notes
 
 
@@ -125,7 +122,7 @@ def _former(tester: Tester, result: RunResult, signature: Signature) -> Signatur
     return replace(signature, title=title, differs=False, in_full=False)
 
 
-def _max_error(evidence: Evidence) -> int | float | None:
+def max_error(evidence: Evidence) -> int | float | None:
     """The largest error of a wrong element: in steps, or as a float for a float tensor. None if one is not finite."""
     if not evidence.actual:
         return None

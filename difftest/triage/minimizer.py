@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -51,10 +51,15 @@ class _DetailRules:
 
 
 class Minimizer:
-    """Searches for the smallest case that fails on the target in the same way as `failure`."""
+    """Searches for the smallest case that fails on the target in the same way as `failure`.
 
-    def __init__(self, state: TargetState, failure: RunResult) -> None:
-        self._state = state
+    Each smaller failure must also meet the `condition`, which keeps the search from sliding into a known bug.
+    """
+
+    def __init__(
+        self, state: TargetState, failure: RunResult, condition: Callable[[RunResult], bool] = lambda _: True
+    ) -> None:
+        self._state, self._condition = state, condition
         self.tester, self.failure = state.tester, failure
 
         self.best = None if failure.layered else failure
@@ -62,6 +67,9 @@ class Minimizer:
 
         self.differs = self.best is not None and state.differs(failure)
         """Whether the counterpart under `--baseline` lacks the failure. If so, it must lack each smaller one too."""
+
+        self.with_fewest_nodes: RunResult | None = None
+        """The best run once nodes were removed. Its features and values are still those that were drawn."""
 
         self.confirmed = False
         """Whether the failure has come again in a fresh worker."""
@@ -106,6 +114,7 @@ class Minimizer:
                 if reducer.attempt(explicit):
                     reducer.run(NODE_PASSES)
         self._generalize()
+        self.with_fewest_nodes = self.best
 
     def _generalize(self) -> None:
         """Replace the case by a plain copy or a plain operator, if the failure does not depend on the operator at all.
@@ -215,7 +224,9 @@ class Minimizer:
         return True
 
     def _has_same_failure(self, result: RunResult) -> bool:
-        return result.fails_like(self.failure) and (not self.differs or self._state.differs(result))
+        if not (result.fails_like(self.failure) and self._condition(result)):
+            return False
+        return not self.differs or self._state.differs(result)
 
     def _is_as_clear(self, result: RunResult, error_pattern: str) -> bool:
         """Whether the result is as plainly wrong as the best so far, and neither gains nor loses an error pattern."""

@@ -4,11 +4,14 @@ The steps are: minimize as far as needed, identify, confirm in a fresh worker, m
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from difftest.adapters.titles import stored_titles
+from difftest.bugs.clues import stated_clues
 from difftest.execution.pool import TesterPool
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.references import PLAINEST
@@ -17,9 +20,15 @@ from difftest.execution.tester import Tester
 from difftest.graph import Case
 from difftest.results.errors import Stopped
 from difftest.results.status import Kind
+from difftest.store.clues import Clues
 from difftest.store.finding import Finding, Rate, Signature
+from difftest.store.findings import StoredFinding
+from difftest.triage import evidence
+from difftest.triage.accounting import accounts_for
 from difftest.triage.baseline import counterpart_of
+from difftest.triage.beyond import Beyond
 from difftest.triage.diagnosis import curing_ablations, diagnose
+from difftest.triage.examine import examine
 from difftest.triage.filer import Filer
 from difftest.triage.identity import final_signature, signature_of
 from difftest.triage.intermittent import Cases, Measurement, unrepeated
@@ -42,11 +51,14 @@ class Hit(NamedTuple):
 
 
 class Triage:
-    """Handles the failures of the targets in the `pool`. The `mode` minimizes them, and the `filer` stores them."""
+    """Handles the failures of the targets in the `pool`. The `mode` minimizes them, and the `filer` stores them.
 
-    def __init__(self, filer: Filer, pool: TesterPool, mode: Mode) -> None:
+    With `beyond`, a wrong result counts as a repeat only if the finding that it resembles accounts for its values.
+    """
+
+    def __init__(self, filer: Filer, pool: TesterPool, mode: Mode, beyond: Beyond | None = None) -> None:
         self.filer, self.stats = filer, filer.stats
-        self._pool, self._mode = pool, mode
+        self._pool, self._mode, self._beyond = pool, mode, beyond
         self._states: dict[Tester, TargetState] = {}
 
     def state_of(self, tester: Tester) -> TargetState:
@@ -109,13 +121,39 @@ class Triage:
                 kept = minimizer.best if self._mode.reduces or failure.layered else failure
                 if not minimizer.settle_on(kept.prepared):
                     return None
-                self.filer.claim(signature, lambda: self._file(minimizer, signature, origin))
+                self.filer.claim(state.tester, signature, lambda: self._file(minimizer, signature, origin))
         except Stopped:
             if not _stands_when_cut_short(state, minimizer):
                 raise
             return self._unreduced(minimizer, origin)
-        self.filer.count(state.tester, signature)
+        self.filer.count(state.tester, self._past_known_bug(state, minimizer, signature, origin) or signature)
         return hit
+
+    def _past_known_bug(
+        self, state: TargetState, first: Minimizer, signature: Signature, origin: str
+    ) -> Signature | None:
+        """File the failure apart if its finding does not account for it, and return the signature that it then has."""
+        if self._beyond is None or first.best is None:
+            return None
+        with suppress(Stopped):
+            if not self._mode.reduces:
+                return self._past_corpus(state.tester, first.best, signature, origin)
+            if first.with_fewest_nodes and (found := self._beyond.search(state, first.with_fewest_nodes, signature)):
+                minimizer, other = found
+                if other in self.stats.hits:
+                    return other
+                if minimizer.best and minimizer.settle_on(minimizer.best.prepared):
+                    return self.filer.claim(state.tester, other, lambda: self._file(minimizer, other, origin))
+        return None
+
+    def _past_corpus(self, tester: Tester, failure: RunResult, signature: Signature, origin: str) -> Signature | None:
+        """Without minimizing, the run has no explanations of its own. So a repeat is held to those of the corpus."""
+        assert self._beyond
+        clues = self._beyond.clues_of(signature, tester) if failure.verdict else None
+        if not (clues and self.filer.corpus and self.filer.corpus.hides(clues, failure)):
+            return None
+        other = replace(signature, beyond=1)
+        return self.filer.claim(tester, other, lambda: self.filer.write_unreduced(tester, failure, other, origin))
 
     def _unreduced(self, minimizer: Minimizer, origin: str) -> Hit:
         """File or count a failure whose minimizing could not be finished."""
@@ -125,7 +163,7 @@ class Triage:
         def file() -> Finding:
             return self.filer.write_unreduced(tester, best, replace(provisional, needs=()), origin)
 
-        signature = self.filer.claim(provisional, file, provisional=True)
+        signature = self.filer.claim(tester, provisional, file, provisional=True)
         self.filer.count(tester, signature)
         return Hit(signature, best.case)
 
@@ -144,13 +182,24 @@ class Triage:
             smallest = minimizer.confirm(minimizer.best.prepared)
             failure = smallest or start
             cures = curing_ablations(tester, failure)
-            cause = final_signature(tester, failure, cures)
+            cause = final_signature(tester, failure)
             if existing := self._existing_finding(minimizer, cause, examined):
                 return existing
             diagnosis = diagnose(tester, failure, start, cause.error_pattern, cures, self._second_opinions(tester))
             if diagnosis.reproduced < diagnosis.runs:
                 self.state_of(tester).note_flaky(failure)
-            draft = self.filer.draft(tester, failure, cause, origin, reduced=smallest is not None, diagnosis=diagnosis)
+            experiments = partial(
+                examine,
+                tester,
+                failure,
+                pool=self._pool,
+                seconds=self._mode.time_budget,
+                others=self._clues_of(tester),
+                drawn=start.case,
+            )
+            draft = self.filer.draft(
+                tester, failure, cause, origin, reduced=smallest is not None, diagnosis=diagnosis, examine=experiments
+            )
             while True:  # another job or run may come to the same cause meanwhile
                 found = self.filer.registry.write(*draft, examined)
                 if found := found or self._existing_finding(minimizer, cause, examined):
@@ -161,18 +210,46 @@ class Triage:
     def _existing_finding(self, minimizer: Minimizer, signature: Signature, examined: set[str]) -> Finding | None:
         """Return a finding of this or an earlier run that shows the same failure. Folders tried go into `examined`."""
         for other, finding in self.stats.filed.items():
-            if finding.id == signature.id and other.differs == minimizer.differs:
+            if finding.id == signature.id and other.differs == minimizer.differs and self._covers(finding, minimizer):
                 return finding
         for stored in self.filer.registry.earlier(signature.id):
-            finding = stored.finding
-            examined.add(finding.path)
-            if finding.private and not self.filer.private:  # `file` and `merge` would skip it
-                continue
-            if finding.version != minimizer.tester.version or (self._mode.reduces and not finding.reduced):
-                continue
-            if minimizer.confirm(PreparedCase(stored.case, stored.models)):
-                return finding
+            examined.add(stored.finding.path)
+            earlier = self._if_it_still_fails(stored, minimizer)
+            if earlier and self._covers(earlier, minimizer):
+                return earlier
         return None
+
+    def _if_it_still_fails(self, stored: StoredFinding, minimizer: Minimizer) -> Finding | None:
+        """Return a stored finding with its clues, if it is as good as a new one and its case fails as it did."""
+        finding, tester = stored.finding, minimizer.tester
+        if finding.private and not self.filer.private:  # `file` and `merge` would skip it
+            return None
+        if finding.version != tester.version or (self._mode.reduces and not finding.reduced):
+            return None
+        rerun = Minimizer(self.state_of(tester), minimizer.best or minimizer.failure).confirm(
+            PreparedCase(stored.case, stored.models)
+        )
+        if rerun is None:
+            return None
+        error = evidence.max_error(evidence.gather(tester, rerun))
+        if error and finding.max_error and not 0.5 <= error / finding.max_error <= 2:
+            return None
+        if finding.clues and (finding.clues.is_examined or not self._mode.reduces):
+            return finding
+        clues = stated_clues(replace(finding, title=rerun.title), stored.case.graph)
+        if self._mode.reduces:
+            clues = examine(tester, rerun, clues, self._pool, self._mode.time_budget).clues
+        return replace(finding, clues=clues)
+
+    def _clues_of(self, tester: Tester) -> list[Clues]:
+        """Those of the run's findings on this target so far."""
+        return list(self._beyond.clues_on(tester.target.name).values()) if self._beyond else []
+
+    def _covers(self, finding: Finding, minimizer: Minimizer) -> bool:
+        """Whether a finding with the failure's id also accounts for its values."""
+        if not (self._beyond and finding.clues and finding.clues.is_examined and minimizer.best):
+            return True
+        return accounts_for(finding.clues, self._clues_of(minimizer.tester), minimizer.best)
 
     def _second_opinions(self, tester: Tester) -> Iterator[Tester]:
         """The other targets on which a new finding is run: the plainest of each format, and the run's quick ones."""

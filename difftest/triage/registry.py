@@ -10,6 +10,7 @@ from msgspec import structs
 from difftest.graph import Case
 from difftest.results.errors import UsageError
 from difftest.store import findings
+from difftest.store.clues import Clues
 from difftest.store.finding import Finding, Signature
 from difftest.store.findings import FindingStore, StoredFinding
 
@@ -20,6 +21,10 @@ class Registry(Protocol):
     def claim(self, signature: Signature, provisional: bool) -> Signature | None: ...
 
     def release(self, signature: Signature) -> None: ...
+
+    def publish(self, signature: Signature, clues: Clues) -> None: ...
+
+    def clues(self, target: str) -> dict[Signature, Clues | None]: ...
 
     def earlier(self, id: str) -> list[StoredFinding]: ...
 
@@ -33,7 +38,7 @@ class FindingRegistry:
 
     def __init__(self, store: FindingStore, most_per_target: float = float("inf")) -> None:
         self._store, self._most_per_target = store, most_per_target
-        self._claimed: dict[Signature, None] = {}
+        self._claimed: dict[Signature, Clues | None] = {}
         self._written = Counter[str]()
 
     def claim(self, signature: Signature, provisional: bool) -> Signature | None:
@@ -53,6 +58,14 @@ class FindingRegistry:
     def release(self, signature: Signature) -> None:
         """Give a claim back, so that the next job to meet the failure files it."""
         del self._claimed[signature]
+
+    def publish(self, signature: Signature, clues: Clues) -> None:
+        """Keep the clues of a claimed failure that has been filed, for other jobs to judge its repeats by."""
+        self._claimed[signature] = clues
+
+    def clues(self, target: str) -> dict[Signature, Clues | None]:
+        """The clues of each claimed failure of a target. They are None for one that is still being filed."""
+        return {signature: clues for signature, clues in self._claimed.items() if signature.target == target}
 
     def earlier(self, id: str) -> list[StoredFinding]:
         """Load the stored findings with this id, of any run. A damaged folder is left for its owner to look at."""

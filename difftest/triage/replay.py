@@ -1,10 +1,13 @@
 """Runs a stored case again, and files nothing."""
 
 from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
 
 from difftest.adapters.base import DEFAULT_SETTINGS
 from difftest.adapters.titles import stored_titles
-from difftest.execution.differential import Difference, compare
+from difftest.execution.differential import Difference, both_values, compare
 from difftest.execution.prepared import PreparedCase
 from difftest.execution.references import ReferenceTargets
 from difftest.execution.result import CaseResult, RunResult
@@ -13,7 +16,7 @@ from difftest.graph import OPAQUE
 from difftest.results.status import Kind, Status
 from difftest.store.finding import Finding
 from difftest.store.observation import Observation
-from difftest.triage.disagreement import both_values
+from difftest.store.wrong_values import WrongOutputs
 from difftest.triage.intermittent import replay
 
 
@@ -44,7 +47,24 @@ def _of_failure(tester: Tester, failure: RunResult) -> Observation:
     detail = " ".join(failure.outcome.message.split())
     if failure.verdict:
         detail = f"{failure.excess:.4g} outside the legal values"
-    return Observation(failure.kind, tester.version, failure.title, detail, titles=stored_titles(failure.outcome))
+    titles, wrong = stored_titles(failure.outcome), _wrong_outputs(tester, failure)
+    return Observation(failure.kind, tester.version, failure.title, detail, titles=titles, wrong=wrong)
+
+
+def _wrong_outputs(tester: Tester, failure: RunResult) -> WrongOutputs | None:
+    if failure.verdict is None:
+        return None
+    first, outputs = failure.verdict.violations[0], failure.outcome.outputs
+    wrong = np.flatnonzero(~failure.verdict.bounds[first.tensor].admit(outputs[first.tensor]))
+    return WrongOutputs(tester.machine.cpu, outputs, first.tensor, wrong.tolist(), first.excess)
+
+
+def with_recorded_values(tester: Tester, prepared: PreparedCase, observed: Observation) -> Observation:
+    """Add the wrong values that an entry is to record. A rerun in a fresh worker shows which of them are steady."""
+    if observed.wrong is None:
+        return observed
+    tester.restart()
+    return replace(observed, values=observed.wrong.record(observe(tester, prepared)[0].wrong))
 
 
 def _tested(tester: Tester, prepared: PreparedCase) -> CaseResult:

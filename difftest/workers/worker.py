@@ -86,6 +86,39 @@ class Unsupported(Exception):
     status = "unsupported"
 
 
+STACK_MARK = "difftest: native stack"
+_STACK_FRAMES = 30
+_handlers: list[Any] = []
+
+
+def _print_stack_on_crash() -> None:
+    """Have a crash of this process print its native stack, with the C library's `backtrace`. No debugger is needed.
+
+    The handler runs Python in a process that may be damaged, so it is used only to rerun a crash that is known.
+    """
+    libc, frames = ctypes.CDLL(None), (ctypes.c_void_p * _STACK_FRAMES)()
+    if not hasattr(libc, "backtrace"):
+        return
+    libc.backtrace(frames, _STACK_FRAMES)  # the first call loads a library, which the handler must not do
+    calls = [getattr(libc, name) for name in ("alarm", "signal", "backtrace_symbols_fd", "raise")]
+    alarm, set_handler, print_frames, send_signal = calls
+    mark = f"\n{STACK_MARK}\n".encode()
+
+    def handle(number: int) -> None:
+        alarm(2)  # ends this if it deadlocks on a corrupted heap
+        set_handler(number, None)
+        os.write(2, mark)
+        count = libc.backtrace(frames, _STACK_FRAMES)
+        for position in range(count):  # the address after a call of `abort` can lie in the next function
+            frames[position] = (frames[position] or 1) - 1
+        print_frames(frames, count, 2)
+        send_signal(number)
+
+    _handlers.append(ctypes.CFUNCTYPE(None, ctypes.c_int)(handle))
+    for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL):
+        set_handler(int(number), _handlers[-1])
+
+
 def _answer(
     runner: dict[str, Any], request: dict[str, Any], arrays: list[np.ndarray], in_runtime: mmap.mmap, scratch: str
 ) -> tuple[dict[str, Any], list[np.ndarray]]:
@@ -95,6 +128,8 @@ def _answer(
     """
     model, *inputs = arrays
     stage, printed_before = "compile", 0
+    if request["options"].get("native_stack"):
+        _print_stack_on_crash()
     try:
         if "call" in request:
             value, returned = runner[request["call"]](model.tobytes(), request["options"])

@@ -33,7 +33,7 @@ FUZZ = (
 def test_a_clean_run_exits_0_and_gives_its_seed(workspace):
     result = workspace.run("fuzz", "--targets", "npu", "--cases", 30)
     assert result.returncode == 0
-    assert "0 findings from 30 cases" in result.stdout and "Seed " in result.stdout
+    assert "0 bugs from 30 cases" in result.stdout and "Seed " in result.stdout
 
 
 def test_the_number_of_jobs_changes_nothing(workspace):

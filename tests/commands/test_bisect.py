@@ -36,6 +36,6 @@ def test_a_folder_of_wheels_is_bisected(workspace, monkeypatch):
     ends = [result[key].split("-")[1] for key in ("last_good", "first_bad", "last_bad", "first_fixed")]
     assert (code, ends) == (0, ["1.8", "1.9", "1.10", "1.11"])
     seen = {"npu": Observation(Status.PASSED, "1"), "ort": Observation("mismatch", "1.9")}
-    entries.create(workspace.path / "corpus/relu", "", single("relu", list(range(-20, 20)), 0.5, 0.5), {}, seen)
+    entries.create(workspace.path / "corpus/relu", None, single("relu", list(range(-20, 20)), 0.5, 0.5), {}, seen)
     code, of_entry = workspace.json("bisect", "corpus/relu", "--wheels", "builds")
     assert (code, of_entry["first_bad"], of_entry["last_bad"]) == (0, result["first_bad"], result["last_bad"])

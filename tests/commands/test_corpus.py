@@ -10,7 +10,7 @@ from difftest.commands.corpus.replay import state_of
 from difftest.models.opening import open_model
 from difftest.results.status import Status
 from difftest.store import entries
-from difftest.store.entries import Expectation
+from difftest.store.entries import Expectation, Expected
 from difftest.store.observation import Observation
 
 FUZZ = ("fuzz", "--targets=chip", "--ops=pad,arg_max", "--types=int8", "--profile=ordinary", "--cases=60", "--seed=2")
@@ -126,7 +126,7 @@ def test_a_target_that_is_not_installed_is_left_out_only_on_request(workspace, c
     ],
 )
 def test_a_case_that_stops_crashing_has_not_regressed(expected, observed, state):
-    assert state_of(Expectation("ort", expected), observed) == state
+    assert state_of(Expected(), Expectation("ort", expected), observed) == state
 
 
 def test_what_gets_no_verdict_is_red_until_it_is_recorded(workspace, corpus):
@@ -145,7 +145,7 @@ def test_a_case_with_an_unknown_operator_is_never_a_pass(workspace, corpus):
     (workspace.path / "m.onnx").write_bytes(model)
     case = open_model(workspace.path / "m.onnx", None, {}, 0).case(0)
     entries.create(
-        workspace.path / "corpus/unknown", "", case, {"onnx": model}, {"ort": Observation(Status.PASSED, "1")}
+        workspace.path / "corpus/unknown", None, case, {"onnx": model}, {"ort": Observation(Status.PASSED, "1")}
     )
     result = workspace.run("corpus", "run")
     assert result.returncode == 3 and "cannot judge BitwiseNot" in result.stdout

@@ -80,7 +80,8 @@ def test_a_released_checkpoint_is_resumed_and_saved_whole(tmp_path, folder):
     (failure,) = saved["failures"]
     assert saved == STATE | {"targets": {"chip": TARGET | {"excused": {}}}, "failures": [failure]}
     assert (
-        failure["signature"] == SIGNATURE and failure["finding"].items() >= (FINDING | {"path": finding.path}).items()
+        failure["signature"].items() >= SIGNATURE.items()
+        and failure["finding"].items() >= (FINDING | {"path": finding.path}).items()
     )
 
 

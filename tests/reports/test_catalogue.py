@@ -12,7 +12,7 @@ def test_the_catalogue_has_a_row_for_each_cause_that_is_not_fixed(workspace, fou
     assert workspace.json("corpus", "catalogue")[1]["causes"] == {"wrong result": 2}
     workspace.run("corpus", "add", *found.values(), "--cause", "one | <b>bug</b>")
     assert workspace.json("corpus", "catalogue")[1]["causes"] == {"wrong result": 1}
-    (row,) = [line for line in (workspace.path / "reports/catalogue.md").read_text().splitlines() if "bug" in line]
+    (row,) = [line for line in (workspace.path / "reports/catalogue.md").read_text().splitlines() if "<b>" in line]
     assert "one `\\|` `<b>bug</b>`" in row and all(f"](../corpus/{entry.name})" in row for entry in corpus.values())
     code, result = workspace.json("check", corpus["pad"], "--out=again")
     assert (code, list(result["targets"])) == (1, ["chip", "npu"]) and workspace.repro(

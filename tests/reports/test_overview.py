@@ -38,7 +38,7 @@ def test_the_page_draws_and_filters_in_a_browser(workspace, found, finding):
         words.append("--no-sandbox")
     words += ["--disable-sync", f"--user-data-dir={workspace.path / 'browser'}", "--dump-dom", page.as_uri()]
     dom = subprocess.run(["chromium", *words], capture_output=True, text=True, timeout=120).stdout
-    assert "<title>difftest: 3 findings</title>" in dom and "&lt;/script&gt;" in dom
+    assert "<title>difftest: 3 bugs</title>" in dom and "&lt;/script&gt;" in dom
     assert '<output id="shown" class="dim">1 of 3</output>' in dom and dom.count('hidden=""') == 2
     assert [dom.count(f'class="{part}"') for part in ("guilty", "heat", "layers")] == [3, 3, 2]
     assert not re.search(r'(src|href)="[^#]', dom)
@@ -51,7 +51,7 @@ def test_the_report_follows_the_corpus(workspace, found):
     for name in ("summary.md", "report.html"):
         page = (workspace.path / "reports" / name).read_text()
         assert "T-1" in page and "Padding ignores the zero point" in page
-    assert "2 findings, 0 new" in (workspace.path / "reports/summary.md").read_text()
+    assert "2 bugs, 0 new" in (workspace.path / "reports/summary.md").read_text()
 
 
 @pytest.mark.parametrize(

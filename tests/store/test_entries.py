@@ -13,7 +13,7 @@ from tests.support.graphs import small_network
 
 def test_a_pass_is_stored_and_printed_as_pass(tmp_path):
     folder, passed = tmp_path / "entry", Observation(Status.PASSED, "1")
-    entries.create(folder, "", small_network(), {}, {"ort": passed})
+    entries.create(folder, None, small_network(), {}, {"ort": passed})
     text = (folder / entries.EXPECTED).read_text()
     assert tomllib.loads(text)["expect"] == [{"target": "ort", "result": "pass"}] and str(passed) == "pass"
     assert entries.load(folder).expected.of("ort", "1").result == Status.PASSED

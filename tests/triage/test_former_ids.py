@@ -7,10 +7,10 @@ import shutil
 import pytest
 from msgspec import structs
 
+from difftest.bugs.former_ids import FormerIds
 from difftest.commands.submit.tickets import Mark, key_of
 from difftest.reports.overview import overview
 from difftest.store import findings
-from difftest.triage.former_ids import FormerIds
 from tests.support.workspace import Workspace
 
 FUZZ = "fuzz", "--targets=board", "--ops=mul", "--size=1", "--profile=ordinary", "--seed=1", "--jobs=1", "--cases=1"

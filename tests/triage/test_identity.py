@@ -6,10 +6,6 @@ import numpy as np
 import pytest
 
 from difftest.adapters.arithmetics import ARITHMETICS
-from difftest.adapters.outcome import Outcome
-from difftest.adapters.registry import known_targets
-from difftest.execution.prepared import PreparedCase
-from difftest.execution.result import RunResult
 from difftest.features import node_features
 from difftest.generators import CaseStream, cases
 from difftest.graph import Case
@@ -17,13 +13,10 @@ from difftest.ops import evaluate, validate
 from difftest.oracle.judge import Judge
 from difftest.oracle.patterns import STOPS_SHORT, TRUNCATES, WrongValues
 from difftest.reduce.operators import equivalents
-from difftest.store import entries, findings
-from difftest.triage.diagnosis import curing_ablations
-from difftest.triage.identity import LIMIT_OVERFLOWS, RESULT_OVERFLOWS, broadened, final_signature, signature_of
+from difftest.store import findings
 from difftest.triage.worked_example import worked_example
 from tests.support.graphs import Sketch, single
 from tests.support.models import save
-from tests.support.paths import ROOT
 
 FUZZ = ("fuzz", "--targets", "chip", "--profile", "ordinary", "--types", "int8", "--size", "1-2")
 FAULTY_OPTIMIZER = """
@@ -179,47 +172,6 @@ def test_reduction_does_not_slide_into_a_fault_of_all_small_tensors(workspace):
     }
 
 
-def cause(case, actual):
-    """As if a target had given these values for the reduced case."""
-    prepared, target = PreparedCase(case), known_targets(None)["ort"]
-    outputs = {case.graph.outputs[0]: np.array([actual], case.graph.tensors[case.graph.outputs[0]].dtype)}
-    result = RunResult(prepared, Outcome("ran", outputs), prepared.oracle(ARITHMETICS["float32"]).whole(outputs))
-    assert result.kind
-    return broadened(signature_of(target, result), result)
-
-
-def id_of(case, actual):
-    return cause(case, actual).id
-
-
-def test_a_skipped_clamp_is_one_cause_whatever_the_operators_around_it():
-    def around(op, actual):
-        sketch = Sketch()
-        inner = sketch.op(op, [sketch.input([30000], 1e-3, dtype="int16")], 5e-4, dtype="int16")
-        sketch.op("quantize", [inner], 1e-3, dtype="int16")
-        return id_of(sketch.case(), [actual])
-
-    assert around("relu", 30000) == around("abs", 30000) != around("abs", 9000) != around("relu", 9000)
-
-
-def test_a_negative_scale_is_one_cause():
-    assert id_of(single("relu", [5], 0.1, -0.1), [77]) == id_of(single("abs", [5], 0.1, -0.1), [77])
-    assert id_of(single("relu", [5], 0.1, 0.1), [77]) != id_of(single("abs", [5], 0.1, 0.1), [77])
-
-
-def test_not_saturating_is_one_cause_in_an_operator_however_it_comes_about():
-    mild, huge = single("abs", [100], 0.1, 0.05), single("abs", [100], 10, 0.01)
-    assert id_of(mild, [-56]) == id_of(huge, [-96]) != id_of(single("relu", [100], 0.1, 0.05), [-56])
-    assert id_of(mild, [120]) != id_of(mild, [-56])
-
-
-def test_an_overflow_is_blamed_only_for_values_that_it_would_give():
-    tiny = single("relu6", [5], 1e-9, 1e-9)
-    assert [cause(tiny, [wrong]).title for wrong in (0, -128, 7)] == [LIMIT_OVERFLOWS, LIMIT_OVERFLOWS, ""]
-    huge = single("abs", [100], 1, 1e-9)
-    assert [cause(huge, [wrong]).title for wrong in (-128, 126)] == [RESULT_OVERFLOWS, ""]
-
-
 @pytest.mark.parametrize("channels_first", [False, True])
 @pytest.mark.parametrize(("depth", "is_grouped"), [(2, True), (4, False)])
 def test_groups_are_seen_whatever_the_size_of_the_kernel(channels_first, depth, is_grouped):
@@ -228,19 +180,3 @@ def test_groups_are_seen_whatever_the_size_of_the_kernel(channels_first, depth, 
     sketch.op("conv_2d", [sketch.input(np.ones((1, 4, 4, 4)), 0.1), weights], 0.1, channels_first=channels_first)
     graph = sketch.case().graph
     assert ("groups" in node_features(graph, graph.nodes[0])) == is_grouped
-
-
-@pytest.mark.parametrize("name", ["litert-ref", "ort", "openvino", "openvino-tflite", "tvm-tflite", "ethos-u55"])
-def test_unrelated_bugs_of_the_corpus_get_different_ids(tester, name):
-    """Only those that this release still has on this CPU can be compared."""
-    target, causes_by_id = tester(name), {}
-    for entry in entries.load_all(entries.folders(ROOT / "corpus"))[0]:
-        if name in entry.expected.targets:
-            result = target.run_and_judge(PreparedCase(entry.case, entry.models))
-            if result.kind:
-                causes_by_id.setdefault(
-                    final_signature(target, result, curing_ablations(target, result)).id, set()
-                ).add(entry.expected.cause)
-    if not causes_by_id:
-        pytest.skip("this release has none of the corpus's bugs")
-    assert [causes for causes in causes_by_id.values() if len(causes) > 1] == []

@@ -113,7 +113,7 @@ def test_a_board_that_fails_after_a_certain_case_keeps_just_that_case(workspace)
 
 def test_a_steady_bug_on_a_flaky_board_is_still_reduced(workspace):
     chip(workspace, faults=["pad-with-zero"], fate={"chance": 0.03})
-    _, result = workspace.json(*FUZZ, "--ops=pad,relu", "--cases=40")
+    _, result = workspace.json(*FUZZ, "--ops=pad,relu", "--cases=150")
     steady, intermittent = result["findings"]
     assert (steady["ops"], steady["reduced"], steady["rate"]) == (["pad"], True, None) and intermittent["rate"]
 

@@ -35,6 +35,9 @@ class LiteRT(Definition, tag="litert", kw_only=True, frozen=True):
         absent = self.delegate and "/" in self.delegate and not os.path.isfile(located(self.delegate, workspace))
         return f"there is no delegate at {self.delegate!r}" if absent else None
 
+    def script_template(self) -> Path | None:
+        return None if self.delegate else Definition.script_template(self)
+
     def ablations(self) -> Ablations:
         if self.delegate:
             return [{"without the delegate": {"delegate": None, "kernels": "builtin"}}]

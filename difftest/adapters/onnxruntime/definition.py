@@ -11,23 +11,15 @@ from difftest.adapters.onnxruntime import errors
 from difftest.adapters.onnxruntime.arithmetic import OPTIMIZED
 from difftest.adapters.runtime import Runtime
 
-_REWRITES = (
-    "DoubleQDQPairsRemover",
-    "QDQPropagationTransformer",
-    "ReluQuantRewrite",
-    "ClipQuantRewrite",
-    "WeightBiasQuantization",
-    "WhereDummyDq",
-    "Pad_Fusion",
-    "FuseReluClip",
-    "TransposeOptimizer",
-    "QDQS8ToU8Transformer",
-)
-"""The optimizer passes that rewrite a graph and choose no kernel. A finding that one cures is named after it."""
-
 _ACCURACY_LEVEL = "session.qdq_matmulnbits_accuracy_level"
 
+_REWRITES = """
+    DoubleQDQPairsRemover QDQPropagationTransformer ReluQuantRewrite ClipQuantRewrite WeightBiasQuantization
+    WhereDummyDq Pad_Fusion FuseReluClip TransposeOptimizer
+"""  # the optimizer passes that rewrite a graph and choose no kernel
+
 _OTHER_PASSES = """
+    QDQS8ToU8Transformer
     QDQSelectorActionTransformer QDQFinalCleanupTransformer EnsureUniqueDQForNodeUnit Avx2WeightS8ToU8Transformer
     NhwcTransformer NchwcTransformer ConstantFolding ConstantSharing CommonSubexpressionElimination NoopElimination
     EliminateSlice ExpandElimination UnsqueezeElimination CastElimination ReshapeFusion GatherToSliceFusion DivMulFusion
@@ -43,7 +35,7 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
     packages = ("onnxruntime",)
     declines = errors.DECLINES
     capabilities = Capabilities(saturates_without_vnni=True)
-    rewrites = tuple(f"without {name}" for name in _REWRITES)
+    rewrites = tuple(f"without {name}" for name in _REWRITES.split())
 
     format: Literal["onnx"] = "onnx"
     optimize: bool = True
@@ -64,8 +56,10 @@ class OnnxRuntime(Definition, tag="onnxruntime", kw_only=True, frozen=True):
             return [{"on the CPU": {"provider": None}}]
         if not self.optimize:
             return []
-        names = (*_REWRITES, *_OTHER_PASSES.split())
-        each = {f"without {name}": {"disabled": [name, f"{name}_CPUExecutionProvider"]} for name in names}
+        each = {
+            f"without {name}": {"disabled": [name, f"{name}_CPUExecutionProvider"]}
+            for name in (_REWRITES + _OTHER_PASSES).split()
+        }
         return [{"without optimizations": {"optimize": False}}, each]
 
     def forced_setting(self) -> ForcedSetting | None:

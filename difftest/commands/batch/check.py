@@ -9,6 +9,7 @@ import msgspec
 
 from difftest.adapters.registry import known_targets
 from difftest.adapters.selection import capturing
+from difftest.bugs.bug import bugs_regardless_of_corpus
 from difftest.commands.batch.returned import Missing, Returned, judge_returned
 from difftest.execution.history import History
 from difftest.execution.tester import Tester
@@ -80,7 +81,8 @@ def check_batch(folder: Path, workspace: Path, arithmetic: str | None, out: Path
     if loose:
         notes.append(f"{loose:,} of the {stats.cases:,} cases are undecided: their results lie within loose bounds")
     seconds = time.monotonic() - started
-    return _BatchSummary(stats, seconds, (choice.target.name,), batch.seed, notes=notes, failure=failure)
+    bugs = bugs_regardless_of_corpus(FindingStore(out), stats.findings)
+    return _BatchSummary(stats, seconds, (choice.target.name,), batch.seed, notes=notes, failure=failure, bugs=bugs)
 
 
 def _after_canary(canary: Returned | Missing, failures: list[Returned], target: TargetStats) -> list[Returned]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from difftest.adapters.selection import SelectedTarget, require_trusted, select_against
+from difftest.bugs.bug import bugs_regardless_of_corpus
 from difftest.commands.check import special_cases
 from difftest.commands.check.captured import check_captured
 from difftest.commands.check.compiled import (
@@ -80,6 +81,7 @@ def check(request: CheckRequest) -> Summary:
         problems=opened.problems,
         failure=registry.failure,
         distances=distances,
+        bugs=bugs_regardless_of_corpus(FindingStore(request.out), stats.findings),
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from difftest.bugs.bug import Bug
 from difftest.results.status import Status
 from difftest.store.finding import Finding
 from difftest.store.observation import Observation, Result, word_for
@@ -16,6 +17,9 @@ class State(StrEnum):
 
     KNOWN = "known"
     """It fails as expected."""
+
+    CHANGED = "changed"
+    """It gives wrong values as expected, but others than those recorded."""
 
     FIXED = "fixed"
     """The expected failure is gone."""
@@ -48,13 +52,24 @@ class Replayed:
     has_former_title: bool = False
     """Whether the entry records this known failure with the less exact error text of older entries."""
 
+    change: str = ""
+    """How the wrong values differ from the recorded ones."""
+
+    lacks_values: bool = False
+    """Whether it is a known wrong result whose entry records no values, so that a change would go unnoticed."""
+
     @property
     def expected_word(self) -> str | None:
         return None if self.expected is None else word_for(self.expected)
 
     @property
     def has_changed(self) -> bool:
-        return self.state in (State.FIXED, State.REGRESSED)
+        return self.state in (State.CHANGED, State.FIXED, State.REGRESSED)
+
+    @property
+    def is_news(self) -> bool:
+        """Whether `corpus accept` has something to record."""
+        return self.has_changed or self.expected != self.observed.result or self.has_former_title or self.lacks_values
 
     @property
     def lacks_verdict(self) -> bool:
@@ -83,6 +98,8 @@ class CorpusRun:
     named: tuple[str, ...] = ()
     """The targets of --targets."""
 
+    bugs: list[Bug] = field(default_factory=list)
+
     @property
     def states(self) -> Counter[State]:
         return Counter(row.state for row in self.rows)
@@ -94,7 +111,7 @@ class CorpusRun:
         return [name for name in self.named if name not in judging and name not in (*self.left_out, *self.unavailable)]
 
     def exit_code(self, strict: bool = False) -> int:
-        """Return 2 for a damaged entry, 1 for a regression, and 3 if something was not judged.
+        """Return 2 for a damaged entry, 1 for a regression or a change, and 3 if something was not judged.
 
         With `strict`, a fixed entry gives 1 too.
         """
@@ -102,7 +119,7 @@ class CorpusRun:
             return 2
         if self.harness_errors or self.unavailable:
             return 3
-        if self.states[State.REGRESSED] or (strict and self.states[State.FIXED]):
+        if self.states[State.REGRESSED] or self.states[State.CHANGED] or (strict and self.states[State.FIXED]):
             return 1
         judged_nothing = self.cases > 0 and all(row.state == State.SKIPPED for row in self.rows)
         return 3 if judged_nothing or self.idle_targets or any(row.lacks_verdict for row in self.rows) else 0

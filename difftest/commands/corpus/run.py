@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from difftest.adapters.selection import available, require_trusted, select
+from difftest.bugs.known import KnownBugs
+from difftest.commands.corpus.bugs import bugs_in
 from difftest.commands.corpus.replay import replay
 from difftest.commands.corpus.result import CorpusRun
 from difftest.execution.batching import BATCH_SIZE
@@ -35,10 +37,13 @@ def _entry_folders(workspace: Path, names: Sequence[str]) -> list[Path]:
     return [known[name] for name in dict.fromkeys(Path(name).name for name in names) or known]
 
 
-def run_corpus(workspace: Path, names: Sequence[str], targets: Sequence[str], installed: bool = False) -> CorpusRun:
+def run_corpus(
+    workspace: Path, names: Sequence[str], targets: Sequence[str], installed: bool = False, recording: bool = False
+) -> CorpusRun:
     """Run each entry on the `targets`, or else on those for which it expects a result.
 
-    With `installed`, targets that are not installed are left out.
+    With `installed`, targets that are not installed are left out. With `recording`, wrong results come with the
+    values that their entries are to record.
     """
     started = time.monotonic()
     if targets:
@@ -56,11 +61,12 @@ def run_corpus(workspace: Path, names: Sequence[str], targets: Sequence[str], in
     work = {name: own for name, own in work.items() if name not in total.left_out}
     context = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(max(1, min(len(work), 2 * cores())), context, _start_process) as pool:
-        for part in pool.map(partial(_on_target, workspace, targets), work, work.values()):
+        for part in pool.map(partial(_on_target, workspace, targets, recording), work, work.values()):
             total.rows += part.rows
             total.harness_errors += part.harness_errors
             total.unavailable |= part.unavailable
     total.rows.sort(key=lambda row: row.entry)
+    total.bugs = bugs_in(total.rows, KnownBugs.of_entries(workspace, loaded))
     total.seconds = time.monotonic() - started
     return total
 
@@ -88,7 +94,7 @@ def _is_not_installed(workspace: Path, name: str) -> bool:
     return name in known and known[name].target.missing() is not None
 
 
-def _on_target(workspace: Path, named: Sequence[str], target: str, work: list[Entry]) -> CorpusRun:
+def _on_target(workspace: Path, named: Sequence[str], recording: bool, target: str, work: list[Entry]) -> CorpusRun:
     """Run entries on one target. If difftest itself fails on one, record that and go on."""
     part = CorpusRun()
     with closing(TesterPool(workspace=workspace, named=named)) as testers:
@@ -100,7 +106,7 @@ def _on_target(workspace: Path, named: Sequence[str], target: str, work: list[En
                     ahead = work[position : position + (BATCH_SIZE if tester.is_quick else 1)]
                     prepared_cases = [PreparedCase(each.case, each.models) for each in ahead]
                     tester.run_ahead([PlannedTest(prepared) for prepared in prepared_cases])
-                part.rows.append(replay(tester, entry, prepared_cases.pop(0)))
+                part.rows.append(replay(tester, entry, prepared_cases.pop(0), recording))
             except TargetUnavailable as error:
                 part.unavailable[target] = str(error)
                 break

@@ -1,11 +1,11 @@
-"""The result of `difftest file`: what was done with each finding."""
+"""The result of `difftest file`: what was done with each bug."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class Verb(StrEnum):
-    """What was done with a finding. In a dry run the first two say what would have been done."""
+    """What was done with a bug. In a dry run the first two say what would have been done."""
 
     FILED = "filed"
     COMMENTED = "commented"
@@ -19,8 +19,9 @@ class Verb(StrEnum):
 
 @dataclass(frozen=True)
 class Action:
-    """What was done with the finding of this `id`. `detail` is the issue's address, or a reason."""
+    """What was done with a `bug`. The finding `id` stood for it. `detail` is the issue's address, or a reason."""
 
     id: str
     verb: Verb
     detail: str
+    bug: str = ""

@@ -8,7 +8,7 @@ import msgspec
 
 from difftest.adapters.base import cache_folder
 from difftest.commands.submit.github import Repository
-from difftest.commands.submit.tickets import Mark, key_of
+from difftest.commands.submit.tickets import Mark, further_keys, key_of
 from difftest.store.folders import replace_file
 
 _OVERLAP = timedelta(hours=1)
@@ -28,6 +28,9 @@ class Issue(msgspec.Struct):
     updated: str
     comments: int
     last: Mark | None = None
+
+    also: list[str] = []
+    """The keys of its bug, and of that bug's other findings."""
 
 
 class _Newest(msgspec.Struct):
@@ -56,8 +59,8 @@ class IssueIndex:
         self.update()
 
     def first(self, key: str) -> Issue | None:
-        """Return the oldest issue with this key in its mark."""
-        marked = (issue for issue in self._stored.issues.values() if issue.mark.key == key)
+        """Return the oldest issue that was filed under this key."""
+        marked = (issue for issue in self._stored.issues.values() if key in (issue.mark.key, *issue.also))
         return min(marked, key=lambda issue: issue.number, default=None)
 
     def last_mark(self, issue: Issue) -> Mark:
@@ -95,7 +98,10 @@ class IssueIndex:
             stored.newest = _Newest(number, listed["created_at"], updated)
         before = stored.issues.pop(number, None)
         if "pull_request" not in listed and (mark := Mark.read(listed["body"])):
-            issue = stored.issues[number] = Issue(number, listed["html_url"], mark, updated, listed["comments"])
+            also = further_keys(listed["body"])
+            issue = stored.issues[number] = Issue(
+                number, listed["html_url"], mark, updated, listed["comments"], also=also
+            )
             if before and msgspec.structs.replace(before, last=None) == issue:
                 issue.last = before.last
 

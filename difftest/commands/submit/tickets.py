@@ -2,17 +2,23 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
 from difftest.artifacts.describe import fenced, headline, plain
-from difftest.artifacts.folder import Evidence, report, standalone
+from difftest.artifacts.folder import Evidence, report
+from difftest.artifacts.private_settings import shareable
+from difftest.artifacts.script import script
+from difftest.bugs.titles import title_of
 from difftest.results.text import printable
 from difftest.store.finding import Finding
 
 _MARK = re.compile(r"<!-- difftest (\w+) (failing|fixed) (\S+) (\w+) -->")
-_HOW = "Save the script at the end as `repro.py` and run it. It exits 1 for this failure, and 0 when that is gone."
+_ALSO = re.compile(r".*\n<!-- difftest also ([\w ]*) -->")
+_HOW = "The script below holds the model. It ends with status 0 once the failure is gone."
+_TITLE_LENGTH, _MOST_OTHERS = 240, 20
 
 
 def key_of(text: str) -> str:
@@ -61,13 +67,30 @@ class Mark:
             return True
 
 
-def issue(finding: Finding, evidence: Evidence, mark: Mark) -> tuple[str, str]:
-    """Return the title and the body of a finding's issue."""
-    script = fenced(standalone(finding, evidence), "python")
-    body = (
-        f"{mark}\n{report(finding, evidence, _HOW)}\n<details><summary>repro.py</summary>\n\n{script}\n\n</details>\n"
-    )
-    return printable(headline(finding))[:240], f"{body}\nFinding {plain(finding.id)}\n"
+def issue(
+    finding: Finding, evidence: Evidence, mark: Mark, others: Sequence[Finding], keys: Sequence[str]
+) -> tuple[str, str]:
+    """Return the title and the body of a bug's issue. It names the `others` findings, and is found by the `keys`."""
+    shown = shareable(finding, evidence.target)
+    title = f"{evidence.target.package or evidence.target.runtime} {shown.version}".removesuffix(" unknown").strip()
+    cures = shown.diagnosis.vanishes if shown.diagnosis else []
+    guilty = f" (correct {cures[0]})" if cures else ""
+    title = f"{title}: {title_of(shown)}"[: _TITLE_LENGTH - len(guilty)] + guilty
+    parts = [
+        f"{mark}\n<!-- difftest also {' '.join(keys)} -->",
+        report(finding, evidence, _HOW, as_ticket=True).strip(),
+    ]
+    parts.append(fenced(script(finding, evidence), "python"))
+    if further := list(dict.fromkeys(headline(each) for each in others))[:_MOST_OTHERS]:
+        parts += ["## Other cases of the same bug", "\n".join(f"- {plain(each)}" for each in further)]
+    parts.append(f"Bug {plain(finding.bug)}, finding {plain(finding.id)}\n")
+    return printable(title), "\n\n".join(parts)
+
+
+def further_keys(body: str) -> list[str]:
+    """The keys, besides that of its mark, under which an issue is found."""
+    match = _ALSO.match(body)
+    return match[1].split() if match else []
 
 
 def message_in(body: str) -> str:

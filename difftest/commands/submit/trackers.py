@@ -29,7 +29,7 @@ class Ticket(NamedTuple):
 
 
 class GitHub:
-    """Files findings as issues. Without a repository it knows of no issue, which serves only for a dry run."""
+    """Files bugs as issues. Without a repository it knows of no issue, which serves only for a dry run."""
 
     def __init__(self, repository: Repository | None) -> None:
         self._repository = repository
@@ -49,12 +49,12 @@ class GitHub:
         issue = self._index.first(key) if self._repository else None
         return message_in(self._repository.body(issue.number)) if self._repository and issue else ""
 
-    def file(self, finding: Finding, key: str, title: str, body: str) -> str:
+    def file(self, finding: Finding, keys: Sequence[str], title: str, body: str) -> str:
         """Create an issue, and return its URL. If another machine was quicker, withdraw ours and return theirs."""
         assert self._repository
         ours = self._repository.create(title, body)
         self._index.update()
-        first = self._index.first(key)
+        first = min(filter(None, map(self._index.first, keys)), key=lambda issue: issue.number, default=None)
         if first and first.number < ours["number"]:
             self._repository.withdraw(ours["number"], f"Duplicate of #{first.number}")
             return first.url
@@ -67,7 +67,7 @@ class GitHub:
 
 
 class Program:
-    """Hands each finding to a command of the user's.
+    """Hands one finding of each bug to a command of the user's.
 
     A receipt is written before the command runs, so that a crash can lose a report but never repeat one.
     """
@@ -80,14 +80,18 @@ class Program:
         receipt = self._receipts / key
         return Ticket(f"handed over, by {receipt}", None) if receipt.exists() else None
 
-    def file(self, finding: Finding, key: str, title: str, body: str) -> str:
+    def file(self, finding: Finding, keys: Sequence[str], title: str, body: str) -> str:
         """Run the command with the finding's folder, and its JSON on standard input. Return the end of its output."""
-        receipt, folder = self._receipts / key, self._folder_to_hand_over(Path(finding.path), key)
+        receipts, folder = (
+            [self._receipts / key for key in keys],
+            self._folder_to_hand_over(Path(finding.path), keys[0]),
+        )
         document = {**msgspec.to_builtins(finding), "path": os.path.relpath(folder), "title": title, "body": body}
-        with as_usage_error(receipt):
-            self._receipts.mkdir(parents=True, exist_ok=True)
-            with receipt.open("x") as file:
-                file.write(f"{finding.id}\n")
+        for receipt in receipts:
+            with as_usage_error(receipt):
+                self._receipts.mkdir(parents=True, exist_ok=True)
+                with receipt.open("x") as file:
+                    file.write(f"{finding.id}\n")
         words = [*self._command, str(folder.resolve())]
         try:
             done = subprocess.run(
@@ -97,7 +101,8 @@ class Program:
         except OSError as error:
             trouble = str(error.strerror)
         if trouble:
-            receipt.unlink()
+            for receipt in receipts:
+                receipt.unlink()
             raise TargetUnavailable(f"{self._command[0]}: {trouble}")
         return done.stdout.strip()[-200:]
 

@@ -70,7 +70,7 @@ jobs:
         with:
           pattern: shard-*
           path: shards
-      - name: Merge, and fail on a new finding or a missing shard
+      - name: Merge, and fail on a new bug or a missing shard
         run: difftest merge shards/* --out nightly
       - name: Report
         if: ${{ !cancelled() }}
@@ -95,7 +95,7 @@ jobs:
         env:
           GITHUB_TOKEN: ${{ github.token }}
         run: difftest file --out nightly --repo "$GITHUB_REPOSITORY" --submit
-      # A night with new findings has failed by now, and actions/cache alone would then save nothing.
+      # A night with new bugs has failed by now, and actions/cache alone would then save nothing.
       - uses: actions/cache/save@v4
         if: ${{ !cancelled() && vars.DIFFTEST_FILE == 'true' }}
         with:

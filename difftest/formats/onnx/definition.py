@@ -72,6 +72,11 @@ class Onnx(Format):
 
         return write(graph)
 
+    def listing(self, data: bytes) -> str:
+        import onnx
+
+        return onnx.printer.to_text(onnx.load_from_string(data))
+
     def validate(self, data: bytes) -> None:
         """Raise if ONNX's own checker or its shape inference rejects the model."""
         import onnx

@@ -43,6 +43,11 @@ class Tflite(Format):
 
         return WRITERS.keys()
 
+    def listing(self, data: bytes) -> str:
+        from difftest.formats.tflite.listing import listing
+
+        return listing(data)
+
     def write(self, graph: Graph) -> bytes:
         from difftest.formats.tflite.export import write
 

@@ -26,6 +26,8 @@ from difftest.graph import Setting
 from difftest.npu.hardware import Hardware
 from difftest.results.errors import Stopped, TargetUnavailable, UsageError
 from difftest.results.status import Status
+from difftest.triage.beyond import Beyond
+from difftest.triage.corpus_lookup import CorpusLookup
 from difftest.triage.filer import Filer
 from difftest.triage.harness_errors import record_harness_error
 from difftest.triage.modes import KeepAsDrawn, MinimizeNew, Mode
@@ -61,7 +63,8 @@ class Job:
         mode: Mode = KeepAsDrawn()
         if plan.time_budget is not None:
             mode = MinimizeNew(plan.time_budget, known_causes=lambda name: manager.known[name].causes)
-        self._triage = Triage(Filer(manager, self._stats, plan.private), self._pool, mode)
+        filer = Filer(manager, self._stats, plan.private, CorpusLookup(plan.known, self._pool, mode.time_budget))
+        self._triage = Triage(filer, self._pool, mode, Beyond(manager, mode.time_budget))
 
     def _on_this_machine(self, choice: SelectedTarget) -> SelectedTarget:
         """Look for a target's programs where a remote job runs. If they are missing, the target gets an error."""

@@ -10,11 +10,22 @@ from multiprocessing.connection import Connection
 
 from difftest.fuzzing.feedback import Feedback, FeedbackByTarget
 from difftest.fuzzing.plan import Plan
-from difftest.fuzzing.protocol import Answer, Claim, FindEarlier, Release, Report, Request, WriteFinding
+from difftest.fuzzing.protocol import (
+    Answer,
+    Claim,
+    FetchClues,
+    FindEarlier,
+    PublishClues,
+    Release,
+    Report,
+    Request,
+    WriteFinding,
+)
 from difftest.fuzzing.run_state import CaseRange
 from difftest.graph import Case
 from difftest.results.errors import Stopped
 from difftest.runs.stats import RunStats
+from difftest.store.clues import Clues
 from difftest.store.finding import Finding, Signature
 from difftest.store.findings import StoredFinding
 from difftest.triage.registry import Registry
@@ -107,6 +118,12 @@ class ManagerClient(Registry):
 
     def release(self, signature: Signature) -> None:
         self._ask(Release(signature))
+
+    def publish(self, signature: Signature, clues: Clues) -> None:
+        self._ask(PublishClues(signature, clues))
+
+    def clues(self, target: str) -> dict[Signature, Clues | None]:
+        return self._ask(FetchClues(target))
 
     def earlier(self, id: str) -> list[StoredFinding]:
         return self._ask(FindEarlier(id))

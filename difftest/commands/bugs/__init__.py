@@ -1,0 +1,1 @@
+"""`difftest bugs`: lists the bugs of an output folder, and marks them."""
